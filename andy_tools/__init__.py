@@ -1,0 +1,30 @@
+"""Tools for agents: typed functions behind one executor and one gate."""
+
+from andy_tools.calls import Invocation, Refuse
+from andy_tools.clock import Clock
+from andy_tools.context import ToolContext
+from andy_tools.executor import ToolExecutor
+from andy_tools.images import Image
+from andy_tools.lifecycle import Toolset
+from andy_tools.permissions.rules import Permissions
+from andy_tools.registry import ToolRegistry
+from andy_tools.results import ToolError, ToolResult
+from andy_tools.selection import ToolSelection
+from andy_tools.tool import Tool, tool
+
+__all__ = [
+    "Clock",
+    "Image",
+    "Invocation",
+    "Permissions",
+    "Refuse",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "ToolExecutor",
+    "ToolRegistry",
+    "ToolResult",
+    "ToolSelection",
+    "Toolset",
+    "tool",
+]

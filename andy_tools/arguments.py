@@ -1,0 +1,117 @@
+"""Reading and checking the arguments that a model wrote."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from andy_tools.text import one_line
+
+Schema = Mapping[str, Any]
+Validator = Callable[[Mapping[str, Any]], dict[str, Any]]
+_MAX_PROBLEMS_SHOWN = 10
+
+
+class ArgumentError(ValueError):
+    """Says what is wrong with a call's arguments, in words meant for the model."""
+
+
+def parse(text: str) -> dict[str, Any]:
+    """Read a JSON object. Blank and `null` mean no arguments."""
+    try:
+        value = from_json(text, allow_inf_nan=False) if text.strip() else None
+        if isinstance(value, str):  # some models encode the object twice
+            value = from_json(value, allow_inf_nan=False)
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(f"they are not valid JSON ({error})") from None
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise ArgumentError("they must be a JSON object")
+    return value
+
+
+def decode_nested(value: Any, schema: Any, root: Schema) -> Any:
+    """Decode JSON sent as a string, only where the schema wants an array or an object."""
+    options = list(_options(schema, root, frozenset()))
+    types = {kind for option in options for kind in _types(option)}
+    if isinstance(value, str) and types & {"array", "object"} and not types & {"string", "any"}:
+        try:
+            value = from_json(value, allow_inf_nan=False)
+        except ValueError:
+            return value
+    if isinstance(value, list):
+        items = {"anyOf": [o.get("items", {}) for o in options if "array" in _types(o)]}
+        return [decode_nested(item, items, root) for item in value]
+    if isinstance(value, dict):
+        objects = [option for option in options if "object" in _types(option)]
+        return {key: decode_nested(v, _member(objects, key), root) for key, v in value.items()}
+    return value
+
+
+def _member(objects: Sequence[Schema], key: str) -> Schema:
+    found = (o.get("properties", {}).get(key, o.get("additionalProperties")) for o in objects)
+    return {"anyOf": list(found)}
+
+
+def _options(schema: Any, root: Schema, seen: frozenset[str]) -> Iterable[Schema]:
+    """The alternatives a schema allows, with local references followed."""
+    if not isinstance(schema, Mapping):
+        return
+    if isinstance(reference := schema.get("$ref"), str):
+        if reference.startswith("#") and reference not in seen:
+            target: Any = root
+            for step in reference.split("/")[1:]:
+                target = target.get(step) if isinstance(target, Mapping) else None
+            yield from _options(target, root, seen | {reference})
+    elif "type" not in schema and ("anyOf" in schema or "oneOf" in schema):
+        for option in schema.get("anyOf") or schema.get("oneOf") or ():
+            yield from _options(option, root, seen)
+    else:
+        yield schema
+
+
+def _types(schema: Schema) -> Sequence[str]:
+    declared = schema.get("type", "any")
+    return [declared] if isinstance(declared, str) else list(declared)
+
+
+def explain(error: ValidationError) -> ArgumentError:
+    problems = error.errors(include_url=False, include_input=False)
+    return _problems((problem["loc"], problem["msg"]) for problem in problems)
+
+
+def _problems(problems: Iterable[tuple[Iterable[str | int], str]]) -> ArgumentError:
+    lines = (
+        one_line(f"{'.'.join(map(str, place))}: {message}".removeprefix(": "), 300)
+        for place, message in islice(problems, _MAX_PROBLEMS_SHOWN)
+    )
+    return ArgumentError("; ".join(lines))
+
+
+def schema_validator(schema: Schema) -> Validator:
+    """A validator for a ready JSON Schema. Raises ValueError if the schema itself is wrong."""
+    if schema == {"type": "object"}:  # spares the slow import below
+        return dict
+    import jsonschema
+    import referencing
+
+    dialect = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    try:
+        dialect.check_schema(dict(schema))
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"`parameters` is not a valid JSON Schema: {error.message}") from None
+    if schema.get("type", "object") != "object":
+        raise ValueError('`parameters` must describe an object: set "type": "object"')
+    # An empty registry keeps a remote $ref from being fetched.
+    validator = dialect(schema, registry=referencing.Registry())
+
+    def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
+        values = dict(arguments)
+        if not validator.is_valid(values):
+            raise _problems((e.absolute_path, e.message) for e in validator.iter_errors(values))
+        return values
+
+    return validate

@@ -1,0 +1,41 @@
+"""A validated call, as hooks and the gate see it."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from andy_tools.context import ToolContext
+from andy_tools.results import ToolResult
+from andy_tools.tool import Tool
+
+T = TypeVar("T")
+MaybeAwaitable: TypeAlias = T | Awaitable[T]
+
+
+@dataclass(frozen=True, slots=True)
+class Invocation:
+    tool: Tool
+    arguments: Mapping[str, Any]
+    """The keyword arguments that the function will get: validated, with defaults filled in."""
+    context: ToolContext
+
+    @property
+    def name(self) -> str:
+        return self.tool.name
+
+
+@dataclass(frozen=True, slots=True)
+class Refuse:
+    """Return one from a hook to refuse what it was shown."""
+
+    reason: str
+
+
+BeforeTool = Callable[[Invocation], MaybeAwaitable[Mapping[str, Any] | Refuse | None]]
+AfterTool = Callable[[Invocation, ToolResult], MaybeAwaitable[ToolResult | Refuse | None]]
+
+
+async def resolved(value: MaybeAwaitable[T]) -> T:
+    """The value of a callback that may be sync or async."""
+    return await value if inspect.isawaitable(value) else value

@@ -1,0 +1,78 @@
+"""The one source of time, so that tests can replace it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Protocol, Self
+
+Duration = timedelta | float
+_TIMER_SLACK = 1e-3  # event loops may fire a timer slightly early
+
+
+def to_seconds(duration: Duration) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+class Timer(Protocol):
+    def cancel(self) -> None: ...
+
+
+class Clock:
+    """Real time."""
+
+    def now(self) -> float:
+        """Seconds since the Unix epoch."""
+        return time.time()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
+        return asyncio.get_running_loop().call_later(seconds, callback)
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+
+SYSTEM_CLOCK = Clock()
+
+
+class Timeout:
+    """`asyncio.timeout` on an injected clock, cheap enough to restart for every stream chunk."""
+
+    __slots__ = ("_cancelling", "_clock", "_due", "_seconds", "_task", "_timer", "expired")
+
+    def __init__(self, clock: Clock, seconds: float | None) -> None:
+        self._clock = clock
+        self._seconds = seconds
+        self._timer: Timer | None = None
+        self.expired = False
+
+    def __enter__(self) -> Self:
+        if self._seconds is not None:
+            task = asyncio.current_task()
+            assert task is not None
+            self._task, self._cancelling = task, task.cancelling()
+            self.restart()
+            self._timer = self._clock.call_later(self._seconds, self._expire)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        only_we_cancelled = self.expired and self._task.uncancel() <= self._cancelling
+        if only_we_cancelled and kind is asyncio.CancelledError:
+            raise TimeoutError from None
+
+    def restart(self) -> None:
+        if self._seconds is not None:
+            self._due = self._clock.monotonic() + self._seconds
+
+    def _expire(self) -> None:
+        left = self._due - self._clock.monotonic()
+        if left > _TIMER_SLACK:
+            self._timer = self._clock.call_later(left, self._expire)
+        else:
+            self.expired = True
+            self._task.cancel()

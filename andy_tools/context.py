@@ -1,0 +1,43 @@
+"""What a tool knows about the call it is serving."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+from uuid import uuid4
+
+
+class Identity(Protocol):
+    """The agent on whose behalf a tool runs."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def name(self) -> str | None: ...
+
+    def set_name(self, name: str | None) -> None: ...
+
+
+@dataclass(slots=True, kw_only=True)
+class ToolContext:
+    """Annotate a tool's parameter with this class to receive it. The model never sees it."""
+
+    call_key: str = field(default_factory=lambda: uuid4().hex)
+    """Unique to this call, whatever id the model gave it. Use it as an idempotency key."""
+    run_id: str | None = None
+    working_directory: Path = field(default_factory=Path.cwd)
+    identity: Identity | None = None
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """What the host passed for this run, such as the current user."""
+    on_progress: Callable[[str, float | None], None] | None = None
+    output: list[str] = field(default_factory=list)
+
+    def report_progress(self, message: str, fraction: float | None = None) -> None:
+        """Tell the host's listeners how the call is going. Safe to call from a thread."""
+        if self.on_progress is not None:
+            self.on_progress(message, fraction)
+
+    def keep_output(self, text: str) -> None:
+        """Save partial output, which the model gets if the call then raises or times out."""
+        self.output.append(text)

@@ -1,0 +1,157 @@
+"""The one path by which any tool runs: find, validate, hook, gate, run, hook, sanitise."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from andy_tools.arguments import ArgumentError, parse
+from andy_tools.calls import AfterTool, BeforeTool, Invocation, Refuse, resolved
+from andy_tools.clock import SYSTEM_CLOCK, Clock
+from andy_tools.context import ToolContext
+from andy_tools.logs import log_failure
+from andy_tools.permissions.rules import Permissions, refusal
+from andy_tools.registry import Toolbox, ToolRegistry
+from andy_tools.results import ToolResult, failure, from_value, sanitised
+from andy_tools.runner import Runner
+from andy_tools.text import did_you_mean, one_line, redact
+from andy_tools.tool import Tool
+
+_SHORTEST_SECRET = 12  # shorter keys are placeholders such as "ollama", and ordinary words
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What one run brings to each of its calls."""
+
+    toolbox: Toolbox
+    before: Sequence[BeforeTool] = ()
+    after: Sequence[AfterTool] = ()
+
+
+@dataclass(slots=True)
+class ToolStatistics:
+    successes: int = 0
+    failures: int = 0
+    seconds: float = 0.0
+
+
+class _NotRunError(Exception):
+    """Carries the reason, for the model, why a call was not started."""
+
+
+class ToolExecutor:
+    """Runs calls. Whatever goes wrong comes back as an error result; only cancellation raises."""
+
+    def __init__(
+        self,
+        registry: ToolRegistry,
+        *,
+        permissions: Permissions | None = None,
+        timeout: float | None = 300,
+        max_threads: int = 32,
+        secrets: Iterable[str] = (),
+        clock: Clock = SYSTEM_CLOCK,
+    ) -> None:
+        self._registry = registry
+        self._permissions = permissions or Permissions()
+        self._secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+        self._clock = clock
+        self._runner = Runner(clock, timeout, max_threads)
+        self.statistics: dict[str, ToolStatistics] = {}
+        """By tool name, over the calls that ran."""
+
+    async def execute(
+        self,
+        name: str,
+        arguments: str | Mapping[str, Any],
+        context: ToolContext | None = None,
+        *,
+        scope: Scope | None = None,
+        on_start: Callable[[Invocation], None] | None = None,
+    ) -> ToolResult:
+        """Run one call. `arguments` is a mapping or the JSON text that a model wrote."""
+        scope = scope or Scope(self._registry.toolbox)
+        try:
+            tool = _find(name, scope.toolbox)
+            call = Invocation(tool, _validate(tool, arguments), context or ToolContext())
+            for before in scope.before:
+                call = await _apply_before(before, call)
+            if reason := refusal(self._permissions, call):
+                raise _NotRunError(f"{name} was refused: {reason}")
+        except _NotRunError as reason:
+            return sanitised(failure(str(reason)), self._secrets)
+        if on_start is not None:
+            on_start(call)
+        result = await self._run(call)
+        for after in scope.after:
+            result = await _apply_after(after, call, result)
+        return sanitised(result, self._secrets)
+
+    def redacted(self, text: str) -> str:
+        return redact(text, self._secrets)
+
+    def close(self) -> None:
+        self._runner.close()
+
+    async def _run(self, call: Invocation) -> ToolResult:
+        started = self._clock.monotonic()
+        result = await self._runner.run(call)
+        if (statistics := self.statistics.get(call.name)) is None:
+            statistics = self.statistics[call.name] = ToolStatistics()
+        statistics.seconds += self._clock.monotonic() - started
+        statistics.failures += result.is_error
+        statistics.successes += not result.is_error
+        return result
+
+
+def _find(name: str, toolbox: Toolbox) -> Tool:
+    if (tool := toolbox.by_name.get(name)) is not None:
+        return tool
+    available = f"Available tools: {one_line(', '.join(toolbox.by_name), 2000) or 'none'}."
+    if name in toolbox.withheld:
+        raise _NotRunError(f"{name} was refused: it is not available here. {available}")
+    hint = did_you_mean(name, toolbox.by_name)
+    raise _NotRunError(f"There is no tool called {one_line(name, 80)!r}.{hint} {available}")
+
+
+def _validate(tool: Tool, arguments: str | Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return tool.validate(parse(arguments) if isinstance(arguments, str) else arguments)
+    except ArgumentError as error:
+        problem = str(error)
+    except Exception as error:  # the host's own validators run here
+        log_failure("validator_raised", error, tool=tool.name)
+        problem = f"checking them raised {type(error).__name__}"
+    raise _NotRunError(
+        f"Invalid arguments for {tool.name}: {problem}. It was not run; correct the call."
+    )
+
+
+async def _apply_before(hook: BeforeTool, call: Invocation) -> Invocation:
+    try:
+        change = await resolved(hook(call))
+        if not (change is None or isinstance(change, Mapping | Refuse)):
+            raise TypeError("before_tool must return arguments, Refuse or None")
+    except Exception as error:  # a guard that breaks must not let the call through
+        log_failure("hook_raised", error, hook="before_tool", tool=call.name)
+        change = Refuse(f"a before_tool hook failed with {type(error).__name__}.")
+    if isinstance(change, Refuse):
+        raise _NotRunError(f"{call.name} was refused: {change.reason}")
+    if change is None:
+        return call
+    return Invocation(call.tool, _validate(call.tool, change), call.context)
+
+
+async def _apply_after(hook: AfterTool, call: Invocation, result: ToolResult) -> ToolResult:
+    try:
+        change = await resolved(hook(call, result))
+    except Exception as error:  # a filter that breaks must not let the output through
+        log_failure("hook_raised", error, hook="after_tool", tool=call.name)
+        change = Refuse(f"an after_tool hook failed with {type(error).__name__}.")
+    if isinstance(change, Refuse):
+        return ToolResult(
+            f"{call.name} ran, but its result was withheld: {change.reason}",
+            is_error=result.is_error,
+            outcome_unknown=result.outcome_unknown,
+        )
+    return result if change is None else from_value(change)

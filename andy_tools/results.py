@@ -1,0 +1,114 @@
+"""What a tool call produces."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from pydantic_core import to_json, to_jsonable_python
+
+from andy_tools.images import Image, checked
+from andy_tools.text import clean, map_strings, redact
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """Return one from a tool to give more than a value."""
+
+    text: str = ""
+    _: KW_ONLY
+    images: Sequence[Image] = ()
+    is_error: bool = False
+    outcome_unknown: bool = False
+    """The call failed, but may have taken effect or may still do so."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """JSON data for the host. The model never sees it."""
+    ends_run: bool = False
+    """The text is the run's final answer, so the model is not asked again."""
+
+
+class ToolError(Exception):
+    """Raise from a tool to give the model this message, and the output so far, as a failure."""
+
+    def __init__(self, message: str, *, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+
+
+def failure(message: str, *, output: str = "", outcome_unknown: bool = False) -> ToolResult:
+    if outcome_unknown:
+        message += (
+            " Its outcome is unknown: it may have taken effect, or may still."
+            " Check before repeating it."
+        )
+    if output:
+        message += f"\nOutput before the failure:\n{output}"
+    return ToolResult(f"Error: {message}", is_error=True, outcome_unknown=outcome_unknown)
+
+
+def from_exception(error: BaseException, output: str) -> ToolResult:
+    # subprocess errors carry their output under the same names as ToolError.
+    for name in ("output", "stderr"):
+        kept = getattr(error, name, None)
+        if isinstance(kept, str | bytes):
+            output += kept if isinstance(kept, str) else kept.decode(errors="replace")
+    message = str(error) if isinstance(error, ToolError) else _describe(error)
+    return failure(message, output=output)
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(_describe, error.exceptions))
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def from_value(value: object) -> ToolResult:
+    """A string stays as it is, images stay images, and anything else becomes JSON."""
+    if isinstance(value, ToolResult):
+        return value
+    if isinstance(value, Image):
+        return ToolResult(images=(value,))
+    if isinstance(value, list | tuple) and any(isinstance(item, Image) for item in value):
+        text = "\n".join(_as_text(item) for item in value if not isinstance(item, Image))
+        return ToolResult(text, images=[item for item in value if isinstance(item, Image)])
+    return ToolResult(_as_text(value))
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return to_json(value, fallback=str, inf_nan_mode="strings").decode()
+    except ValueError:
+        return to_json(_as_data(value), inf_nan_mode="strings").decode()
+
+
+def _as_data(value: object) -> Any:
+    """JSON data for any value at all: a tool that has run must not fail over its result's form."""
+    try:
+        return to_jsonable_python(
+            map_strings(value, clean), fallback=str, bytes_mode="base64", inf_nan_mode="strings"
+        )
+    except (ValueError, RecursionError):
+        return repr(value)
+
+
+def sanitised(result: ToolResult, secrets: Sequence[str]) -> ToolResult:
+    """Return the result in a form that any store and provider accepts, without `secrets`."""
+    text = redact(clean(_as_text(result.text)), secrets)
+    if text is result.text and result.images == () and not result.metadata:
+        return result
+    images = []
+    for image in result.images:
+        try:
+            images.append(checked(image))
+        except ValueError as problem:
+            text = f"{text}\n[An image was left out: {problem}.]".lstrip("\n")
+    metadata = {str(key): _as_data(value) for key, value in result.metadata.items()}
+    return ToolResult(
+        text,
+        images=tuple(images),
+        is_error=result.is_error,
+        outcome_unknown=result.outcome_unknown,
+        metadata=map_strings(metadata, lambda string: redact(clean(string), secrets)),
+        ends_run=result.ends_run,
+    )

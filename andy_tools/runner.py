@@ -1,0 +1,95 @@
+"""Running a permitted call so that nothing the function does can hang or crash its caller."""
+
+import asyncio
+import contextvars
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from andy_tools.calls import Invocation, resolved
+from andy_tools.clock import Clock
+from andy_tools.logs import log_failure
+from andy_tools.results import ToolError, ToolResult, failure, from_exception, from_value
+
+CLEANUP_SECONDS = 0.5  # real time that a cancelled tool gets before it is left behind
+
+
+class Runner:
+    def __init__(self, clock: Clock, default_timeout: float | None, max_threads: int) -> None:
+        self._clock = clock
+        self._default_timeout = default_timeout or math.inf
+        self._max_threads = max_threads
+        self._pool: ThreadPoolExecutor | None = None
+        self._left_behind: set[asyncio.Task[None]] = set()
+
+    async def run(self, call: Invocation) -> ToolResult:
+        # A task of its own, because a function that swallows cancellation must be abandoned.
+        loop = asyncio.get_running_loop()
+        outcome: asyncio.Future[ToolResult | None] = loop.create_future()
+        task = loop.create_task(self._call(call, outcome))
+        timeout = call.tool.timeout or self._default_timeout
+        timer = None
+        if timeout != math.inf:
+            timer = self._clock.call_later(timeout, partial(_settle, outcome, None))
+        try:
+            result = await outcome
+        finally:
+            if timer is not None:
+                timer.cancel()
+            if not task.done():
+                await self._stop(task)
+        return result or failure(
+            f"{call.name} timed out after {timeout:g} s.",
+            output="".join(map(str, call.context.output)),
+            outcome_unknown=call.tool.effect != "read",
+        )
+
+    def close(self) -> None:
+        """Let the threads go. The next sync call starts new ones."""
+        if self._pool is not None:
+            self._pool.shutdown(wait=False)
+            self._pool = None
+
+    async def _call(self, call: Invocation, outcome: asyncio.Future[ToolResult | None]) -> None:
+        tool, arguments = call.tool, call.arguments
+        if tool.context_parameter is not None:
+            arguments = {**arguments, tool.context_parameter: call.context}
+        try:
+            if tool.is_async:
+                value = await tool.function(**arguments)
+            else:
+                value = await resolved(await self._in_thread(partial(tool.function, **arguments)))
+            result = from_value(value)
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # sys.exit() or a stray cancellation is the tool's failure
+            if not isinstance(error, ToolError | asyncio.CancelledError):
+                log_failure("tool_raised", error, tool=tool.name)
+            result = from_exception(error, "".join(map(str, call.context.output)))
+        _settle(outcome, result)
+
+    def _in_thread(self, function: Callable[[], Any]) -> asyncio.Future[Any]:
+        if self._pool is None:
+            self._pool = ThreadPoolExecutor(self._max_threads, thread_name_prefix="andy-tool")
+        context = contextvars.copy_context()
+        return asyncio.wrap_future(self._pool.submit(context.run, _without_stop, function))
+
+    async def _stop(self, task: asyncio.Task[None]) -> None:
+        task.cancel()
+        self._left_behind.add(task)
+        task.add_done_callback(self._left_behind.discard)
+        await asyncio.wait([task], timeout=CLEANUP_SECONDS)
+
+
+def _settle(outcome: asyncio.Future[ToolResult | None], result: ToolResult | None) -> None:
+    if not outcome.done():
+        outcome.set_result(result)
+
+
+def _without_stop(function: Callable[[], Any]) -> Any:
+    try:
+        return function()
+    except StopIteration as error:  # an asyncio future cannot hold it, and would never finish
+        raise RuntimeError("the function raised StopIteration") from error

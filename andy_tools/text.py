@@ -1,0 +1,62 @@
+"""Making text from users, models and tools safe to store, send and show."""
+
+import codecs
+import difflib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+
+def clean(text: str) -> str:
+    """Replace NULs and lone surrogates, which databases and providers refuse."""
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            # The detour also rejoins a surrogate pair that arrived in two stream chunks.
+            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text.replace("\0", "\ufffd") if "\0" in text else text
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """Copy JSON-like data with `change` applied to every string, keys included."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {map_strings(k, change): map_strings(v, change) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_strings(item, change) for item in value]
+    return value
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else (text[: limit - 1] + "…" if limit > 0 else "")
+
+
+def one_line(text: str, limit: int) -> str:
+    """A bounded excerpt with no line breaks or terminal control codes."""
+    words = " ".join(text[: 4 * limit].split())
+    if not words.isprintable():
+        words = "".join(char if char.isprintable() else "\ufffd" for char in words)
+    return shorten(words + "…" if len(text) > 4 * limit else words, limit)
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "[redacted]")
+    return text
+
+
+def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence naming the nearest known name, or nothing."""
+    nearest = difflib.get_close_matches(name[:100], list(known), n=1, cutoff=cutoff)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def decode_file(data: bytes) -> str:
+    """Decode a small text file as editors save it: with a BOM, in UTF-16 or in cp1252."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")

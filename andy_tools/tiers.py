@@ -1,0 +1,61 @@
+"""Tool tiers: only core schemas are sent, and the rest are reached through two fixed tools."""
+
+import re
+from collections.abc import Container, Sequence
+from copy import copy
+from functools import cache, partial
+from typing import Any
+
+from pydantic_core import to_json
+
+from andy_tools.arguments import ArgumentError, parse
+from andy_tools.registry import Toolbox
+from andy_tools.results import ToolError
+from andy_tools.text import one_line
+from andy_tools.tool import Tool
+
+_MAX_FOUND = 5
+
+
+class TieredToolbox(Toolbox):
+    def __init__(self, toolbox: Toolbox, core: Container[str]) -> None:
+        declared = [tool for tool in toolbox.tools if tool.name in core]
+        template, call = _fixed_tools()
+        find = copy(template)  # the schema is costly to build, and the same for everyone
+        find.function = partial(find_tools, [t for t in toolbox.tools if t.name not in core])
+        super().__init__(toolbox.extended([find, call]).tools, toolbox.withheld)
+        self.declared = (*declared, find, call)
+
+    def route(self, name: str, arguments: str) -> tuple[str, str]:
+        # Unwrapped here, so that scheduling, hooks and the gate all see the real tool.
+        if name == "call_tool":
+            try:
+                wrapped = self.by_name[name].validate(parse(arguments))
+            except ArgumentError:
+                return name, arguments  # the executor reports it
+            return wrapped["name"], to_json(wrapped["arguments"]).decode()
+        return name, arguments
+
+
+async def find_tools(others: Sequence[Tool], query: str) -> str:
+    """Search the tools that are not listed here by keyword. Run one with call_tool."""
+    words = set(re.findall(r"[^\W_]+", query[:500].lower()))
+
+    def score(tool: Tool) -> int:
+        name, description = tool.name.lower(), tool.description.lower()
+        exact = 100 * (name == query.strip().lower())
+        return exact + sum(3 * (word in name) + (word in description) for word in words)
+
+    if found := sorted(filter(score, others), key=score, reverse=True)[:_MAX_FOUND]:
+        return "\n".join(tool.declaration.decode() for tool in found)
+    return f"Nothing matches. The tools are: {one_line(', '.join(t.name for t in others), 2000)}"
+
+
+async def call_tool(name: str, arguments: dict[str, Any] = {}) -> str:  # noqa: B006
+    """Run a tool that find_tools described."""
+    raise ToolError("call_tool cannot call itself. Name a tool that find_tools described.")
+
+
+@cache
+def _fixed_tools() -> tuple[Tool, Tool]:
+    return Tool(partial(find_tools, ()), effect="read"), Tool(call_tool, effect="read")

@@ -1,0 +1,137 @@
+"""`@tool`: a typed function, and what the executor must know to run it safely."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial, update_wrapper
+from types import MethodType
+from typing import Any, Literal, TypedDict, Unpack, get_args, overload
+
+from pydantic_core import to_json
+
+from andy_tools.arguments import ArgumentError, decode_nested
+from andy_tools.clock import Duration, to_seconds
+from andy_tools.schema import read_signature
+
+Effect = Literal["read", "idempotent", "write", "destructive"]
+VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    effect: Effect
+    polling: bool
+    needs_approval: bool
+    parallel: bool
+    timeout: Duration | None
+    parameters: Mapping[str, Any]
+
+
+class Tool:
+    """A function that a model may call. Calling it from Python calls the function unchanged."""
+
+    def __init__(self, function: Callable[..., Any], **options: Unpack[ToolOptions]) -> None:
+        source = function.func if isinstance(function, partial) else function
+        self.name: str = options.get("name") or getattr(source, "__name__", "")
+        try:
+            _check(function, self.name, options)
+            self._signature = read_signature(function, options.get("parameters"))
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"Cannot make a tool of {self.name or function!r}: {error}") from None
+        update_wrapper(self, function, updated=())
+        self.function = function
+        self._options = options
+        self.description = options.get("description", self._signature.description)
+        self.parameters = self._signature.parameters
+        self.context_parameter = self._signature.context_parameter
+        self.effect: Effect = options.get("effect", "write")
+        self.polling = options.get("polling", False)
+        self.needs_approval = options.get("needs_approval", False)
+        self.parallel = self.effect == "read" or options.get("parallel", False)
+        timeout = options.get("timeout")
+        self.timeout = None if timeout is None else to_seconds(timeout)
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __set_name__(self, owner: type, attribute: str) -> None:
+        if list(inspect.signature(self.function).parameters)[:1] == ["self"]:
+            # A decorated method becomes a tool of each instance, made on first use.
+            bind = cached_property(
+                lambda instance: tool(MethodType(self.function, instance), **self._options)
+            )
+            bind.__set_name__(owner, attribute)
+            setattr(owner, attribute, bind)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name} ({self.effect})>"
+
+    @cached_property
+    def declaration(self) -> bytes:
+        """Name, description and parameters as JSON, encoded once for every request."""
+        return to_json(
+            {"name": self.name, "description": self.description, "parameters": self.parameters}
+        )
+
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the keyword arguments for the function, or raise ArgumentError."""
+        try:
+            return self._signature.validate(arguments)
+        except ArgumentError:
+            decoded = decode_nested(dict(arguments), self.parameters, self.parameters)
+            return self._signature.validate(decoded)
+
+
+def _check(function: object, name: str, options: ToolOptions) -> None:
+    if not callable(function):
+        raise TypeError("it is not a function")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError("it is a generator; return a value, and use ToolContext.report_progress")
+    if unknown := options.keys() - ToolOptions.__annotations__.keys():
+        raise TypeError(f"{min(unknown)!r} is not one of {', '.join(ToolOptions.__annotations__)}")
+    if not VALID_NAME.fullmatch(name):
+        raise ValueError("a name is 1 to 64 letters, digits, `_` or `-`; set one with `name=`")
+    if options.get("effect", "write") not in get_args(Effect):
+        raise ValueError(f"`effect` must be one of {', '.join(get_args(Effect))}")
+    if (timeout := options.get("timeout")) is not None and not to_seconds(timeout) > 0:
+        raise ValueError("`timeout` must be positive")
+
+
+@overload
+def tool(function: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Make a tool of a typed sync or async function.
+
+    Args:
+        name: Defaults to the function's name.
+        description: Defaults to the docstring.
+        effect: `read`, `idempotent`, `write` (the default) or `destructive`.
+        polling: Repeating the call with the same outcome is expected, not a lack of progress.
+        needs_approval: A person must approve each call.
+        parallel: It may run beside other calls although it is not a read.
+        timeout: Seconds or a timedelta. Defaults to the executor's.
+        parameters: A ready JSON Schema, for a `**kwargs` function.
+    """
+    if function is None:
+        return lambda function: tool(function, **options)
+    if isinstance(function, Tool):
+        return Tool(function.function, **(function._options | options))
+    return Tool(function, **options)
+
+
+def as_tool(function: Callable[..., Any]) -> Tool:
+    if isinstance(function, Tool):
+        return function
+    if isinstance(function, partial) and isinstance(inner := function.func, Tool):
+        return Tool(partial(inner.function, *function.args, **function.keywords), **inner._options)
+    if isinstance(inspect.unwrap(function, stop=lambda f: isinstance(f, Tool)), Tool):
+        # Treating the wrapper as a bare function would drop the effect, and so the gate's refusal.
+        raise TypeError(f"@tool must be the outermost decorator of {function.__name__}")
+    return Tool(function)
