@@ -1,0 +1,1 @@
+"""The append-only record of a conversation, and the values in it."""

@@ -1,0 +1,91 @@
+"""The pairing of calls and results: every call gets a name of its own and exactly one result."""
+
+from pydantic_core import to_json
+
+from andy_engine.journal.entries import CallStarted, Entry
+from andy_engine.journal.messages import (
+    AssistantMessage,
+    Notice,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
+from andy_tools.arguments import ArgumentError, parse
+from andy_tools.results import ToolResult, failure
+from andy_tools.text import clean, map_strings
+
+
+class Calls:
+    """A fold that knows which calls still lack a result."""
+
+    def __init__(self) -> None:
+        self.round: dict[str, ToolCall] = {}
+        """The calls of the latest reply, by key."""
+        self.open: dict[str, ToolCall] = {}
+        self.started: dict[str, CallStarted] = {}
+        self._wire_ids: set[str] = set()
+
+    def apply(self, entry: Entry) -> None:
+        """Raises ValueError, before changing anything, if `entry` would break the pairing."""
+        match entry:
+            case ToolMessage() | CallStarted() if entry.call_key not in self.open:
+                raise ValueError(f"its call {entry.call_key!r} is not open")
+            case ToolMessage():
+                del self.open[entry.call_key]
+            case CallStarted():
+                self.started[entry.call_key] = entry
+            case AssistantMessage() | UserMessage() | Notice() if self.open:
+                raise ValueError(f"the call {next(iter(self.open))!r} before it has no result")
+            case AssistantMessage():
+                calls = {call.key: call for call in entry.tool_calls}
+                if len(calls) < len(entry.tool_calls):
+                    raise ValueError("two of its calls share a key")
+                self.round, self.open, self.started = calls, calls.copy(), {}
+                self._wire_ids.update(call.id for call in entry.tool_calls)
+
+    def admit(self, reply: AssistantMessage, key_prefix: str) -> AssistantMessage:
+        """Return the reply as it is journalled: clean, with keyed calls that any provider takes."""
+        taken: set[str] = set()
+        calls = []
+        for number, call in enumerate(reply.tool_calls, 1):
+            wire_id, serial = clean(call.id), len(self._wire_ids) + number
+            while not wire_id or wire_id in taken or wire_id in self._wire_ids:
+                wire_id = f"call{serial:05}"  # nine letters and digits suit every provider
+                serial += 1
+            taken.add(wire_id)
+            calls.append(_admit_call(call, wire_id, f"{key_prefix}-{number}"))
+        return AssistantMessage(
+            clean(reply.text),
+            tuple(calls),
+            finish=reply.finish,
+            reasoning=clean(reply.reasoning),
+            extras=map_strings(reply.extras, clean) if reply.extras else None,
+            origin=reply.origin,
+        )
+
+    def interrupted(self) -> list[ToolMessage]:
+        """A truthful result for each call that is still open."""
+        return [ToolMessage(key, _interruption(self.started.get(key))) for key in self.open]
+
+
+def _interruption(start: CallStarted | None) -> ToolResult:
+    if start is None:
+        return failure("The run was interrupted before this call started. It was not run.")
+    return failure(
+        "The call was interrupted while running.", outcome_unknown=start.effect != "read"
+    )
+
+
+def _admit_call(call: ToolCall, wire_id: str, key: str) -> ToolCall:
+    text, broken = clean(call.arguments), None
+    try:
+        arguments = parse(text)
+    except ArgumentError:
+        text, broken = "{}", text
+    else:
+        if not text.startswith("{"):
+            text = to_json(arguments).decode()
+    extras = map_strings(call.extras, clean) if call.extras else None
+    return ToolCall(
+        clean(call.name), text, id=wire_id, key=key, broken_arguments=broken, extras=extras
+    )

@@ -1,0 +1,151 @@
+"""Every kind of journal entry. These are a stored format: see `transcript.VERSION`."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from andy_engine.journal.identity import Activation, Naming
+from andy_engine.journal.messages import Message
+from andy_engine.journal.plan import Plan
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.journal.usage import Usage
+from andy_tools.tool import Effect
+
+
+@dataclass(frozen=True, slots=True)
+class RunStarted:
+    run_id: str
+    timestamp: float
+    kind: Literal["run_started"] = field(default="run_started", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class RunEnded:
+    stop_reason: StopReason
+    timestamp: float
+    detail: str = ""
+    kind: Literal["run_ended"] = field(default="run_ended", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class TurnStarted:
+    kind: Literal["turn_started"] = field(default="turn_started", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    """What one request to a provider used, whether or not its reply was kept."""
+
+    model: str
+    usage: Usage
+    weight: int = 0
+    """Andy's raw estimate of the input, when `usage` is a true count of the same view."""
+    kind: Literal["spent"] = field(default="spent", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Filtered:
+    """A hook or the provider refused a request or its reply."""
+
+    reason: str
+    kind: Literal["filtered"] = field(default="filtered", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class CallStarted:
+    call_key: str
+    effect: Effect
+    polling: bool = False
+    kind: Literal["call_started"] = field(default="call_started", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class ImagesWithheld:
+    """The provider refused the images so far, and accepted the request without them."""
+
+    kind: Literal["images_withheld"] = field(default="images_withheld", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Masked:
+    """Tool results before entry `before` leave the view, and a reference stays for each."""
+
+    before: int
+    kind: Literal["masked"] = field(default="masked", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Clipped:
+    """The latest round's results are shown as head and tail, in at most `chars` each."""
+
+    chars: int
+    kind: Literal["clipped"] = field(default="clipped", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Overflowed:
+    """The provider refused a request as too long, so it was not a turn."""
+
+    model: str
+    window: int
+    is_stated: bool
+    """The provider named this window; otherwise it is a guess."""
+    weight: int
+    input_tokens: int | None
+    kind: Literal["overflowed"] = field(default="overflowed", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class NoteWritten:
+    number: int
+    text: str
+    """Empty when the note is deleted."""
+    kind: Literal["note_written"] = field(default="note_written", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class WindowClosed:
+    kind: Literal["window_closed"] = field(default="window_closed", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """From here on the model sees `text` in place of the messages before entry `keep_from`."""
+
+    text: str
+    keep_from: int
+    summary: str = ""
+    """The model-written part of `text`, which the next checkpoint builds on."""
+    kind: Literal["checkpoint"] = field(default="checkpoint", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class WindowOpened:
+    kind: Literal["window_opened"] = field(default="window_opened", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class PlanRevised:
+    plan: Plan
+    kind: Literal["plan_revised"] = field(default="plan_revised", kw_only=True)
+
+
+Entry = (
+    Message
+    | RunStarted
+    | RunEnded
+    | TurnStarted
+    | Spent
+    | Filtered
+    | CallStarted
+    | ImagesWithheld
+    | Masked
+    | Clipped
+    | Overflowed
+    | NoteWritten
+    | WindowClosed
+    | Checkpoint
+    | WindowOpened
+    | PlanRevised
+    | Activation
+    | Naming
+)

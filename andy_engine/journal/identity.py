@@ -1,0 +1,88 @@
+"""Who an agent is, across conversations and processes."""
+
+import os
+import platform
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from andy_tools.clock import Clock
+from andy_tools.text import clean
+
+_MAX_NAME_CHARS = 200
+_RUNTIME = f"{sys.implementation.name} {'.'.join(map(str, sys.version_info[:3]))}"
+
+
+@dataclass(frozen=True, slots=True)
+class Activation:
+    """The agent was created or restored in a process."""
+
+    agent_id: str
+    timestamp: float
+    pid: int
+    runtime: str
+    os: str
+    architecture: str
+    kind: Literal["activation"] = field(default="activation", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Naming:
+    name: str | None
+    timestamp: float
+    kind: Literal["naming"] = field(default="naming", kw_only=True)
+
+
+Append = Callable[[Activation | Naming], None]
+
+
+class AgentIdentity:
+    """A lasting id, an optional name, and the history of both. A fold over the journal."""
+
+    def __init__(self, append: Append, clock: Clock) -> None:
+        self._clock = clock
+        self._activate(append, ())
+
+    @property
+    def history(self) -> tuple[Activation | Naming, ...]:
+        return self._history
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    @property
+    def name(self) -> str | None:
+        return next((e.name for e in reversed(self.history) if isinstance(e, Naming)), None)
+
+    def set_name(self, name: str | None) -> None:
+        """Name the agent. An empty name clears the label and keeps the history."""
+        label = clean(name or "").strip() or None
+        if label is not None and (len(label) > _MAX_NAME_CHARS or not label.isprintable()):
+            raise ValueError(f"A name is one line of at most {_MAX_NAME_CHARS} characters.")
+        if label != self.name:
+            self._record(Naming(label, self._clock.now()))
+
+    def _activate(self, append: Append, entries: Iterable[object]) -> None:
+        """Take on the identity in a journal's `entries`, or a new one if they hold none."""
+        self._append = append
+        self._history = tuple(e for e in entries if isinstance(e, Activation | Naming))
+        known = (entry.agent_id for entry in self._history if isinstance(entry, Activation))
+        self._id = next(known, None) or new_id()
+        system = platform.system(), platform.machine()
+        self._record(Activation(self._id, self._clock.now(), os.getpid(), _RUNTIME, *system))
+
+    def _move(self, append: Append) -> None:
+        """Copy the history to an empty journal, and record there from now on."""
+        self._append = append
+        for entry in self._history:
+            append(entry)
+
+    def _record(self, entry: Activation | Naming) -> None:
+        self._append(entry)
+        self._history += (entry,)
+
+
+def new_id() -> str:
+    return os.urandom(12).hex()

@@ -1,0 +1,86 @@
+"""The journal entries that a model sees."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from andy_tools.images import Image, checked
+from andy_tools.results import ToolResult
+from andy_tools.text import clean
+
+Finish = Literal["stop", "length", "content_filter"]
+UserInput = str | Image | Sequence[str | Image]
+
+
+@dataclass(frozen=True, slots=True)
+class UserMessage:
+    text: str
+    images: tuple[Image, ...] = ()
+    kind: Literal["user"] = field(default="user", kw_only=True, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: str = "{}"
+    """JSON text. In the journal it is always a valid object."""
+    _: KW_ONLY
+    id: str = ""
+    """The id used on the wire. In the journal it is unique within the conversation."""
+    key: str = ""
+    """Andy's own name for the call, unique everywhere. Set when the reply is journalled."""
+    broken_arguments: str | None = None
+    """What the model wrote, when that was not a JSON object."""
+    extras: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AssistantMessage:
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    _: KW_ONLY
+    finish: Finish = "stop"
+    reasoning: str = ""
+    extras: Mapping[str, Any] | None = None
+    """Opaque provider fields, such as signed thinking blocks. Sent back only to `origin`."""
+    origin: str = ""
+    kind: Literal["assistant"] = field(default="assistant", repr=False)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.tool_calls and (not self.text or self.text.isspace())
+
+
+@dataclass(frozen=True, slots=True)
+class ToolMessage:
+    call_key: str
+    result: ToolResult
+    kind: Literal["tool"] = field(default="tool", kw_only=True, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something the engine tells the model."""
+
+    topic: str
+    text: str
+    kind: Literal["notice"] = field(default="notice", kw_only=True, repr=False)
+
+
+Message = UserMessage | AssistantMessage | ToolMessage | Notice
+
+
+def user_message(content: UserInput) -> UserMessage:
+    """Check and clean what the host passed as one message."""
+    parts = content if isinstance(content, list | tuple) else [content]
+    for part in parts:
+        if not isinstance(part, str | Image):
+            raise TypeError(f"A message holds text and Image parts, not {type(part).__name__}.")
+    text = clean("\n".join(part for part in parts if isinstance(part, str)))
+    try:
+        images = tuple(checked(part) for part in parts if isinstance(part, Image))
+    except ValueError as problem:
+        raise ValueError(f"Cannot send the message: {problem}.") from None
+    if not images and (not text or text.isspace()):
+        raise ValueError("The message is empty. Pass some text or an Image.")
+    return UserMessage(text, images)

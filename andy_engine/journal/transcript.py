@@ -1,0 +1,55 @@
+"""The journal as versioned JSON text."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Annotated
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import from_json
+
+from andy_engine.journal.entries import Entry
+from andy_tools.text import one_line
+
+FORMAT = "andy.transcript"
+VERSION = 1
+MAX_CHARS = 512_000_000
+
+
+class TranscriptError(ValueError):
+    """The text is not a transcript that this version can restore."""
+
+
+@cache
+def _entries() -> TypeAdapter[list[Entry]]:
+    config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", extra="forbid")
+    return TypeAdapter(list[Annotated[Entry, Field(discriminator="kind")]], config=config)
+
+
+def export(entries: Sequence[Entry]) -> str:
+    body = _entries().dump_json(list(entries)).decode()
+    return f'{{"format":"{FORMAT}","version":{VERSION},"entries":{body}}}'
+
+
+def load(text: str) -> list[Entry]:
+    if not isinstance(text, str):
+        raise TranscriptError("Pass the text that export_transcript() returned, as a str.")
+    if len(text) > MAX_CHARS:
+        raise TranscriptError(f"The transcript is over {MAX_CHARS:,} characters.")
+    try:
+        document = from_json(text.removeprefix("\ufeff"))
+    except (ValueError, TypeError) as error:
+        raise TranscriptError(f"The transcript is not valid JSON: {error}.") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise TranscriptError("This is not an Andy transcript. Pass export_transcript()'s text.")
+    if (version := document.get("version")) != VERSION:
+        raise TranscriptError(
+            f"The transcript has version {one_line(repr(version), 20)}, and this release reads "
+            f"version {VERSION}. If a newer release wrote it, upgrade andy-engine."
+        )
+    try:
+        return _entries().validate_python(document.get("entries"))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, ("entries", *problem["loc"])))
+        message = one_line(f"{place}: {problem['msg']}", 300)
+        raise TranscriptError(f"The transcript is damaged at {message}.") from None

@@ -1,0 +1,1 @@
+"""Providers, and what they share: the wire format, errors, retries and prices."""

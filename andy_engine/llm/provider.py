@@ -1,0 +1,61 @@
+"""The protocol between the engine and any model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from andy_engine.journal.messages import AssistantMessage, Message
+from andy_engine.journal.usage import Usage
+from andy_engine.llm.prices import Prices
+from andy_tools.tool import Tool
+
+
+@dataclass(frozen=True, slots=True)
+class ModelProfile:
+    """What the engine needs to know about a model."""
+
+    name: str
+    context_window: int | None = None
+    prices: Prices | None = None
+    overflow_patterns: tuple[str, ...] = ()
+    """Regular expressions for this server's own wording of a context overflow."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelRequest:
+    system_prompt: str = ""
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    max_output_tokens: int = 4096
+    extra_body: Mapping[str, Any] | None = None
+    cache_key: str | None = None
+    """Names the conversation to the provider's prompt cache. None turns caching off."""
+    purpose: Literal["turn", "summary"] = "turn"
+    memo: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
+    """Lasts as long as the conversation. Providers keep encoded messages here."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelReply:
+    message: AssistantMessage
+    usage: Usage | None = None
+    """None when the provider reported none. The engine fills in the cost."""
+
+
+class DeltaSink(Protocol):
+    """Receives a reply's pieces as they arrive."""
+
+    def text(self, piece: str) -> None: ...
+
+    def reasoning(self, piece: str) -> None: ...
+
+
+class LlmProvider(Protocol):
+    @property
+    def profile(self) -> ModelProfile: ...
+
+    async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
+        """Make one attempt, streamed if `deltas` is given. Fail only with ProviderError."""
+
+    async def aclose(self) -> None:
+        """Release connections. The provider may be used again afterwards."""
