@@ -1,0 +1,82 @@
+"""LLM agents that live inside services."""
+
+from andy_engine.agent import AgentBusyError, SimpleAgent
+from andy_engine.container import AndyContainer
+from andy_engine.context.checkpoint import AgentCheckpointContext
+from andy_engine.events import (
+    AttemptDiscarded,
+    ContinuationProgress,
+    Event,
+    ModelReplied,
+    PlanChanged,
+    ReasoningDelta,
+    TextDelta,
+    ToolCalled,
+    ToolProgress,
+    ToolStarted,
+)
+from andy_engine.hooks import Hooks, RunInfo
+from andy_engine.journal.messages import (
+    AssistantMessage,
+    Notice,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
+from andy_engine.journal.plan import Plan, PlanItem
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.journal.transcript import TranscriptError
+from andy_engine.journal.usage import Usage
+from andy_engine.llm.config import ModelSettings
+from andy_engine.llm.errors import ProviderError
+from andy_engine.llm.prices import Prices
+from andy_engine.llm.provider import DeltaSink, LlmProvider, ModelProfile, ModelReply, ModelRequest
+from andy_engine.llm.retry import RetryPolicy
+from andy_engine.policies.budget import Budget
+from andy_engine.policies.continuation import AgentContinuationPolicy
+from andy_engine.result import SimpleAgentResult
+from andy_engine.settings import Settings
+from andy_engine.settings_files import SettingsError
+
+__all__ = [
+    "AgentBusyError",
+    "AgentCheckpointContext",
+    "AgentContinuationPolicy",
+    "AndyContainer",
+    "AssistantMessage",
+    "AttemptDiscarded",
+    "Budget",
+    "ContinuationProgress",
+    "DeltaSink",
+    "Event",
+    "Hooks",
+    "LlmProvider",
+    "ModelProfile",
+    "ModelReplied",
+    "ModelReply",
+    "ModelRequest",
+    "ModelSettings",
+    "Notice",
+    "Plan",
+    "PlanChanged",
+    "PlanItem",
+    "Prices",
+    "ProviderError",
+    "ReasoningDelta",
+    "RetryPolicy",
+    "RunInfo",
+    "Settings",
+    "SettingsError",
+    "SimpleAgent",
+    "SimpleAgentResult",
+    "StopReason",
+    "TextDelta",
+    "ToolCall",
+    "ToolCalled",
+    "ToolMessage",
+    "ToolProgress",
+    "ToolStarted",
+    "TranscriptError",
+    "Usage",
+    "UserMessage",
+]

@@ -1,0 +1,130 @@
+"""One request to one provider, paid for whatever becomes of it."""
+
+import asyncio
+import re
+from collections.abc import Callable
+
+from andy_engine.context.gauge import Gauge
+from andy_engine.context.tokens import fixed_weight, message_weight
+from andy_engine.events import AttemptDiscarded, ReasoningDelta, TextDelta
+from andy_engine.journal.entries import Spent
+from andy_engine.journal.messages import AssistantMessage
+from andy_engine.journal.usage import NO_USAGE, Usage
+from andy_engine.llm.errors import ProviderError
+from andy_engine.llm.provider import LlmProvider, ModelProfile, ModelRequest
+from andy_engine.run import Run
+from andy_tools.calls import Refuse, resolved
+from andy_tools.text import clean
+
+
+class Deltas:
+    """Turns a reply's pieces into events."""
+
+    def __init__(self, run: Run) -> None:
+        self._run_id, self._now, self._emit = run.id, run.setup.clock.now, run.listeners.emit
+        self.chars = 0
+
+    def text(self, piece: str) -> None:
+        self.chars += len(piece)
+        self._emit(TextDelta(self._run_id, self._now(), clean(piece)))
+
+    def reasoning(self, piece: str) -> None:
+        self.chars += len(piece)
+        self._emit(ReasoningDelta(self._run_id, self._now(), clean(piece)))
+
+    def discard(self, error: ProviderError | None, retry_in: float | None) -> None:
+        self.chars = 0
+        self._emit(AttemptDiscarded(self._run_id, self._now(), error, retry_in))
+
+
+async def through_hooks(run: Run, request: ModelRequest) -> ModelRequest | Refuse:
+    for hook in run.setup.hooks.before_model:
+        change = await resolved(hook(request, run.info))
+        if isinstance(change, Refuse):
+            return change
+        if not isinstance(change, ModelRequest | None):
+            raise TypeError("before_model must return a ModelRequest, Refuse or None.")
+        request = change or request
+    return request
+
+
+def worst_case(profile: ModelProfile, input_tokens: int, output_tokens: int) -> Usage:
+    cost = (
+        None if profile.prices is None else profile.prices.worst_cost(input_tokens, output_tokens)
+    )
+    return Usage(input_tokens, output_tokens, cost=cost, estimated=True)
+
+
+async def attempt(
+    run: Run,
+    provider: LlmProvider,
+    request: ModelRequest,
+    *,
+    view_weight: int = 0,
+    deltas: Deltas | None = None,
+    on_send: Callable[[], None] | None = None,
+) -> AssistantMessage:
+    """Reserve, send and settle. `view_weight` is given when the request is the view unchanged."""
+    profile, budget = provider.profile, run.setup.budget
+    weight, gauge = view_weight, run.conversation.gauge
+    if not weight:
+        weight, gauge = fixed_weight(request.system_prompt, request.tools), Gauge()
+        weight += sum(map(message_weight, request.messages))
+    worst = NO_USAGE
+    if budget is not None:
+        worst = worst_case(profile, gauge.worst_tokens(weight), request.max_output_tokens)
+        await budget._reserve(worst)
+    used, counted_weight = None, 0
+    try:
+        if on_send is not None:
+            on_send()
+        reply = await provider.complete(request, deltas)
+        if reply.usage is None:
+            output = min(message_weight(reply.message), request.max_output_tokens)
+            used = Usage(gauge.tokens(weight), output, estimated=True)
+        else:
+            used, counted_weight = reply.usage, view_weight
+        return reply.message
+    except (ProviderError, asyncio.CancelledError) as error:
+        used = _lost(error, gauge.tokens(weight), deltas.chars if deltas else 0, worst)
+        if isinstance(error, ProviderError):
+            _apply_overflow_patterns(error, profile)
+        raise
+    finally:
+        used = used and _priced(used, profile)
+        if budget is not None:
+            identity = run.info.identity
+            budget._settle(worst, used, profile.name, identity.name or identity.id)
+        if used is not None:
+            run.record(Spent(profile.name, used, counted_weight))
+
+
+def _lost(error: BaseException, input_tokens: int, chars: int, worst: Usage) -> Usage | None:
+    """What an attempt that gave no reply is taken to have used."""
+    output_tokens = -(-chars // 3)
+    if isinstance(error, ProviderError):
+        if error.usage is not None:
+            unreported = max(output_tokens - error.usage.output_tokens, 0)
+            return error.usage + Usage(0, unreported, estimated=unreported > 0)
+        if not chars and not error.may_be_billed:
+            return None
+    if not chars and worst is not NO_USAGE:  # nothing is known, so the reservation stands
+        return worst
+    return Usage(input_tokens, output_tokens, estimated=True)
+
+
+def _priced(usage: Usage, profile: ModelProfile) -> Usage:
+    return Usage(
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+        usage.reasoning_tokens,
+        None if profile.prices is None else profile.prices.cost(usage),
+        usage.estimated,
+    )
+
+
+def _apply_overflow_patterns(error: ProviderError, profile: ModelProfile) -> None:
+    if any(re.search(pattern, error.details, re.I) for pattern in profile.overflow_patterns):
+        error.kind = "overflow"

@@ -1,0 +1,143 @@
+"""One turn: build the request, get a reply from the first provider that is up, journal it."""
+
+import logging
+from dataclasses import replace
+
+from andy_engine.actions.attempt import Deltas, attempt, through_hooks, worst_case
+from andy_engine.context.view import without_images
+from andy_engine.journal.entries import Filtered, ImagesWithheld, TurnStarted
+from andy_engine.journal.messages import AssistantMessage
+from andy_engine.llm.errors import ProviderError, stated_sizes
+from andy_engine.llm.provider import ModelRequest
+from andy_engine.llm.retry import with_retries
+from andy_engine.policies.pressure import Fit
+from andy_engine.run import Run
+from andy_tools.calls import Refuse, resolved
+from andy_tools.logs import log
+from andy_tools.text import clean
+
+
+async def ask_model(run: Run, fit: Fit) -> None:
+    setup = run.setup
+    drafted = ModelRequest(
+        system_prompt=setup.system_prompt,
+        messages=fit.view.messages,
+        tools=run.toolbox.declared,
+        max_output_tokens=fit.output_tokens,
+        extra_body=setup.extra_body,
+        cache_key=run.info.identity.id if setup.prompt_caching else None,
+        memo=run.conversation.memo,
+    )
+    request = await through_hooks(run, drafted) if setup.hooks.before_model else drafted
+    if isinstance(request, Refuse):
+        return run.record(Filtered(clean(request.reason)))
+    turn = _Turn(run, request, fit.weight if _has_same_input(request, drafted) else 0)
+    try:
+        reply = await turn.complete()
+    except ProviderError as error:
+        turn.discard_shown(error)
+        if error.kind == "overflow":
+            return run.record(fit.overflowed(run.providers[0].profile.name, *stated_sizes(error)))
+        raise
+    for hook in setup.hooks.after_model:
+        change = await resolved(hook(reply, run.info))
+        if isinstance(change, Refuse):
+            turn.discard_shown(None)
+            return run.record(Filtered(clean(change.reason)))
+        if not isinstance(change, AssistantMessage | None):
+            raise TypeError("after_model must return an AssistantMessage, Refuse or None.")
+        if change is not None and change.text != reply.text:
+            turn.discard_shown(None)
+        reply = change or reply
+    turn.show_if_unseen(reply)
+    run.record(run.conversation.calls.admit(reply, f"{run.id}-{run.state.turns}"))
+
+
+def can_afford(run: Run, fit: Fit) -> bool:
+    if (budget := run.setup.budget) is None:
+        return True
+    profile = run.providers[0].profile
+    worst = worst_case(profile, fit.gauge.worst_tokens(fit.weight), fit.output_tokens)
+    return budget._passed_by(worst.total_tokens, worst.cost) is None
+
+
+def _has_same_input(a: ModelRequest, b: ModelRequest) -> bool:
+    return a is b or (a.system_prompt, a.tools, a.messages) == (
+        b.system_prompt,
+        b.tools,
+        b.messages,
+    )
+
+
+class _Turn:
+    """The attempts of one turn."""
+
+    def __init__(self, run: Run, request: ModelRequest, view_weight: int) -> None:
+        self._run = run
+        self._request = request
+        self._view_weight = view_weight
+        self._deltas = Deltas(run) if run.streamed else None
+        self._is_counted = False
+
+    async def complete(self) -> AssistantMessage:
+        try:
+            return await self._from_any_provider()
+        except ProviderError as error:
+            bare = tuple(map(without_images, self._request.messages))
+            if bare == self._request.messages or not _may_be_about_images(error):
+                raise
+            self._announce_retry(error, 0)
+        self._request, self._view_weight = replace(self._request, messages=bare), 0
+        reply = await self._from_any_provider()
+        self._run.record(ImagesWithheld())
+        return reply
+
+    def discard_shown(self, error: ProviderError | None) -> None:
+        if self._deltas is not None and self._deltas.chars:
+            self._deltas.discard(error, None)
+
+    def show_if_unseen(self, reply: AssistantMessage) -> None:
+        """A stream shows the text even if a hook wrote it, or the provider cannot stream."""
+        if self._deltas is not None and reply.text and not self._deltas.chars:
+            self._deltas.text(reply.text)
+
+    async def _from_any_provider(self) -> AssistantMessage:
+        run, setup = self._run, self._run.setup
+        while True:
+            try:
+                return await with_retries(
+                    self._attempt, setup.retry, setup.clock, run.time_left, self._announce_retry
+                )
+            except ProviderError as error:
+                if error.kind not in ("transient", "quota") or len(run.providers) == 1:
+                    raise
+                self._announce_retry(error, 0)
+                del run.providers[0]
+                self._view_weight = 0  # the next model counts tokens in its own way
+
+    async def _attempt(self) -> AssistantMessage:
+        return await attempt(
+            self._run,
+            self._run.providers[0],
+            self._request,
+            view_weight=self._view_weight,
+            deltas=self._deltas,
+            on_send=self._count,
+        )
+
+    def _count(self) -> None:
+        if not self._is_counted:
+            self._is_counted = True
+            self._run.record(TurnStarted())
+
+    def _announce_retry(self, error: ProviderError, seconds: float) -> None:
+        run = self._run
+        model = run.providers[0].profile.name
+        log(logging.WARNING, "attempt_failed", model=model, status=error.status, retry_in=seconds)
+        (self._deltas or Deltas(run)).discard(error, seconds)
+
+
+def _may_be_about_images(error: ProviderError) -> bool:
+    if error.kind == "overflow":
+        return error.status == 413
+    return error.status in (400, 415, 422) or "image" in error.message.lower()

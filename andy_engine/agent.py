@@ -1,0 +1,296 @@
+"""`SimpleAgent`: one conversation, and the ways to run it."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+
+from andy_engine import ending
+from andy_engine.actions.compaction import write_checkpoint
+from andy_engine.conversation import Conversation
+from andy_engine.events import ContinuationProgress, Event, PlanChanged, ToolCalled
+from andy_engine.features.log_listener import log_event
+from andy_engine.features.memory import memory_tools
+from andy_engine.features.output import OutputMode, typed_output
+from andy_engine.features.planning import planning_tool
+from andy_engine.hooks import HookChains, Hooks, RunInfo
+from andy_engine.journal import transcript
+from andy_engine.journal.entries import RunStarted
+from andy_engine.journal.identity import AgentIdentity, new_id
+from andy_engine.journal.messages import UserInput, user_message
+from andy_engine.journal.plan import Plan
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.llm.provider import LlmProvider
+from andy_engine.llm.retry import RetryPolicy
+from andy_engine.loop import PendingInput, drive
+from andy_engine.policies.budget import Budget
+from andy_engine.policies.continuation import AgentContinuationPolicy, require_count
+from andy_engine.policies.steps import Limits
+from andy_engine.result import SimpleAgentResult
+from andy_engine.run import Run, Setup
+from andy_engine.signals import Listeners, Signal
+from andy_engine.streaming import EventStream
+from andy_engine.toolkit import Toolkit
+from andy_tools.clock import SYSTEM_CLOCK, Clock
+from andy_tools.executor import ToolExecutor
+from andy_tools.logs import bound_run_id, is_enabled
+from andy_tools.registry import ToolRegistry
+from andy_tools.selection import ToolSelection
+from andy_tools.text import clean
+
+Selection = ToolSelection | Iterable[str]
+_LISTENER_GRACE = (0.1, 5.0)  # least and most real seconds that a run waits for async listeners
+
+
+class AgentBusyError(RuntimeError):
+    """An agent does one thing at a time."""
+
+
+class SimpleAgent:
+    def __init__(
+        self,
+        llm: LlmProvider,
+        registry: ToolRegistry,
+        executor: ToolExecutor,
+        *,
+        system_prompt: str = "",
+        max_turns: int = 10,
+        max_output_tokens: int = 4096,
+        max_context_tokens: int | None = None,
+        max_tool_result_chars: int = 16_000,
+        working_directory: str | PathLike[str] | None = None,
+        enable_prompt_caching: bool = True,
+        enable_planning: bool = False,
+        extra_body: Mapping[str, Any] | None = None,
+        continuation_policy: AgentContinuationPolicy | None = None,
+        budget: Budget | None = None,
+        hooks: Hooks | Iterable[Hooks] = (),
+        output_type: Any = None,
+        output_mode: OutputMode = "tool",
+        tool_selection: Selection | None = None,
+        core_tools: Selection | None = None,
+        summarizer: LlmProvider | None = None,
+        fallbacks: Sequence[LlmProvider] = (),
+        retry: RetryPolicy | None = None,
+        clock: Clock = SYSTEM_CLOCK,
+    ) -> None:
+        require_count("max_tool_result_chars", max_tool_result_chars)
+        if extra_body:
+            _require_json(extra_body)
+        if budget is not None and budget.max_cost is not None:
+            _require_prices([llm, *fallbacks, summarizer or llm])
+        hooks = [hooks] if isinstance(hooks, Hooks) else list(hooks or ())
+        self._engine_tools = [planning_tool()] if enable_planning else []
+        self._output = None if output_type is None else typed_output(output_type, output_mode)
+        if self._output is not None:
+            self._engine_tools += self._output.tools
+            hooks.insert(0, self._output.hooks)
+        self._setup = Setup(
+            providers=(llm, *fallbacks),
+            summarizer=summarizer,
+            retry=retry or RetryPolicy(),
+            executor=executor,
+            system_prompt=clean(system_prompt or ""),
+            limits=Limits.of(max_turns, max_output_tokens, max_context_tokens, continuation_policy),
+            budget=budget,
+            hooks=HookChains(hooks),
+            working_directory=_directory(working_directory),
+            prompt_caching=enable_prompt_caching,
+            extra_body=extra_body,
+            clock=clock,
+        )
+        self._registry = registry
+        self._selection = _selection(tool_selection)
+        self._core = _selection(core_tools)
+        self._conversation = Conversation(max_tool_result_chars)
+        self._identity = AgentIdentity(self._conversation.append, clock)
+        self._busy = threading.Lock()
+        self._stream_task: asyncio.Task[Any] | None = None
+        self._listeners = listeners = Listeners()
+        self.events = Signal[Event](listeners, object)
+        self.continuation_progress = Signal[ContinuationProgress](listeners, ContinuationProgress)
+        self.plan_changed = Signal[PlanChanged](listeners, PlanChanged)
+        self.tool_called = Signal[ToolCalled](listeners, ToolCalled)
+        self.pending_input_provider: PendingInput | None = None
+        """Called after each tool round for user messages that should join the run."""
+
+    @property
+    def identity(self) -> AgentIdentity:
+        return self._identity
+
+    @property
+    def current_plan(self) -> Plan | None:
+        return self._conversation.plan
+
+    async def process_message(
+        self,
+        message: UserInput,
+        *,
+        values: Mapping[str, Any] | None = None,
+        tool_selection: Selection | None = None,
+    ) -> SimpleAgentResult:
+        """Run until the model answers or a limit is met. `values` reach tools and hooks."""
+        return await self._run(message, values, tool_selection, None)
+
+    def process_message_sync(
+        self,
+        message: UserInput,
+        *,
+        values: Mapping[str, Any] | None = None,
+        tool_selection: Selection | None = None,
+    ) -> SimpleAgentResult:
+        """`process_message` for code with no event loop."""
+        if asyncio._get_running_loop() is not None:
+            raise RuntimeError("An event loop is running here: await process_message() instead.")
+        return asyncio.run(self._run(message, values, tool_selection, None))
+
+    def stream(
+        self,
+        message: UserInput,
+        *,
+        values: Mapping[str, Any] | None = None,
+        tool_selection: Selection | None = None,
+    ) -> EventStream:
+        """Run, yielding every event. The last one carries `result`."""
+        return EventStream(lambda put: self._run(message, values, tool_selection, put))
+
+    async def compact(self) -> None:
+        """Write a checkpoint now, between runs. The transcript keeps everything."""
+        await self._claim_after_dropped_stream()
+        try:
+            if len(self._conversation.view.rows) > 1:
+                self._close_open_calls()
+                await write_checkpoint(self._new_run(None, None, streamed=False))
+        finally:
+            self._busy.release()
+
+    def export_transcript(self) -> str:
+        """The whole journal, as versioned JSON."""
+        return transcript.export(self._conversation.entries)
+
+    def restore_transcript(self, text: str) -> None:
+        """Replace the conversation, plan and identity. A TranscriptError changes nothing."""
+        restored = Conversation(self._conversation.view.max_result_chars, transcript.load(text))
+        self._claim()
+        self._conversation = restored
+        self._identity._activate(restored.append, restored.entries)
+        self._busy.release()
+
+    def clear_history(self) -> None:
+        """Forget the conversation and the plan. The identity stays."""
+        self._claim()
+        self._conversation = Conversation(self._conversation.view.max_result_chars)
+        self._identity._move(self._conversation.append)
+        self._busy.release()
+
+    async def _run(
+        self,
+        message: UserInput,
+        values: Mapping[str, Any] | None,
+        selection: Selection | None,
+        reader: Callable[[Event], None] | None,
+    ) -> SimpleAgentResult:
+        request = user_message(message)
+        await self._claim_after_dropped_stream()
+        try:
+            run = self._new_run(values, selection, streamed=reader is not None)
+        except BaseException:
+            self._busy.release()
+            raise
+        self._stream_task = asyncio.current_task() if reader else None
+        try:
+            with bound_run_id(run.id), ExitStack() as listening:
+                if reader is not None:
+                    listening.callback(self.events.subscribe(reader))
+                if is_enabled(logging.INFO):
+                    listening.callback(self.events.subscribe(log_event))
+                self._close_open_calls()
+                run.record(RunStarted(run.id, self._setup.clock.now()))
+                run.record(request)
+                return await self._drive_and_settle(run)
+        finally:
+            least, most = _LISTENER_GRACE
+            await self._listeners.catch_up(max(least, min(run.time_left(), most)))
+
+    async def _drive_and_settle(self, run: Run) -> SimpleAgentResult:
+        outcome: StopReason | Exception = StopReason.CANCELLED
+        output = None
+        try:
+            outcome = await drive(run, self.pending_input_provider)
+            if outcome is StopReason.COMPLETED and self._output is not None:
+                output = self._output.parse(run.state.answer or "")
+        except Exception as error:
+            outcome = error
+        finally:
+            result = ending.settle(run, outcome, output)
+            self._stream_task = None
+            self._busy.release()  # first, so that a listener may start the next run
+            ending.announce(run, result)
+        return result
+
+    def _new_run(
+        self, values: Mapping[str, Any] | None, selection: Selection | None, *, streamed: bool
+    ) -> Run:
+        toolkit = Toolkit(
+            self._registry,
+            [s for s in (self._selection, _selection(selection)) if s is not None],
+            self._core,
+            self._engine_tools,
+            memory_tools,
+            always_remembers=self._setup.limits.continues,
+        )
+        info = RunInfo(new_id(), self._identity, dict(values or {}))
+        return Run(
+            self._setup, self._conversation, self._listeners, toolkit, info, streamed=streamed
+        )
+
+    def _close_open_calls(self) -> None:
+        """A transcript that was exported during a round holds calls with no result."""
+        for result in self._conversation.calls.interrupted():
+            self._conversation.append(result)
+
+    async def _claim_after_dropped_stream(self) -> None:
+        if self._stream_task is not None and self._stream_task.cancelling():
+            await asyncio.wait([self._stream_task])
+        self._claim()
+
+    def _claim(self) -> None:
+        if not self._busy.acquire(blocking=False):
+            raise AgentBusyError(
+                "This agent is in the middle of a run. Wait for it, steer it through "
+                "pending_input_provider, or build another agent."
+            )
+
+
+def _selection(selection: Selection | None) -> ToolSelection | None:
+    return selection if isinstance(selection, ToolSelection | None) else ToolSelection(selection)
+
+
+def _directory(path: str | PathLike[str] | None) -> Path:
+    if path is None:
+        return Path.cwd()
+    if not (resolved := Path(path).expanduser().resolve()).is_dir():
+        raise ValueError(f"working_directory {str(path)!r} is not a folder.")
+    return resolved
+
+
+def _require_json(extra_body: Mapping[str, Any]) -> None:
+    try:
+        to_json(dict(extra_body))
+    except ValueError as error:
+        raise ValueError(f"extra_body must hold only JSON values: {error}") from None
+
+
+def _require_prices(providers: Iterable[LlmProvider]) -> None:
+    for provider in providers:
+        if provider.profile.prices is None:
+            raise ValueError(
+                f"max_cost cannot be enforced: the price of {provider.profile.name!r} is unknown. "
+                "Set `prices` in the model's settings, or limit max_total_tokens instead."
+            )

@@ -1,0 +1,1 @@
+"""What the model sees of the journal, and how that is kept small."""

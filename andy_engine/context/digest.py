@@ -1,0 +1,130 @@
+"""The facts that a checkpoint carries forward: a fold that is caught up only when needed."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from andy_engine.journal.entries import (
+    CallStarted,
+    Checkpoint,
+    Entry,
+    NoteWritten,
+    PlanRevised,
+    RunStarted,
+)
+from andy_engine.journal.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
+from andy_tools.arguments import parse
+from andy_tools.text import one_line
+from andy_tools.tool import Effect
+
+_ARGUMENT_CHARS = 200
+_OUTCOME_CHARS = 200
+_PATH_PARAMETER = re.compile(r"(^|_)(path|file|filename|filepath|file_name)s?$", re.I)
+
+
+@dataclass(frozen=True, slots=True)
+class CallRecord:
+    """One finished call, with excerpts of its arguments and its outcome."""
+
+    ref: int
+    name: str
+    arguments: str
+    outcome: str
+    status: Literal["ok", "failed", "outcome unknown"]
+    effect: Effect | None
+    """None if the call was never started."""
+
+    def __str__(self) -> str:
+        return f"- [ref {self.ref}] {self.name}({self.arguments}) -> {self.status}: {self.outcome}"
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    ref: int
+    speaker: Literal["User", "You"]
+    text: str
+
+
+class Digest:
+    def __init__(self) -> None:
+        self.calls: list[CallRecord] = []
+        self.side_effects: list[CallRecord] = []
+        self.failures: list[CallRecord] = []
+        self.reads: list[CallRecord] = []
+        self.earlier: list[Said] = []
+        """What was said in previous runs."""
+        self.requests: list[Said] = []
+        """This run's user messages: the request, then any corrections."""
+        self.remarks: list[Said] = []
+        """This run's model text."""
+        self.files: dict[str, str] = {}
+        """Each path that a call named, most recent last, and what was done to it."""
+        self.notes: dict[int, str] = {}
+        self.plan_ids: set[str] = set()
+        self.summary = ""
+        self.summarised_to = 0
+        self._seen = 0
+        self._open: dict[str, ToolCall] = {}
+        self._effects: dict[str, Effect] = {}
+
+    def catch_up(self, entries: Sequence[Entry]) -> None:
+        for ref in range(self._seen, len(entries)):
+            self._apply(entries[ref], ref)
+        self._seen = len(entries)
+
+    def _apply(self, entry: Entry, ref: int) -> None:
+        match entry:
+            case RunStarted():
+                self.earlier += self.requests + self.remarks[-1:]
+                self.calls, self.requests, self.remarks = [], [], []
+            case UserMessage():
+                self.requests.append(Said(ref, "User", entry.text))
+            case AssistantMessage():
+                self._open = {call.key: call for call in entry.tool_calls}
+                if entry.text.strip():
+                    self.remarks.append(Said(ref, "You", entry.text))
+            case CallStarted():
+                self._effects[entry.call_key] = entry.effect
+            case ToolMessage():
+                self._add_call(entry, ref)
+            case PlanRevised():
+                self.plan_ids.update(item.id for item in entry.plan.items)
+            case NoteWritten() if entry.text:
+                self.notes[entry.number] = entry.text
+            case NoteWritten():
+                self.notes.pop(entry.number, None)
+            case Checkpoint() if entry.summary != self.summary:
+                self.summary, self.summarised_to = entry.summary, entry.keep_from
+
+    def _add_call(self, message: ToolMessage, ref: int) -> None:
+        call, result = self._open[message.call_key], message.result
+        record = CallRecord(
+            ref,
+            one_line(call.name, 64),
+            one_line(call.arguments, _ARGUMENT_CHARS),
+            one_line(result.text, _OUTCOME_CHARS),
+            "outcome unknown" if result.outcome_unknown else "failed" if result.is_error else "ok",
+            self._effects.pop(call.key, None),
+        )
+        self.calls.append(record)
+        if record.status == "failed":
+            self.failures.append(record)
+        elif record.effect == "read":
+            self.reads.append(record)
+        else:
+            self.side_effects.append(record)
+        if record.status != "failed":
+            for path in _paths_in(parse(call.arguments)):
+                was_changed = self.files.pop(path, None) == "changed" or record.effect != "read"
+                self.files[path] = "changed" if was_changed else "read"
+
+
+def _paths_in(arguments: Mapping[str, Any]) -> Iterator[str]:
+    """Tools do not declare the files they touch, so the names of their parameters decide."""
+    for name, value in arguments.items():
+        if isinstance(value, dict):
+            yield from _paths_in(value)
+        elif _PATH_PARAMETER.search(name):
+            paths = value if isinstance(value, list) else [value]
+            yield from (one_line(path, 200) for path in paths if isinstance(path, str))

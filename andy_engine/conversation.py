@@ -1,0 +1,47 @@
+"""One journal, and the folds that are kept up with it."""
+
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from andy_engine.context.digest import Digest
+from andy_engine.context.gauge import Gauge
+from andy_engine.context.view import View
+from andy_engine.journal.calls import Calls
+from andy_engine.journal.entries import Entry, PlanRevised
+from andy_engine.journal.plan import Plan
+from andy_engine.journal.transcript import TranscriptError
+
+
+class Conversation:
+    def __init__(self, max_result_chars: int, entries: Iterable[Entry] = ()) -> None:
+        self.entries: list[Entry] = []
+        self.calls = Calls()
+        self.view = View(max_result_chars)
+        self.gauge = Gauge()
+        self.plan: Plan | None = None
+        self.memo: dict[object, Any] = {}
+        self._digest: Digest | None = None
+        self._lock = threading.Lock()  # a sync tool may rename the agent from its thread
+        for place, entry in enumerate(entries):
+            try:
+                self.append(entry)
+            except ValueError as problem:
+                raise TranscriptError(
+                    f"The transcript is damaged at entry {place}: {problem}."
+                ) from None
+
+    def append(self, entry: Entry) -> None:
+        with self._lock:
+            self.calls.apply(entry)
+            self.view.apply(entry, len(self.entries))
+            self.gauge.apply(entry)
+            if isinstance(entry, PlanRevised):
+                self.plan = entry.plan
+            self.entries.append(entry)
+
+    @property
+    def digest(self) -> Digest:
+        self._digest = self._digest or Digest()
+        self._digest.catch_up(self.entries)
+        return self._digest

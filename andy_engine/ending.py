@@ -1,0 +1,60 @@
+"""Settling a run, however it ended. Nothing here waits, so nothing can interrupt it."""
+
+from datetime import timedelta
+from typing import Any
+
+from andy_engine.context.checkpoint import work_so_far
+from andy_engine.journal.entries import RunEnded
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.llm.errors import ProviderError
+from andy_engine.result import SimpleAgentResult
+from andy_engine.run import Run
+from andy_tools.logs import log_failure
+
+_NO_PROGRESS = (StopReason.NO_PROGRESS, StopReason.CONTINUATION_NO_PROGRESS)
+
+
+def settle(run: Run, outcome: StopReason | Exception, output: Any = None) -> SimpleAgentResult:
+    """Give every open call its result, and close the run in the journal."""
+    provider_error, error, detail = None, None, ""
+    if isinstance(outcome, StopReason):
+        reason = outcome
+    elif isinstance(outcome, ProviderError):
+        # The frames hold the request and its headers, which a kept result must not.
+        provider_error, detail = outcome.with_traceback(None), str(outcome)
+        outcome.__context__ = None
+        is_filtered = outcome.kind == "filtered"
+        reason = StopReason.CONTENT_FILTERED if is_filtered else StopReason.PROVIDER_ERROR
+    else:
+        log_failure("run_failed", outcome)
+        reason, error, detail = StopReason.ERROR, outcome, type(outcome).__name__
+    for result in run.conversation.calls.interrupted():
+        run.record(result)
+    run.record(RunEnded(reason, run.setup.clock.now(), detail))
+    return SimpleAgentResult(
+        response=_response(run, reason),
+        stop_reason=reason,
+        turn_count=run.state.turns,
+        duration=timedelta(seconds=run.elapsed),
+        usage=run.state.usage,
+        run_id=run.id,
+        output=output,
+        provider_error=provider_error,
+        error=error,
+    )
+
+
+def announce(run: Run, result: SimpleAgentResult) -> None:
+    if run.listeners.subscriptions:
+        if result.stop_reason in _NO_PROGRESS:
+            run.listeners.emit(run.progress("no_progress_detected"))
+        run.listeners.emit(
+            run.progress("completed" if result.success else "stopped", result=result)
+        )
+
+
+def _response(run: Run, reason: StopReason) -> str:
+    state = run.state
+    if reason is StopReason.COMPLETED:
+        return state.answer or ""
+    return state.refusal or "".join(state.pieces) or work_so_far(run.conversation.digest)

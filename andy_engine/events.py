@@ -1,0 +1,116 @@
+"""What a run tells its listeners."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from andy_engine.journal.messages import AssistantMessage, ToolCall
+from andy_engine.journal.plan import Plan
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.llm.errors import ProviderError
+from andy_engine.result import SimpleAgentResult
+from andy_tools.results import ToolResult
+
+ProgressKind = Literal[
+    "window_started",
+    "window_completed",
+    "checkpoint_created",
+    "output_limit_reached",
+    "output_limit_recovered",
+    "soft_deadline_reached",
+    "no_progress_detected",
+    "completed",
+    "stopped",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class _Stamped:
+    run_id: str
+    timestamp: float
+    """Seconds since the Unix epoch."""
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta(_Stamped):
+    kind: ClassVar[Literal["text_delta"]] = "text_delta"
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReasoningDelta(_Stamped):
+    kind: ClassVar[Literal["reasoning_delta"]] = "reasoning_delta"
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptDiscarded(_Stamped):
+    """Drop the deltas shown since the last `ModelReplied`: that reply will not be kept."""
+
+    kind: ClassVar[Literal["attempt_discarded"]] = "attempt_discarded"
+    error: ProviderError | None
+    """None when a hook refused or rewrote the reply."""
+    retry_in: float | None
+    """Seconds until the next attempt, or None if there will be none."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelReplied(_Stamped):
+    kind: ClassVar[Literal["model_replied"]] = "model_replied"
+    message: AssistantMessage
+
+
+@dataclass(frozen=True, slots=True)
+class ToolStarted(_Stamped):
+    kind: ClassVar[Literal["tool_started"]] = "tool_started"
+    call: ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class ToolProgress(_Stamped):
+    kind: ClassVar[Literal["tool_progress"]] = "tool_progress"
+    call: ToolCall
+    message: str
+    fraction: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCalled(_Stamped):
+    """A call has its result, whether it ran or was refused."""
+
+    kind: ClassVar[Literal["tool_called"]] = "tool_called"
+    call: ToolCall
+    result: ToolResult
+
+
+@dataclass(frozen=True, slots=True)
+class PlanChanged(_Stamped):
+    kind: ClassVar[Literal["plan_changed"]] = "plan_changed"
+    plan: Plan
+
+
+@dataclass(frozen=True, slots=True)
+class ContinuationProgress(_Stamped):
+    kind: ProgressKind
+    window_number: int
+    total_turns: int
+    checkpoint: str | None = None
+    """Set on `checkpoint_created`."""
+    result: SimpleAgentResult | None = None
+    """Set on a run's last event, which is `completed` or `stopped`."""
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        return None if self.result is None else self.result.stop_reason
+
+
+Event = (
+    TextDelta
+    | ReasoningDelta
+    | AttemptDiscarded
+    | ModelReplied
+    | ToolStarted
+    | ToolProgress
+    | ToolCalled
+    | PlanChanged
+    | ContinuationProgress
+)

@@ -1,0 +1,1 @@
+"""Features that attach to an agent as tools, hooks or listeners."""

@@ -1,0 +1,108 @@
+"""Typed output: a `final_answer` tool, and a hook that accepts only a valid answer."""
+
+import re
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, Literal
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from andy_engine.hooks import Hooks, RunInfo
+from andy_engine.llm.provider import ModelRequest
+from andy_tools.arguments import decode_nested, explain
+from andy_tools.calls import Refuse
+from andy_tools.results import ToolError, ToolResult
+from andy_tools.schema import UntitledSchema, tidy
+from andy_tools.tool import Tool
+
+OutputMode = Literal["tool", "native"]
+_FENCED = re.compile(r"```\w*\s(.*)```", re.DOTALL)
+
+
+class TypedOutput:
+    def __init__(self, output_type: Any, mode: OutputMode) -> None:
+        if mode not in ("tool", "native"):
+            raise ValueError("output_mode must be 'tool' or 'native'.")
+        try:
+            self._adapter = TypeAdapter(output_type)
+            schema = tidy(self._adapter.json_schema(schema_generator=UntitledSchema))
+        except PydanticUserError as error:
+            raise TypeError(
+                f"output_type must be a type that JSON can hold: {error.message}"
+            ) from None
+        # A tool's arguments are an object, so any other type goes in a field called `value`.
+        self._is_wrapped = "properties" not in schema
+        if self._is_wrapped:
+            shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+            schema = {
+                "type": "object",
+                "properties": {"value": schema},
+                "required": ["value"],
+                **shared,
+            }
+        self._schema = schema
+        self._mode = mode
+        self.tools = [self._final_answer_tool()] if mode == "tool" else []
+        self.hooks = Hooks(
+            before_model=self._ask_for_json if mode == "native" else None, before_finish=self._check
+        )
+
+    def parse(self, answer: str) -> Any:
+        fenced = _FENCED.fullmatch(answer := answer.strip())
+        text = fenced[1] if fenced else answer
+        if self._is_wrapped and self._mode == "native":
+            text = to_json(TypeAdapter(dict[str, Any]).validate_json(text).get("value")).decode()
+        return self._adapter.validate_json(text)
+
+    def _final_answer_tool(self) -> Tool:
+        async def final_answer(**arguments: Any) -> ToolResult:
+            """Give your final answer. This ends the run, so call it last and alone."""
+            try:
+                return self._accept(arguments)
+            except ValidationError:
+                arguments = decode_nested(arguments, self._schema, self._schema)
+            try:
+                return self._accept(arguments)
+            except ValidationError as error:
+                raise ToolError(
+                    f"The answer is not valid: {explain(error)}. Send it again."
+                ) from None
+
+        # pydantic does the checking, with the host's own validators, so any object is let in.
+        tool = Tool(final_answer, effect="read", parameters={})
+        tool.parameters = self._schema
+        return tool
+
+    def _accept(self, arguments: dict[str, Any]) -> ToolResult:
+        text = to_json(arguments.get("value") if self._is_wrapped else arguments).decode()
+        self._adapter.validate_json(text)
+        return ToolResult(text, ends_run=True)
+
+    def _ask_for_json(self, request: ModelRequest, _: RunInfo) -> ModelRequest:
+        if request.purpose != "turn":
+            return request
+        described = {"name": "final_answer", "schema": self._schema}
+        fields = {"response_format": {"type": "json_schema", "json_schema": described}}
+        return replace(request, extra_body={**fields, **(request.extra_body or {})})
+
+    def _check(self, answer: str, _: RunInfo) -> Refuse | None:
+        try:
+            self.parse(answer)
+        except ValidationError as error:
+            if self._mode == "tool":
+                return Refuse("Give your final answer by calling the final_answer tool.")
+            return Refuse(f"The answer is not valid: {explain(error)}. Reply with the JSON alone.")
+        return None
+
+
+def typed_output(output_type: Any, mode: OutputMode) -> TypedOutput:
+    """Schemas take a millisecond to build, and hosts build an agent per request."""
+    try:
+        hash(output_type)
+    except TypeError:
+        return TypedOutput(output_type, mode)
+    return _cached(output_type, mode)
+
+
+_cached = lru_cache(maxsize=256)(TypedOutput)

@@ -1,0 +1,50 @@
+"""The points at which a host can change or refuse what a run does."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from andy_engine.journal.identity import AgentIdentity
+from andy_engine.journal.messages import AssistantMessage
+from andy_engine.llm.provider import ModelRequest
+from andy_tools.calls import AfterTool, BeforeTool, MaybeAwaitable, Refuse
+
+
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    run_id: str
+    identity: AgentIdentity
+    values: Mapping[str, Any]
+
+
+BeforeModel = Callable[[ModelRequest, RunInfo], MaybeAwaitable[ModelRequest | Refuse | None]]
+AfterModel = Callable[[AssistantMessage, RunInfo], MaybeAwaitable[AssistantMessage | Refuse | None]]
+BeforeFinish = Callable[[str, RunInfo], MaybeAwaitable[Refuse | None]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hooks:
+    """Sync or async functions. Each returns None to go on, a replacement, or `Refuse`."""
+
+    before_model: BeforeModel | None = None
+    after_model: AfterModel | None = None
+    before_tool: BeforeTool | None = None
+    after_tool: AfterTool | None = None
+    before_finish: BeforeFinish | None = None
+    """Sees the final answer. A refusal's reason goes to the model, which tries again."""
+
+
+class HookChains:
+    """The hooks of each point, in the order given."""
+
+    __slots__ = ("after_model", "after_tool", "before_finish", "before_model", "before_tool")
+
+    def __init__(self, hooks: Iterable[Hooks]) -> None:
+        hooks = list(hooks)
+        if not all(isinstance(item, Hooks) for item in hooks):
+            raise TypeError("`hooks` takes Hooks objects, such as Hooks(before_tool=check).")
+        self.before_model = [h.before_model for h in hooks if h.before_model]
+        self.after_model = [h.after_model for h in hooks if h.after_model]
+        self.before_tool = [h.before_tool for h in hooks if h.before_tool]
+        self.after_tool = [h.after_tool for h in hooks if h.after_tool]
+        self.before_finish = [h.before_finish for h in hooks if h.before_finish]

@@ -1,0 +1,103 @@
+"""Limits on tokens and money that hold however many runs share them."""
+
+import asyncio
+import threading
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.journal.usage import NO_USAGE, Usage
+from andy_engine.policies.continuation import require_count
+
+
+class BudgetExceededError(Exception):
+    def __init__(self, reason: StopReason) -> None:
+        self.reason = reason
+
+
+class Budget:
+    """Each request reserves its worst case first, and settles for what it really used.
+
+    With no limits, a Budget is only a ledger. It is safe to share between threads.
+    """
+
+    def __init__(
+        self, *, max_total_tokens: int | None = None, max_cost: Decimal | str | float | None = None
+    ) -> None:
+        if max_total_tokens is not None:
+            require_count("max_total_tokens", max_total_tokens, 0)
+        self.max_total_tokens = max_total_tokens
+        self.max_cost = None if max_cost is None else _dollars(max_cost)
+        self._usage = NO_USAGE
+        self._by_model: dict[str, Usage] = {}
+        self._by_agent: dict[str, Usage] = {}
+        self._reserved_tokens = 0
+        self._reserved_cost = Decimal(0)
+        self._waiters: set[asyncio.Future[None]] = set()
+        self._lock = threading.Lock()
+
+    @property
+    def usage(self) -> Usage:
+        return self._usage
+
+    @property
+    def by_model(self) -> dict[str, Usage]:
+        return self._by_model.copy()
+
+    @property
+    def by_agent(self) -> dict[str, Usage]:
+        """By an agent's name, or by its id if it has none."""
+        return self._by_agent.copy()
+
+    def _passed_by(self, tokens: int, cost: Decimal | None) -> StopReason | None:
+        """The limit that spending this much more would pass."""
+        spent, limit = self._usage, self.max_total_tokens
+        if limit is not None and spent.total_tokens + tokens > limit:
+            return StopReason.TOKEN_BUDGET_EXCEEDED
+        if self.max_cost is not None and (
+            cost is None or spent.cost is None or spent.cost + cost > self.max_cost
+        ):
+            return StopReason.COST_BUDGET_EXCEEDED
+        return None
+
+    async def _reserve(self, worst: Usage) -> None:
+        """Waits while only other reservations are in the way."""
+        while True:
+            with self._lock:
+                if reason := self._passed_by(worst.total_tokens, worst.cost):
+                    raise BudgetExceededError(reason)
+                tokens = self._reserved_tokens + worst.total_tokens
+                cost = self._reserved_cost + (worst.cost or 0)
+                if not self._passed_by(tokens, cost):
+                    self._reserved_tokens, self._reserved_cost = tokens, cost
+                    return
+                self._waiters.add(waiter := asyncio.get_running_loop().create_future())
+            try:
+                await waiter
+            finally:
+                self._waiters.discard(waiter)
+
+    def _settle(self, worst: Usage, used: Usage | None, model: str, agent: str) -> None:
+        with self._lock:
+            self._reserved_tokens -= worst.total_tokens
+            self._reserved_cost -= worst.cost or 0
+            if used is not None:
+                self._usage += used
+                self._by_model[model] = self._by_model.get(model, NO_USAGE) + used
+                self._by_agent[agent] = self._by_agent.get(agent, NO_USAGE) + used
+            waiters = self._waiters.copy()
+        for waiter in waiters:
+            with suppress(RuntimeError):  # its loop has closed
+                waiter.get_loop().call_soon_threadsafe(_wake, waiter)
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+def _dollars(amount: Decimal | str | float) -> Decimal:
+    with suppress(InvalidOperation):
+        if (exact := Decimal(str(amount))).is_finite() and exact >= 0:
+            return exact
+    raise ValueError(f"max_cost must be an amount of US dollars such as '2.50', not {amount!r}.")

@@ -1,0 +1,155 @@
+"""Making a request fit: clip an oversize round, mask old output, checkpoint, and only then stop."""
+
+from copy import copy
+from dataclasses import dataclass
+from operator import attrgetter
+
+from andy_engine.context import cuts
+from andy_engine.context.gauge import Gauge
+from andy_engine.context.tokens import text_weight
+from andy_engine.context.view import Row, View
+from andy_engine.journal.entries import Clipped, Masked, Overflowed, WindowClosed
+from andy_engine.journal.messages import ToolMessage
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.policies.state import RunState
+from andy_engine.policies.steps import Action, Limits, Step
+
+_SAFE_SHARE = 0.95  # of the window; the rest absorbs errors of estimation
+_MIN_OUTPUT_TOKENS = 256
+_MIN_CLIP_CHARS = 200
+_HEADINGS_WEIGHT = 60
+_DOUBT = 0.7  # an estimate this much too high is common enough to let the provider judge
+
+# Shares of the room that the system prompt, the tools and the user's words leave.
+_LATEST_ROUND_SHARE = 0.5
+_AFTER_MASKING_SHARE = 0.5
+_WORTH_MASKING_SHARE = 0.1
+_KEPT_TAIL_SHARE = 0.6
+_KEPT_EXCHANGES_SHARE = 0.25
+_RECORD_SHARE = 0.3
+
+
+@dataclass(slots=True)
+class Fit:
+    """The next request, measured against the window. Sizes are in tokens unless called weight."""
+
+    view: View
+    gauge: Gauge
+    window: int
+    fixed_weight: int
+    wanted_output: int
+
+    @property
+    def weight(self) -> int:
+        return self.fixed_weight + self.view.weight
+
+    @property
+    def input_limit(self) -> float:
+        return self.window * _SAFE_SHARE - min(self.wanted_output, self.window // 4)
+
+    @property
+    def output_tokens(self) -> int:
+        left = int(self.window * _SAFE_SHARE) - self.gauge.tokens(self.weight)
+        return min(self.wanted_output, max(left, min(_MIN_OUTPUT_TOKENS, self.window // 4), 1))
+
+    @property
+    def request_weight(self) -> int:
+        return sum(row.weight for row in self.view.requests)
+
+    @property
+    def room(self) -> int:
+        """The weight that is left for rounds and a checkpoint's record."""
+        room = self.gauge.weight_within(self.input_limit) - self.fixed_weight
+        return max(room - self.request_weight, 0)
+
+    @property
+    def record_weight(self) -> int:
+        return int(self.room * _RECORD_SHARE)
+
+    def cut(self, state: RunState, limits: Limits, end: int) -> int:
+        if state.is_fresh and self.view.requests:
+            return cuts.keep_exchanges(self.view, self.room * _KEPT_EXCHANGES_SHARE)
+        rounds = limits.policy.recent_tool_call_rounds
+        if not state.boundary and self.view.latest_results:
+            rounds = max(rounds, 1)
+        return cuts.keep_rounds(self.view, rounds, self.room * _KEPT_TAIL_SHARE, end)
+
+    def overflowed(self, model: str, stated_window: int | None, tokens: int | None) -> Overflowed:
+        """What to learn from a refusal. It always makes the next request smaller."""
+        gauge = copy(self.gauge)
+        gauge.calibrate(self.weight, tokens or 0)
+        refused = gauge.tokens(self.weight) + self.output_tokens
+        window = min(stated_window or self.window, self.window)
+        if refused <= window * _SAFE_SHARE or (window == self.window and stated_window is None):
+            window = min(window, refused) * 3 // 4
+        return Overflowed(model, window, window == stated_window, self.weight, tokens)
+
+
+def relief(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
+    """The next step towards a request that fits, or None if it may be sent."""
+    tokens = fit.gauge.tokens(fit.weight)
+    if tokens <= fit.input_limit:
+        return None
+    least_output = min(fit.wanted_output, _MIN_OUTPUT_TOKENS, fit.window // 4)
+    doubt = 1.0 if limits.context_tokens or state.has_overflowed else _DOUBT
+    largest_input = (fit.window - least_output) / doubt
+    unavoidable = fit.fixed_weight + fit.request_weight
+    if tokens > largest_input and unavoidable > fit.gauge.weight_within(largest_input):
+        return StopReason.CONTEXT_OVERFLOW  # shrinking the history would lose it for nothing
+    if step := _shrink(fit, state, limits, end):
+        return step
+    if tokens <= largest_input:
+        return None
+    if any(row.maskable_weight for row in fit.view.rows):
+        return Masked(end)
+    return StopReason.CONTEXT_OVERFLOW
+
+
+def _shrink(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
+    view, room = fit.view, fit.room
+    latest = view.latest_results
+    if clip := _clip(latest, room * _LATEST_ROUND_SHARE):
+        return clip
+    in_use = view.weight - fit.request_weight
+    unread_from = min((row.ref for row in latest), default=end)
+    mask, freed = _mask(view, unread_from, in_use - room * _AFTER_MASKING_SHARE)
+    # A checkpoint before the first request only tidies earlier runs, so it costs no window.
+    costs_window = limits.continues and not state.is_fresh
+    is_last_window = costs_window and state.window > limits.policy.max_continuation_windows
+    if mask and (freed >= room * _WORTH_MASKING_SHARE or is_last_window):
+        return mask
+    if not state.is_compacted:
+        cut = fit.cut(state, limits, end)
+        dropped = sum(row.weight for row in view.rows if row.ref < cut)
+        dropped -= sum(row.weight for row in view.requests if row.ref < cut)
+        if dropped > fit.record_weight + _HEADINGS_WEIGHT:
+            return WindowClosed() if costs_window else Action.WRITE_CHECKPOINT
+    return mask or _clip(latest, sum(row.weight for row in latest) - (in_use - room))
+
+
+def _mask(view: View, unread_from: int, excess: float) -> tuple[Masked | None, int]:
+    """Mask oldest first, and in one batch, because every change spoils the provider's cache."""
+    freed, before = 0, 0
+    for row in sorted(view.rows, key=attrgetter("ref")):
+        if row.ref >= unread_from or (freed and freed >= excess):
+            break
+        if row.maskable_weight:
+            freed, before = freed + row.maskable_weight, row.ref + 1
+    return (Masked(before) if freed else None), freed
+
+
+def _clip(results: list[Row], allowed_weight: float) -> Clipped | None:
+    """The longest even cap that brings `results` within `allowed_weight`."""
+    texts = [
+        r.shown.result.text for r in results if isinstance(r.shown, ToolMessage) and not r.is_masked
+    ]
+    excess = sum(row.weight for row in results) - allowed_weight
+    if excess <= 0 or not texts:
+        return None
+    sizes = [(len(text), text_weight(text)) for text in texts]
+    chars = longest = max(length for length, _ in sizes)
+    while chars > _MIN_CLIP_CHARS:
+        chars = max(chars * 9 // 10, _MIN_CLIP_CHARS)
+        if sum(w * (1 - chars / length) for length, w in sizes if length > chars) >= excess:
+            break
+    return Clipped(chars) if chars < longest else None

@@ -1,0 +1,70 @@
+"""Telling progress from going round in circles."""
+
+import hashlib
+import json
+from collections import Counter, deque
+from collections.abc import Sequence
+
+from andy_engine.journal.entries import CallStarted
+from andy_engine.journal.messages import ToolCall
+from andy_tools.results import ToolResult
+
+FinishedCall = tuple[ToolCall, CallStarted | None, ToolResult]
+
+
+class Progress:
+    """Counts how often the latest round, and the latest window, have been seen before."""
+
+    def __init__(self, rolling_window: int) -> None:
+        self._recent_rounds: deque[bytes] = deque(maxlen=rolling_window)
+        self._window: list[bytes] = []
+        self._windows: Counter[bytes] = Counter()
+        self._changes: set[bytes] = set()
+        self.round_occurrences = 0
+        """Of the latest round, itself included, among the recent ones."""
+        self.window_repeats = 0
+
+    def add_round(self, calls: Sequence[FinishedCall]) -> None:
+        self.round_occurrences = 0
+        if all(start is not None and start.polling for _, start, _ in calls):
+            return
+        prints = []
+        for call, start, result in calls:
+            request = _hash(call.name, _canonical(call.broken_arguments or call.arguments))
+            is_change = start is not None and start.effect != "read" and not result.is_error
+            if is_change and request not in self._changes:
+                self._changes.add(request)
+                self._recent_rounds.clear()
+                self._windows.clear()
+            images = (image.data for image in result.images)
+            prints.append(_hash(request, str(result.is_error), _canonical(result.text), *images))
+        fingerprint = _hash(*sorted(prints))
+        self._window.append(fingerprint)
+        self._recent_rounds.append(fingerprint)
+        self.round_occurrences = self._recent_rounds.count(fingerprint)
+
+    def close_window(self) -> None:
+        self.window_repeats = 0
+        if self._window:
+            fingerprint, self._window = _hash(*self._window), []
+            self.window_repeats = self._windows[fingerprint]
+            self._windows[fingerprint] += 1
+
+
+def _canonical(text: str) -> str:
+    """The same for JSON that differs only in key order and spacing."""
+    if not text.lstrip().startswith(("{", "[")):
+        return text
+    try:
+        return json.dumps(json.loads(text), sort_keys=True)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _hash(*parts: str | bytes) -> bytes:
+    digest = hashlib.sha256()
+    for part in parts:
+        data = part.encode() if isinstance(part, str) else part
+        digest.update(b"%d:" % len(data))
+        digest.update(data)
+    return digest.digest()

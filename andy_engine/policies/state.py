@@ -1,0 +1,116 @@
+"""Where a run stands: a fold over its journal entries."""
+
+from typing import Literal
+
+from andy_engine.journal.calls import Calls
+from andy_engine.journal.entries import (
+    Checkpoint,
+    Entry,
+    Filtered,
+    Overflowed,
+    Spent,
+    TurnStarted,
+    WindowClosed,
+    WindowOpened,
+)
+from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
+from andy_engine.journal.usage import NO_USAGE
+from andy_engine.policies.progress import FinishedCall, Progress
+
+ANSWER_REFUSED = "answer_refused"
+
+
+class RunState:
+    def __init__(self, calls: Calls, progress: Progress | None) -> None:
+        """`calls` is the conversation's fold, which sees each entry before this one does."""
+        self.calls = calls
+        self.progress = progress
+        self.is_fresh = False
+        """The run has its message, and no reply yet."""
+        self.turns = 0
+        self.window = 1
+        self.window_turns = 0
+        self.boundary: Literal["closed", "checkpointed"] | None = None
+        self.is_compacted = False
+        """A checkpoint was written since the last request."""
+        self.has_overflowed = False
+        self.usage = NO_USAGE
+        self.reply: AssistantMessage | None = None
+        self.pieces: list[str] = []
+        """Text that the output limit cut off, waiting for its continuation."""
+        self.answer: str | None = None
+        self.refusal: str | None = None
+        self.cut_offs = 0
+        self.cut_offs_in_a_row = 0
+        self.has_recovered = False
+        self.empties_in_a_row = 0
+        self.told: set[str] = set()
+        """Topics of the notices since the last reply."""
+        self.knows_deadline = False
+        self.accepts_input = False
+        self._finished: list[FinishedCall] = []
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case TurnStarted():
+                self.turns += 1
+                self.window_turns += 1
+                self.accepts_input = False
+                self.is_compacted = False
+            case Overflowed():
+                self.turns -= 1
+                self.window_turns -= 1
+                self.has_overflowed = True
+            case Spent():
+                self.usage += entry.usage
+            case AssistantMessage():
+                self._add_reply(entry)
+            case ToolMessage():
+                self._add_result(entry)
+            case Notice():
+                self.told.add(entry.topic)
+                self.knows_deadline |= entry.topic == "soft_deadline"
+                if entry.topic == ANSWER_REFUSED:
+                    self.answer = None
+            case UserMessage():
+                self.is_fresh = self.reply is None
+                self.accepts_input = False
+            case Filtered():
+                self.refusal = entry.reason
+            case WindowClosed():
+                self.boundary = "closed"
+                if self.progress is not None:
+                    self.progress.close_window()
+            case Checkpoint():
+                self.is_compacted = True
+                self.boundary = "checkpointed" if self.boundary else None
+            case WindowOpened():
+                self.window, self.window_turns, self.boundary = self.window + 1, 0, None
+
+    def _add_reply(self, reply: AssistantMessage) -> None:
+        self.reply, self.is_fresh = reply, False
+        self.told.clear()
+        is_cut = reply.finish == "length"
+        self.has_recovered = reply.finish == "stop" and self.cut_offs_in_a_row > 0
+        self.cut_offs += is_cut
+        self.cut_offs_in_a_row = self.cut_offs_in_a_row + 1 if is_cut else 0
+        self.pieces = [] if reply.tool_calls else [*self.pieces, reply.text]
+        if self.progress is not None:
+            self.progress.round_occurrences = 0
+        if reply.finish == "content_filter":
+            self.refusal = "".join(self.pieces)
+        elif not is_cut and not reply.tool_calls:
+            text, self.pieces = "".join(self.pieces), []
+            self.answer = text if text.strip() else None
+        is_empty = not (is_cut or reply.tool_calls or self.answer)
+        self.empties_in_a_row = self.empties_in_a_row + 1 if is_empty else 0
+
+    def _add_result(self, message: ToolMessage) -> None:
+        key, result = message.call_key, message.result
+        if result.ends_run and not result.is_error:
+            self.answer = result.text
+        self._finished.append((self.calls.round[key], self.calls.started.get(key), result))
+        if not self.calls.open:
+            if self.progress is not None and not self.cut_offs_in_a_row:
+                self.progress.add_round(self._finished)
+            self._finished, self.accepts_input = [], True

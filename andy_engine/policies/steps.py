@@ -1,0 +1,145 @@
+"""The next step of a run, as a function of its state, its limits and the time."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Self
+
+from andy_engine.journal.entries import Entry, WindowClosed, WindowOpened
+from andy_engine.journal.messages import Notice
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.policies.continuation import AgentContinuationPolicy, require_count
+from andy_engine.policies.state import RunState
+
+MAX_EMPTY_REPLIES = 3
+_NOTICES = {
+    "cut_off": "Your reply hit the output limit. Continue exactly where it stopped.",
+    "cut_off_early": "You hit the output limit before writing any text. Think less.",
+    "empty": "Your reply was empty. Call a tool, or give your final answer.",
+    "repeating": (
+        "You are repeating the same calls and getting the same results. One more repeat will "
+        "stop this run. Try something different, or give your final answer."
+    ),
+    "soft_deadline": "Time is nearly up for this request. Finish now with your final answer.",
+    "last_turn": (
+        "This is your last turn for this request. Give your final answer now, and say what is "
+        "left undone, if anything."
+    ),
+}
+
+
+class Action(Enum):
+    ASK_MODEL = auto()
+    RUN_TOOLS = auto()
+    CHECK_ANSWER = auto()
+    WRITE_CHECKPOINT = auto()
+
+
+Step = Action | StopReason | Entry
+"""Something to do, a reason to stop, or an entry to append."""
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    turns_per_window: int
+    output_tokens: int
+    context_tokens: int | None
+    policy: AgentContinuationPolicy
+    continues: bool
+
+    @classmethod
+    def of(
+        cls,
+        max_turns: int,
+        max_output_tokens: int,
+        max_context_tokens: int | None,
+        policy: AgentContinuationPolicy | None,
+    ) -> Self:
+        require_count("max_turns", max_turns)
+        require_count("max_output_tokens", max_output_tokens)
+        if max_context_tokens is not None:
+            require_count("max_context_tokens", max_context_tokens)
+        if not isinstance(policy, AgentContinuationPolicy | None):
+            raise TypeError("continuation_policy must be an AgentContinuationPolicy.")
+        # Without a policy a run has one window, and the other fields keep their defaults.
+        applied = policy or AgentContinuationPolicy(
+            max_total_turns=max_turns, max_continuation_windows=0
+        )
+        return cls(max_turns, max_output_tokens, max_context_tokens, applied, policy is not None)
+
+
+def next_step(state: RunState, limits: Limits, elapsed: float) -> Step:
+    policy = limits.policy
+    if state.answer is not None and not state.calls.open:
+        return Action.CHECK_ANSWER
+    if elapsed >= policy.hard_seconds:
+        return StopReason.CONTINUATION_TIME_EXCEEDED
+    if state.calls.open:
+        return Action.RUN_TOOLS
+    return (
+        _reason_to_stop(state, limits)
+        or _boundary_step(state, limits)
+        or _due_notice(state, limits, elapsed)
+        or Action.ASK_MODEL
+    )
+
+
+def output_allowance(state: RunState, limits: Limits) -> int:
+    ceiling = limits.policy.max_output_tokens_ceiling or 0
+    return max(limits.output_tokens, min(limits.output_tokens << state.cut_offs, ceiling))
+
+
+def _reason_to_stop(state: RunState, limits: Limits) -> StopReason | None:
+    policy = limits.policy
+    if state.refusal is not None:
+        return StopReason.CONTENT_FILTERED
+    if state.cut_offs_in_a_row and (
+        state.cut_offs_in_a_row >= policy.max_consecutive_output_limit_responses
+        or state.cut_offs >= policy.max_total_output_limit_responses
+    ):
+        return StopReason.OUTPUT_LIMIT_EXHAUSTED
+    if state.empties_in_a_row >= MAX_EMPTY_REPLIES:
+        return StopReason.EMPTY_RESPONSE
+    if state.progress and state.progress.round_occurrences >= policy.equivalent_tool_round_limit:
+        return StopReason.NO_PROGRESS
+    if state.turns < policy.max_total_turns:
+        return None
+    if limits.continues:
+        return StopReason.CONTINUATION_TOTAL_TURNS_EXCEEDED
+    return StopReason.MAX_TURNS_EXCEEDED
+
+
+def _boundary_step(state: RunState, limits: Limits) -> Step | None:
+    match state.boundary:
+        case None:
+            return WindowClosed() if state.window_turns >= limits.turns_per_window else None
+        case "closed":
+            if state.window > limits.policy.max_continuation_windows:
+                return StopReason.CONTINUATION_WINDOWS_EXCEEDED
+            return Action.WRITE_CHECKPOINT
+        case "checkpointed":
+            repeats = state.progress.window_repeats if state.progress else 0
+            if repeats >= limits.policy.equivalent_checkpoint_limit:
+                return StopReason.CONTINUATION_NO_PROGRESS
+            return WindowOpened()
+
+
+def _due_notice(state: RunState, limits: Limits, elapsed: float) -> Notice | None:
+    policy, reply, due = limits.policy, state.reply, []
+    if state.cut_offs_in_a_row and reply is not None and not reply.tool_calls:
+        due.append("cut_off" if any(state.pieces) else "cut_off_early")
+    if state.empties_in_a_row:
+        due.append("empty")
+    occurrences = state.progress.round_occurrences if state.progress else 0
+    if 1 < occurrences == policy.equivalent_tool_round_limit - 1:
+        due.append("repeating")
+    if elapsed >= policy.soft_seconds and not state.knows_deadline:
+        due.append("soft_deadline")
+    is_last_window = state.window > policy.max_continuation_windows
+    if state.turns + 1 == policy.max_total_turns or (
+        is_last_window and state.window_turns + 1 == limits.turns_per_window
+    ):
+        due.append("last_turn")
+    for topic in due:
+        if topic not in state.told:
+            return Notice(topic, _NOTICES[topic])
+    return None

@@ -1,0 +1,30 @@
+"""How a run ended."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.journal.usage import Usage
+from andy_engine.llm.errors import ProviderError
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SimpleAgentResult:
+    response: str
+    """The final answer or, if the run was stopped, the work so far."""
+    stop_reason: StopReason
+    turn_count: int
+    duration: timedelta
+    usage: Usage
+    run_id: str
+    output: Any = None
+    """The validated answer, when the agent has an `output_type`."""
+    provider_error: ProviderError | None = None
+    error: Exception | None = None
+    """What a hook, a callback or a provider of the host's raised, when the reason is `error`."""
+    pending: tuple[Any, ...] = ()
+
+    @property
+    def success(self) -> bool:
+        return self.stop_reason is StopReason.COMPLETED

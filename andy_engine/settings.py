@@ -1,0 +1,165 @@
+"""Settings, from arguments, then `ANDY_*` variables, then `.env`, then `andy.toml`."""
+
+import os
+import warnings
+from collections import ChainMap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import pydantic_settings
+from pydantic import (
+    Field,
+    PrivateAttr,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    InitSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
+
+from andy_engine.llm.config import VENDORS, ModelSettings, Seconds
+from andy_engine.settings_files import SettingsError, read_dotenv, read_toml
+from andy_tools.permissions.rules import Permissions
+from andy_tools.text import did_you_mean, one_line
+
+_PREFIX = "ANDY_"
+
+
+class Settings(BaseSettings, ModelSettings):
+    """The model fields at the top level describe the default instance, unless `model` names one."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
+    )
+
+    models: dict[str, ModelSettings] = {}
+    summary_model: str | None = None
+    max_retries: int = Field(default=3, ge=0)
+    retry_base_delay: Seconds = 1.0
+    retry_max_delay: Seconds = 60.0
+    stream_idle_timeout: Seconds = Field(default=300.0, gt=0)
+    request_timeout: Seconds = Field(default=600.0, gt=0)
+    working_directory: Path | None = None
+    permissions: Permissions = Permissions()
+    tool_timeout: Seconds = Field(default=300.0, gt=0)
+    max_tool_threads: int = Field(default=32, gt=0)
+    local_files: bool = True
+    """False turns off the current folder's `.env` and `andy.toml`."""
+    _dotenv_keys: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            problems = "\n".join(f"  {_explain(problem)}" for problem in error.errors())
+            raise SettingsError(f"Invalid settings:\n{problems}") from None
+        except pydantic_settings.SettingsError as error:
+            raise SettingsError(
+                f"Invalid settings: {error}. A list or table must be JSON."
+            ) from None
+        if self.local_files:
+            found = read_dotenv(Path.cwd())
+            self._dotenv_keys = {name: found[name] for _, name in VENDORS.values() if name in found}
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        *_: PydanticBaseSettingsSource,
+        **__: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        sources = [init_settings, _Variables(settings_cls, os.environ, "the environment")]
+        switch = init_settings().get("local_files", os.environ.get("ANDY_LOCAL_FILES") or True)
+        if TypeAdapter(bool).validate_python(switch):
+            sources.append(_Variables(settings_cls, read_dotenv(Path.cwd()), ".env"))
+            sources.append(InitSettingsSource(settings_cls, read_toml(Path.cwd())))
+        return tuple(sources)
+
+    @field_validator("models")
+    @classmethod
+    def _name_instances(cls, models: dict[str, ModelSettings]) -> dict[str, ModelSettings]:
+        for name, instance in models.items():
+            if instance.model_name is None:
+                raise ValueError(f"instance {name!r} needs `model`")
+        return {name.lower(): instance for name, instance in models.items()}
+
+    @field_validator("working_directory")
+    @classmethod
+    def _check_directory(cls, path: Path | None) -> Path | None:
+        if path is not None and not path.expanduser().is_dir():
+            raise ValueError("is not a folder")
+        return path
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        instances = self._instances()
+        if self.base_url and self.model_name is None:
+            raise ValueError("base_url needs `model`, the name that the server knows it by")
+        ignored = self.model_fields_set & ModelSettings.model_fields.keys() - {"model", "fallback"}
+        if (name := (self.model or "").lower()) in self.models and ignored:
+            raise ValueError(
+                f"model {name!r} is an instance, so set {min(ignored)} in models.{name}, "
+                "not at the top level"
+            )
+        named = [("summary_model", self.summary_model)] if self.summary_model else []
+        for others in (self.fallback, *(instance.fallback for instance in self.models.values())):
+            named += [("fallback", name) for name in others or ()]
+        for setting, name in named:
+            if name.lower() not in instances:
+                hint = did_you_mean(name, instances)
+                raise ValueError(f"{setting} names {name!r}, which is not in `models`.{hint}")
+        return self
+
+    def _instances(self) -> dict[str, ModelSettings]:
+        """Every instance, in fallback order. The top-level one, if any, is first."""
+        name = self.model_name
+        return (
+            self.models
+            if name is None or name.lower() in self.models
+            else {name.lower(): self} | self.models
+        )
+
+    def _environment(self) -> Mapping[str, str]:
+        return ChainMap(os.environ, self._dotenv_keys)
+
+
+class _Variables(EnvSettingsSource):
+    """`ANDY_*` variables from a mapping. pydantic-settings would pass over a misspelt one."""
+
+    def __init__(
+        self, settings: type[BaseSettings], variables: Mapping[str, str], source: str
+    ) -> None:
+        self._variables = {
+            name.lower(): value.strip()
+            for name, value in variables.items()
+            if name.upper().startswith(_PREFIX) and value.strip()
+        }
+        known = [_PREFIX + field.upper() for field in settings.model_fields]
+        for name in map(str.upper, self._variables):
+            if (stem := name.partition("__")[0]) not in known:
+                problem = f"{one_line(name, 80)} in {source} is not a setting."
+                if hint := did_you_mean(stem, known, cutoff=0.82):
+                    raise SettingsError(problem + hint)
+                # Something else may own it: Kubernetes sets ANDY_PORT for a service called andy.
+                warnings.warn(problem, stacklevel=2)
+        super().__init__(settings)
+
+    def _load_env_vars(self) -> Mapping[str, str | None]:
+        return self._variables
+
+
+def _explain(problem: ErrorDetails) -> str:
+    place = one_line(".".join(map(str, problem["loc"])), 120)
+    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        known = {*Settings.model_fields, *Permissions.model_fields} - {problem["loc"][-1]}
+        return f"{place} is not a setting.{did_you_mean(str(problem['loc'][-1]), map(str, known))}"
+    return f"{place}: {problem['msg'].removeprefix('Value error, ')}".removeprefix(": ")

@@ -1,0 +1,67 @@
+"""Reading `.env` and `andy.toml` as people really save them."""
+
+import io
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+from dotenv.parser import parse_stream
+
+from andy_tools.text import decode_file
+
+MAX_FILE_BYTES = 1_000_000
+
+
+class SettingsError(ValueError):
+    """Names each setting that is wrong, and never shows a value."""
+
+
+def read_dotenv(folder: Path) -> dict[str, str]:
+    text, readable = _read(folder, ".env"), []
+    for binding in parse_stream(io.StringIO(text)):
+        line = binding.original.string.strip().removeprefix("export ")
+        is_unreadable = binding.error or (binding.key is not None and binding.value is None)
+        if is_unreadable and line.upper().startswith("ANDY_"):  # the host's lines are its own
+            raise SettingsError(f".env, line {binding.original.line}: write it as NAME=value.")
+        if not is_unreadable:
+            readable.append(binding.original.string)
+    values = dotenv_values(stream=io.StringIO("".join(readable)))
+    return {name.upper(): value for name, value in values.items() if value}
+
+
+def read_toml(folder: Path) -> dict[str, Any]:
+    try:
+        return _normalised(tomllib.loads(_read(folder, "andy.toml")))
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"andy.toml is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise SettingsError("andy.toml is nested too deeply.") from None
+
+
+def _read(folder: Path, name: str) -> str:
+    path = folder / name
+    if not path.exists():
+        path = next(folder.glob("".join(f"[{c}{c.upper()}]" for c in name)), path)
+    if not path.is_file():
+        return ""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise SettingsError(f"Cannot read {name}: {error.strerror}.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise SettingsError(f"{name} is over {MAX_FILE_BYTES:,} bytes.")
+    return decode_file(data).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _normalised(table: dict[str, Any], holds_names: bool = False) -> dict[str, Any]:
+    """`Base-URL` means `base_url`. The names of model instances keep their hyphens."""
+    result = {}
+    for written, value in table.items():
+        key = written.lower() if holds_names else written.lower().replace("-", "_")
+        if key in result:
+            raise SettingsError(f"andy.toml sets {key!r} twice, in different spellings.")
+        is_models = key == "models" and not holds_names
+        result[key] = _normalised(value, is_models) if isinstance(value, dict) else value
+    return result
