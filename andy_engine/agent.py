@@ -83,6 +83,8 @@ class SimpleAgent:
         require_count("max_tool_result_chars", max_tool_result_chars)
         if extra_body:
             _require_json(extra_body)
+        if not isinstance(budget, Budget | None):
+            raise TypeError("budget must be a Budget, such as Budget(max_total_tokens=100_000).")
         if budget is not None and budget.max_cost is not None:
             _require_prices([llm, *fallbacks, summarizer or llm])
         hooks = [hooks] if isinstance(hooks, Hooks) else list(hooks or ())

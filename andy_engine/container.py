@@ -51,7 +51,7 @@ def _registry(tools: Tools) -> ToolRegistry:
 
 
 def _executor(registry: ToolRegistry, settings: Settings, clock: Clock) -> ToolExecutor:
-    keys = (instance.api_key for instance in settings._instances().values())
+    keys = [settings.api_key, *(instance.api_key for instance in settings.models.values())]
     return ToolExecutor(
         registry,
         permissions=settings.permissions,

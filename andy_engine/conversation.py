@@ -7,7 +7,7 @@ from typing import Any
 from andy_engine.context.digest import Digest
 from andy_engine.context.gauge import Gauge
 from andy_engine.context.view import View
-from andy_engine.journal.calls import Calls
+from andy_engine.journal.calls import Calls, check_arguments
 from andy_engine.journal.entries import Entry, PlanRevised
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.transcript import TranscriptError
@@ -25,6 +25,7 @@ class Conversation:
         self._lock = threading.Lock()  # a sync tool may rename the agent from its thread
         for place, entry in enumerate(entries):
             try:
+                check_arguments(entry)
                 self.append(entry)
             except ValueError as problem:
                 raise TranscriptError(

@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _STANDARD = logging.getLogger("andy")
-_STANDARD.addHandler(logging.NullHandler())
 _RUN_ID: ContextVar[str | None] = ContextVar("andy_run_id", default=None)
 
 
@@ -23,7 +22,7 @@ def _host_uses_structlog() -> bool:
 
 
 def is_enabled(level: int) -> bool:
-    return _STANDARD.isEnabledFor(level) or _host_uses_structlog()
+    return (_STANDARD.isEnabledFor(level) and _STANDARD.hasHandlers()) or _host_uses_structlog()
 
 
 def log(level: int, event: str, **fields: object) -> None:

@@ -25,6 +25,10 @@ class ToolResult:
     ends_run: bool = False
     """The text is the run's final answer, so the model is not asked again."""
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.images, tuple):
+            object.__setattr__(self, "images", tuple(self.images))
+
 
 class ToolError(Exception):
     """Raise from a tool to give the model this message, and the output so far, as a failure."""
@@ -106,7 +110,7 @@ def sanitised(result: ToolResult, secrets: Sequence[str]) -> ToolResult:
     metadata = {str(key): _as_data(value) for key, value in result.metadata.items()}
     return ToolResult(
         text,
-        images=tuple(images),
+        images=images,
         is_error=result.is_error,
         outcome_unknown=result.outcome_unknown,
         metadata=map_strings(metadata, lambda string: redact(clean(string), secrets)),

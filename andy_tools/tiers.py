@@ -39,7 +39,7 @@ class TieredToolbox(Toolbox):
 
 async def find_tools(others: Sequence[Tool], query: str) -> str:
     """Search the tools that are not listed here by keyword. Run one with call_tool."""
-    words = set(re.findall(r"[^\W_]+", query[:500].lower()))
+    words = set(re.findall(r"[^\W_]{2,}", query[:500].lower()))
 
     def score(tool: Tool) -> int:
         name, description = tool.name.lower(), tool.description.lower()

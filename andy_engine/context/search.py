@@ -51,7 +51,7 @@ def search(entries: Sequence[Entry], refs: Sequence[int], query: str, skip: int,
             shown.append(excerpt)
         if shown:
             return "\n\n".join(shown)
-    return "Nothing that has left your view matches. Try fewer or other words."
+    return "No hidden message matches. Try other words, or get it with another tool."
 
 
 def searchable(entries: Sequence[Entry], in_view: Container[int], own_name: str) -> list[int]:

@@ -28,9 +28,9 @@ async def recall(
     ref: int | None = None,
     offset: Annotated[int, Field(ge=0)] = 0,
 ) -> ToolResult:
-    """Get back anything that was hidden or cut from this conversation.
+    """Show earlier messages of this conversation that were hidden to save room.
 
-    Search with `query`, or read one entry by its `ref`. `offset` continues either.
+    Give a `ref` from a notice, or a `query` to search them. `offset` continues either.
     """
     run = run_of(context)
     view, entries = run.conversation.view, run.conversation.entries

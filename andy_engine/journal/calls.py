@@ -68,6 +68,15 @@ class Calls:
         return [ToolMessage(key, _interruption(self.started.get(key))) for key in self.open]
 
 
+def check_arguments(entry: Entry) -> None:
+    """For entries from outside: raise ValueError unless their calls are as `admit` leaves them."""
+    for call in entry.tool_calls if isinstance(entry, AssistantMessage) else ():
+        try:
+            parse(call.arguments)
+        except ArgumentError as problem:
+            raise ValueError(f"the arguments of {call.key!r} are wrong: {problem}") from None
+
+
 def _interruption(start: CallStarted | None) -> ToolResult:
     if start is None:
         return failure("The run was interrupted before this call started. It was not run.")
