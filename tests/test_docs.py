@@ -1,0 +1,91 @@
+"""The manual's examples run, its links lead somewhere, and the quickstart does what it says."""
+
+import ast
+import asyncio
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+from andy_engine import AgentContinuationPolicy, Settings, SimpleAgent, StopReason
+from tests.support.wire import Say
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("design/*.md"))]
+QUICKSTART = [sys.executable, ROOT / "examples/quickstart/quickstart.py"]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize(
+        "page", [p for p in PAGES if blocks(p, language)], ids=lambda p: p.name
+    )
+
+
+@pages_with("python")
+async def test_python_examples_run(page, server, monkeypatch):
+    server.always = "ok"
+    monkeypatch.setenv("ANDY_BASE_URL", server.url)
+    monkeypatch.setenv("ANDY_MODEL", "gpt-4o")
+    monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
+    for source in blocks(page, "python"):
+        code = compile(source, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if inspect.iscoroutine(running := eval(code, vars(module))):
+            await running
+    if hasattr(module, "main"):
+        await module.main()
+        assert server.bodies
+
+
+@pages_with("toml")
+def test_settings_examples_load(page):
+    for source in blocks(page, "toml"):
+        Path("andy.toml").write_text(source)
+        assert Settings().model_fields_set
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize(
+    "page, names",
+    [
+        ("settings.md", list(Settings.model_fields)),
+        ("limits.md", [*StopReason, *inspect.signature(AgentContinuationPolicy).parameters]),
+        ("agents.md", list(inspect.signature(SimpleAgent).parameters)[3:]),
+    ],
+)
+def test_reference_pages_are_complete(page, names):
+    text = (ROOT / "docs" / page).read_text()
+    assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_with_no_model_the_quickstart_says_so_and_crosses_checkpoints():
+    output = subprocess.check_output(QUICKSTART, text=True)
+    assert "scripted" in output and "Lisbon" in output and "[plan]" in output
+    assert output.count("[checkpoint_created]") == 2 and "[completed]" in output
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-stream"]])
+async def test_with_a_model_the_quickstart_answers_with_its_tools(server, flags):
+    server.script(Say(calls=[("c", "read_file", {"name": "trip.txt"})]), "At 09:42.\x1b[2J")
+    environment = os.environ | {"ANDY_BASE_URL": server.url, "ANDY_MODEL": "m"}
+    command = [*QUICKSTART, *flags, "When?"]
+    output = await asyncio.to_thread(subprocess.check_output, command, env=environment, text=True)
+    assert "At 09:42." in output and "\x1b" not in output
+    assert "platform 7" in server.bodies[1]["messages"][-1]["content"]
