@@ -6,12 +6,9 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_json
-
-from andy_engine import ending
+from andy_engine import ending, options
 from andy_engine.actions.compaction import write_checkpoint
 from andy_engine.conversation import Conversation
 from andy_engine.events import ContinuationProgress, Event, PlanChanged, ToolCalled
@@ -29,6 +26,7 @@ from andy_engine.journal.stop_reason import StopReason
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.retry import RetryPolicy
 from andy_engine.loop import PendingInput, drive
+from andy_engine.options import Selection
 from andy_engine.policies.budget import Budget
 from andy_engine.policies.continuation import AgentContinuationPolicy, require_count
 from andy_engine.policies.steps import Limits
@@ -41,10 +39,8 @@ from andy_tools.clock import SYSTEM_CLOCK, Clock
 from andy_tools.executor import ToolExecutor
 from andy_tools.logs import bound_run_id, is_enabled
 from andy_tools.registry import ToolRegistry
-from andy_tools.selection import ToolSelection
 from andy_tools.text import clean
 
-Selection = ToolSelection | Iterable[str]
 _LISTENER_GRACE = (0.1, 5.0)  # least and most real seconds that a run waits for async listeners
 
 
@@ -81,12 +77,6 @@ class SimpleAgent:
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         require_count("max_tool_result_chars", max_tool_result_chars)
-        if extra_body:
-            _require_json(extra_body)
-        if not isinstance(budget, Budget | None):
-            raise TypeError("budget must be a Budget, such as Budget(max_total_tokens=100_000).")
-        if budget is not None and budget.max_cost is not None:
-            _require_prices([llm, *fallbacks, summarizer or llm])
         hooks = [hooks] if isinstance(hooks, Hooks) else list(hooks or ())
         self._engine_tools = [planning_tool()] if enable_planning else []
         self._output = None if output_type is None else typed_output(output_type, output_mode)
@@ -100,16 +90,16 @@ class SimpleAgent:
             executor=executor,
             system_prompt=clean(system_prompt or ""),
             limits=Limits.of(max_turns, max_output_tokens, max_context_tokens, continuation_policy),
-            budget=budget,
+            budget=options.budget(budget, [llm, *fallbacks, summarizer]),
             hooks=HookChains(hooks),
-            working_directory=_directory(working_directory),
+            working_directory=options.directory(working_directory),
             prompt_caching=enable_prompt_caching,
-            extra_body=extra_body,
+            extra_body=options.extra_body(extra_body),
             clock=clock,
         )
         self._registry = registry
-        self._selection = _selection(tool_selection)
-        self._core = _selection(core_tools)
+        self._selection = options.selection(tool_selection)
+        self._core = options.selection(core_tools)
         self._conversation = Conversation(max_tool_result_chars)
         self._identity = AgentIdentity(self._conversation.append, clock)
         self._busy = threading.Lock()
@@ -148,7 +138,11 @@ class SimpleAgent:
         tool_selection: Selection | None = None,
     ) -> SimpleAgentResult:
         """`process_message` for code with no event loop."""
-        if asyncio._get_running_loop() is not None:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
             raise RuntimeError("An event loop is running here: await process_message() instead.")
         return asyncio.run(self._run(message, values, tool_selection, None))
 
@@ -206,6 +200,8 @@ class SimpleAgent:
             self._busy.release()
             raise
         self._stream_task = asyncio.current_task() if reader else None
+        least, most = _LISTENER_GRACE
+        grace = least
         try:
             with bound_run_id(run.id), ExitStack() as listening:
                 if reader is not None:
@@ -215,10 +211,11 @@ class SimpleAgent:
                 self._close_open_calls()
                 run.record(RunStarted(run.id, self._setup.clock.now()))
                 run.record(request)
-                return await self._drive_and_settle(run)
+                result = await self._drive_and_settle(run)
+            grace = max(least, min(run.time_left(), most))
         finally:
-            least, most = _LISTENER_GRACE
-            await self._listeners.catch_up(max(least, min(run.time_left(), most)))
+            await self._listeners.catch_up(grace)
+        return result
 
     async def _drive_and_settle(self, run: Run) -> SimpleAgentResult:
         outcome: StopReason | Exception = StopReason.CANCELLED
@@ -241,7 +238,7 @@ class SimpleAgent:
     ) -> Run:
         toolkit = Toolkit(
             self._registry,
-            [s for s in (self._selection, _selection(selection)) if s is not None],
+            [s for s in (self._selection, options.selection(selection)) if s is not None],
             self._core,
             self._engine_tools,
             memory_tools,
@@ -267,32 +264,4 @@ class SimpleAgent:
             raise AgentBusyError(
                 "This agent is in the middle of a run. Wait for it, steer it through "
                 "pending_input_provider, or build another agent."
-            )
-
-
-def _selection(selection: Selection | None) -> ToolSelection | None:
-    return selection if isinstance(selection, ToolSelection | None) else ToolSelection(selection)
-
-
-def _directory(path: str | PathLike[str] | None) -> Path:
-    if path is None:
-        return Path.cwd()
-    if not (resolved := Path(path).expanduser().resolve()).is_dir():
-        raise ValueError(f"working_directory {str(path)!r} is not a folder.")
-    return resolved
-
-
-def _require_json(extra_body: Mapping[str, Any]) -> None:
-    try:
-        to_json(dict(extra_body))
-    except ValueError as error:
-        raise ValueError(f"extra_body must hold only JSON values: {error}") from None
-
-
-def _require_prices(providers: Iterable[LlmProvider]) -> None:
-    for provider in providers:
-        if provider.profile.prices is None:
-            raise ValueError(
-                f"max_cost cannot be enforced: the price of {provider.profile.name!r} is unknown. "
-                "Set `prices` in the model's settings, or limit max_total_tokens instead."
             )

@@ -1,8 +1,9 @@
 """Wires settings, tools and providers into agents. It holds no run state."""
 
+import threading
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from dependency_injector import containers, providers
 
@@ -17,12 +18,31 @@ from andy_tools.executor import ToolExecutor
 from andy_tools.lifecycle import Toolset
 from andy_tools.registry import ToolRegistry
 
+T = TypeVar("T")
 Tools = Iterable[Callable[..., Any] | Toolset]
 
 
+class _Shared:
+    """Like a Singleton, but built anew while one of its inputs is overridden.
+
+    A plain Singleton would keep the real tools and models inside a test's `override` block.
+    """
+
+    def __init__(self) -> None:
+        self._built: dict[tuple[object, ...], Any] = {}
+        self._lock = threading.RLock()
+
+    def get(self, build: Callable[..., T], *inputs: Any) -> T:
+        key = (build, *[getattr(given, "last_overriding", given) for given in inputs])
+        with self._lock:
+            if key not in self._built:
+                values = (i() if isinstance(i, providers.Provider) else i for i in inputs)
+                self._built[key] = build(*values)
+            built: T = self._built[key]
+        return built
+
+
 def _pool(settings: Settings, clock: Clock) -> ProviderPool:
-    instances = settings._instances()
-    names = list(instances)
     endpoints = {
         name: Endpoint(
             instance,
@@ -30,20 +50,11 @@ def _pool(settings: Settings, clock: Clock) -> ProviderPool:
             request_timeout=settings.request_timeout,
             environment=settings._environment(),
         )
-        for name, instance in instances.items()
+        for name, instance in settings._instances().items()
     }
-    default = (settings.model_name or next(iter(names), "")).lower()
-    summarizer = (settings.summary_model or "").lower()
-    fallbacks = {}
-    for place, (name, instance) in enumerate(instances.items()):
-        chosen = (
-            settings.fallback
-            if name == default and instance.fallback is None
-            else instance.fallback
-        )
-        later = [other for other in names[place + 1 :] if other != summarizer]
-        fallbacks[name] = later if chosen is None else chosen
-    return ProviderPool(endpoints, fallbacks, default or None, clock)
+    return ProviderPool(
+        endpoints, settings.model_name, settings.fallback, settings.summary_model, clock
+    )
 
 
 def _registry(tools: Tools) -> ToolRegistry:
@@ -73,21 +84,17 @@ def _agent(
     /,
     *,
     model: str | None = None,
+    summarizer: LlmProvider | str | bool | None = None,
     **options: Any,
 ) -> SimpleAgent:
     llm = default_llm() if model is None else pool.get(model)
-    summarizer = options.pop("summarizer", settings.summary_model)
     wired: dict[str, Any] = {
         "working_directory": settings.working_directory,
         "fallbacks": pool.fallbacks_for(llm),
         "retry": RetryPolicy(
             settings.max_retries, settings.retry_base_delay, settings.retry_max_delay
         ),
-        "summarizer": pool.get(summarizer)
-        if isinstance(summarizer, str)
-        else llm
-        if summarizer is True
-        else summarizer or None,
+        "summarizer": pool.summarizer_for(llm, summarizer),
         "clock": default_clock,
     }
     return SimpleAgent(llm, registry, executor, **wired | options)
@@ -103,19 +110,27 @@ async def _lifespan(
         for toolset in tools:
             if isinstance(toolset, Toolset):
                 await stack.enter_async_context(toolset.registered(registry))
+        executor.warn_of_misspelt_rules()
         yield
 
 
 class AndyContainer(containers.DeclarativeContainer):
     """Every provider is synchronous, and can be overridden by keyword or with `.override()`."""
 
+    _shared = providers.ThreadSafeSingleton(_Shared)
     settings = providers.Singleton(Settings)
     tools: providers.Provider[Tools] = providers.Object(())
     clock = providers.Object(SYSTEM_CLOCK)
-    llm_providers = providers.ThreadSafeSingleton(_pool, settings, clock)
+    llm_providers: providers.Provider[ProviderPool] = providers.Callable(
+        _Shared.get, _shared, _pool, settings.provider, clock.provider
+    )
     llm_provider = providers.Callable(ProviderPool.get, llm_providers)
-    tool_registry = providers.ThreadSafeSingleton(_registry, tools)
-    tool_executor = providers.ThreadSafeSingleton(_executor, tool_registry, settings, clock)
+    tool_registry: providers.Provider[ToolRegistry] = providers.Callable(
+        _Shared.get, _shared, _registry, tools.provider
+    )
+    tool_executor: providers.Provider[ToolExecutor] = providers.Callable(
+        _Shared.get, _shared, _executor, tool_registry, settings.provider, clock.provider
+    )
     agent = providers.Factory(
         _agent, settings, llm_provider.provider, llm_providers, tool_registry, tool_executor, clock
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from andy_engine.context.digest import Digest
-from andy_engine.context.gauge import Gauge
+from andy_engine.context.gauge import Gauges
 from andy_engine.context.view import View
 from andy_engine.journal.calls import Calls, check_arguments
 from andy_engine.journal.entries import Entry, PlanRevised
@@ -18,7 +18,7 @@ class Conversation:
         self.entries: list[Entry] = []
         self.calls = Calls()
         self.view = View(max_result_chars)
-        self.gauge = Gauge()
+        self.gauges = Gauges()
         self.plan: Plan | None = None
         self.memo: dict[object, Any] = {}
         self._digest: Digest | None = None
@@ -36,7 +36,7 @@ class Conversation:
         with self._lock:
             self.calls.apply(entry)
             self.view.apply(entry, len(self.entries))
-            self.gauge.apply(entry)
+            self.gauges.apply(entry)
             if isinstance(entry, PlanRevised):
                 self.plan = entry.plan
             self.entries.append(entry)

@@ -19,15 +19,16 @@ def settle(run: Run, outcome: StopReason | Exception, output: Any = None) -> Sim
     provider_error, error, detail = None, None, ""
     if isinstance(outcome, StopReason):
         reason = outcome
+        provider_error = run.last_overflow if reason is StopReason.CONTEXT_OVERFLOW else None
     elif isinstance(outcome, ProviderError):
-        # The frames hold the request and its headers, which a kept result must not.
-        provider_error, detail = outcome.with_traceback(None), str(outcome)
-        outcome.__context__ = None
+        provider_error, detail = outcome, str(outcome)
         is_filtered = outcome.kind == "filtered"
         reason = StopReason.CONTENT_FILTERED if is_filtered else StopReason.PROVIDER_ERROR
     else:
         log_failure("run_failed", outcome)
         reason, error, detail = StopReason.ERROR, outcome, type(outcome).__name__
+    if provider_error is not None:  # its frames hold the request and headers; a result must not
+        provider_error.__traceback__ = provider_error.__context__ = None
     for result in run.conversation.calls.interrupted():
         run.record(result)
     run.record(RunEnded(reason, run.setup.clock.now(), detail))

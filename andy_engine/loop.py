@@ -82,7 +82,10 @@ async def _take_input(run: Run, fit: Fit, pending_input: PendingInput) -> bool:
 
 async def _is_accepted(run: Run, answer: str) -> bool:
     for hook in run.setup.hooks.before_finish:
-        if isinstance(verdict := await resolved(hook(answer, run.info)), Refuse):
+        verdict = await resolved(hook(answer, run.info))
+        if isinstance(verdict, Refuse):
             run.record(Notice(ANSWER_REFUSED, clean(verdict.reason)))
             return False
+        if verdict is not None:
+            raise TypeError("before_finish must return Refuse or None.")
     return True

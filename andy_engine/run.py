@@ -1,32 +1,23 @@
 """One run: its fixed set-up, its state, and the one way to add to its journal."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from andy_engine.announcements import events_of
 from andy_engine.context.tokens import fixed_weight
 from andy_engine.conversation import Conversation
 from andy_engine.events import (
     ContinuationProgress,
-    Event,
-    ModelReplied,
-    PlanChanged,
     ProgressKind,
-    ToolCalled,
-    ToolStarted,
 )
 from andy_engine.hooks import HookChains, RunInfo
 from andy_engine.journal.entries import (
-    CallStarted,
-    Checkpoint,
     Entry,
-    PlanRevised,
-    RunStarted,
-    WindowClosed,
-    WindowOpened,
 )
-from andy_engine.journal.messages import AssistantMessage, Notice, ToolCall, ToolMessage
+from andy_engine.journal.messages import ToolCall
+from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.retry import RetryPolicy
 from andy_engine.policies.budget import Budget
@@ -84,6 +75,7 @@ class Run:
         limits = setup.limits
         progress = Progress(limits.policy.rolling_tool_round_window) if limits.continues else None
         self.state = RunState(conversation.calls, progress)
+        self.last_overflow: ProviderError | None = None
         self._toolkit = toolkit
         self._started = setup.clock.monotonic()
         self._offer_tools()
@@ -99,23 +91,20 @@ class Run:
         self.conversation.append(entry)
         self.state.apply(entry)
         if self.listeners.subscriptions:
-            for event in self._events_of(entry):
+            for event in events_of(entry, self.state, self.id, self.setup.clock.now(), self.routed):
                 self.listeners.emit(event)
 
     def fit(self) -> Fit:
         """Measure the request that would be sent now."""
         if self._toolkit.has_changed(self.conversation.view.is_partial):
             self._offer_tools()
-        limits, profile, gauge = (
-            self.setup.limits,
-            self.providers[0].profile,
-            self.conversation.gauge,
-        )
+        limits, profile = self.setup.limits, self.providers[0].profile
+        gauge = self.conversation.gauges.by_model[profile.name]
         configured = limits.context_tokens or profile.context_window or DEFAULT_CONTEXT_TOKENS
         return Fit(
             self.conversation.view,
             gauge,
-            gauge.window(profile.name, configured),
+            gauge.window(configured),
             self._fixed_weight,
             output_allowance(self.state, limits),
         )
@@ -132,30 +121,6 @@ class Run:
     def _offer_tools(self) -> None:
         self.toolbox = self._toolkit.build(self.conversation.view.is_partial)
         self._fixed_weight = fixed_weight(self.setup.system_prompt, self.toolbox.declared)
-
-    def _events_of(self, entry: Entry) -> Iterator[Event]:
-        now, calls = self.setup.clock.now(), self.conversation.calls.round
-        match entry:
-            case AssistantMessage():
-                yield ModelReplied(self.id, now, entry)
-                if entry.finish == "length":
-                    yield self.progress("output_limit_reached")
-                elif self.state.has_recovered:
-                    yield self.progress("output_limit_recovered")
-            case CallStarted():
-                yield ToolStarted(self.id, now, self.routed(calls[entry.call_key]))
-            case ToolMessage():
-                yield ToolCalled(self.id, now, self.routed(calls[entry.call_key]), entry.result)
-            case RunStarted() | WindowOpened():
-                yield self.progress("window_started")
-            case WindowClosed():
-                yield self.progress("window_completed")
-            case Checkpoint():
-                yield self.progress("checkpoint_created", checkpoint=entry.text)
-            case Notice(topic="soft_deadline"):
-                yield self.progress("soft_deadline_reached")
-            case PlanRevised():
-                yield PlanChanged(self.id, now, entry.plan)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import pydantic_settings
 from pydantic import (
+    BaseModel,
     Field,
     PrivateAttr,
-    TypeAdapter,
     ValidationError,
     field_validator,
     model_validator,
@@ -25,7 +25,7 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
-from andy_engine.llm.config import VENDORS, ModelSettings, Seconds
+from andy_engine.llm.config import VENDORS, ModelSettings, Seconds, instance_key
 from andy_engine.settings_files import SettingsError, read_dotenv, read_toml
 from andy_tools.permissions.rules import Permissions
 from andy_tools.text import did_you_mean, one_line
@@ -57,7 +57,7 @@ class Settings(BaseSettings, ModelSettings):
 
     def __init__(self, **values: Any) -> None:
         try:
-            super().__init__(**values)
+            super().__init__(**_mergeable(values))
         except ValidationError as error:
             problems = "\n".join(f"  {_explain(problem)}" for problem in error.errors())
             raise SettingsError(f"Invalid settings:\n{problems}") from None
@@ -79,7 +79,7 @@ class Settings(BaseSettings, ModelSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         sources = [init_settings, _Variables(settings_cls, os.environ, "the environment")]
         switch = init_settings().get("local_files", os.environ.get("ANDY_LOCAL_FILES") or True)
-        if TypeAdapter(bool).validate_python(switch):
+        if str(switch).strip().lower() in ("true", "t", "yes", "y", "on", "1"):
             sources.append(_Variables(settings_cls, read_dotenv(Path.cwd()), ".env"))
             sources.append(InitSettingsSource(settings_cls, read_toml(Path.cwd())))
         return tuple(sources)
@@ -90,7 +90,7 @@ class Settings(BaseSettings, ModelSettings):
         for name, instance in models.items():
             if instance.model_name is None:
                 raise ValueError(f"instance {name!r} needs `model`")
-        return {name.lower(): instance for name, instance in models.items()}
+        return {instance_key(name): instance for name, instance in models.items()}
 
     @field_validator("working_directory")
     @classmethod
@@ -105,16 +105,25 @@ class Settings(BaseSettings, ModelSettings):
         if self.base_url and self.model_name is None:
             raise ValueError("base_url needs `model`, the name that the server knows it by")
         ignored = self.model_fields_set & ModelSettings.model_fields.keys() - {"model", "fallback"}
-        if (name := (self.model or "").lower()) in self.models and ignored:
+        if (name := instance_key(self.model or "")) in self.models and ignored:
             raise ValueError(
                 f"model {name!r} is an instance, so set {min(ignored)} in models.{name}, "
                 "not at the top level"
             )
+        is_plain_name = (
+            self.model and "/" not in self.model and not (self.base_url or self.provider)
+        )
+        if (
+            is_plain_name
+            and name not in self.models
+            and (hint := did_you_mean(name, self.models, 0.74))
+        ):
+            raise ValueError(f"model {name!r} is not in `models`.{hint}")
         named = [("summary_model", self.summary_model)] if self.summary_model else []
         for others in (self.fallback, *(instance.fallback for instance in self.models.values())):
             named += [("fallback", name) for name in others or ()]
         for setting, name in named:
-            if name.lower() not in instances:
+            if instance_key(name) not in instances:
                 hint = did_you_mean(name, instances)
                 raise ValueError(f"{setting} names {name!r}, which is not in `models`.{hint}")
         return self
@@ -124,8 +133,8 @@ class Settings(BaseSettings, ModelSettings):
         name = self.model_name
         return (
             self.models
-            if name is None or name.lower() in self.models
-            else {name.lower(): self} | self.models
+            if name is None or instance_key(name) in self.models
+            else {instance_key(name): self} | self.models
         )
 
     def _environment(self) -> Mapping[str, str]:
@@ -147,7 +156,8 @@ class _Variables(EnvSettingsSource):
         for name in map(str.upper, self._variables):
             if (stem := name.partition("__")[0]) not in known:
                 problem = f"{one_line(name, 80)} in {source} is not a setting."
-                if hint := did_you_mean(stem, known, cutoff=0.82):
+                extended = [field for field in known if stem.startswith(field + "_")]
+                if hint := did_you_mean(stem, extended, 0) or did_you_mean(stem, known, 0.82):
                     raise SettingsError(problem + hint)
                 # Something else may own it: Kubernetes sets ANDY_PORT for a service called andy.
                 warnings.warn(problem, stacklevel=2)
@@ -155,6 +165,24 @@ class _Variables(EnvSettingsSource):
 
     def _load_env_vars(self) -> Mapping[str, str | None]:
         return self._variables
+
+
+def _mergeable(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Objects become dicts, so that what other sources set beside them is kept."""
+
+    def plain(value: Any) -> Any:
+        if not isinstance(value, BaseModel):
+            return value
+        return {name: getattr(value, name) for name in value.model_fields_set}
+
+    merged = {name: plain(value) for name, value in values.items()}
+    if isinstance(models := merged.get("models"), Mapping):
+        merged["models"] = {instance_key(str(name)): plain(m) for name, m in models.items()}
+    if "_env_file" in merged:  # pydantic-settings' own switch
+        if merged.pop("_env_file") is not None:
+            raise SettingsError("_env_file is not supported: Andy reads the current folder's .env.")
+        merged["local_files"] = False
+    return merged
 
 
 def _explain(problem: ErrorDetails) -> str:

@@ -14,7 +14,7 @@ MAX_FILE_BYTES = 1_000_000
 
 
 class SettingsError(ValueError):
-    """Names each setting that is wrong, and never shows a value."""
+    """Names each setting that is wrong, and never shows a key."""
 
 
 def read_dotenv(folder: Path) -> dict[str, str]:
@@ -55,13 +55,12 @@ def _read(folder: Path, name: str) -> str:
     return decode_file(data).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _normalised(table: dict[str, Any], holds_names: bool = False) -> dict[str, Any]:
-    """`Base-URL` means `base_url`. The names of model instances keep their hyphens."""
+def _normalised(table: dict[str, Any]) -> dict[str, Any]:
+    """`Base-URL` means `base_url`."""
     result = {}
     for written, value in table.items():
-        key = written.lower() if holds_names else written.lower().replace("-", "_")
+        key = written.lower().replace("-", "_")
         if key in result:
             raise SettingsError(f"andy.toml sets {key!r} twice, in different spellings.")
-        is_models = key == "models" and not holds_names
-        result[key] = _normalised(value, is_models) if isinstance(value, dict) else value
+        result[key] = _normalised(value) if isinstance(value, dict) else value
     return result

@@ -66,7 +66,8 @@ class Listeners:
 
     async def catch_up(self, seconds: float) -> None:
         """Give async listeners time to finish. Slower ones carry on in the background."""
-        if busy := [s.task for s in self.subscriptions if s.task and not s.task.done()]:
+        busy = {s.task for s in self.subscriptions if s.task and not s.task.done()}
+        if busy := busy and busy - {asyncio.current_task()}:  # a listener may have started this run
             await asyncio.wait(busy, timeout=seconds)
 
 

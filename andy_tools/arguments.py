@@ -1,6 +1,6 @@
 """Reading and checking the arguments that a model wrote."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from itertools import islice
 from typing import Any
 
@@ -91,10 +91,25 @@ def _problems(problems: Iterable[tuple[Iterable[str | int], str]]) -> ArgumentEr
     return ArgumentError("; ".join(lines))
 
 
-def schema_validator(schema: Schema) -> Validator:
-    """A validator for a ready JSON Schema. Raises ValueError if the schema itself is wrong."""
-    if schema == {"type": "object"}:  # spares the slow import below
-        return dict
+def schema_validator(schema: Schema, reserved: Set[str]) -> Validator:
+    """A validator for a ready JSON Schema. `reserved` names are the host's to set.
+
+    Raises ValueError if the schema itself is wrong.
+    """
+    checker = None if schema == {"type": "object"} else _compile(schema)  # spares a slow import
+
+    def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
+        values = dict(arguments)
+        if taken := reserved & values.keys():
+            raise _problems([([min(taken)], "this argument cannot be set")])
+        if checker is not None and not checker.is_valid(values):
+            raise _problems((e.absolute_path, e.message) for e in checker.iter_errors(values))
+        return values
+
+    return validate
+
+
+def _compile(schema: Schema) -> Any:
     import jsonschema
     import referencing
 
@@ -106,12 +121,4 @@ def schema_validator(schema: Schema) -> Validator:
     if schema.get("type", "object") != "object":
         raise ValueError('`parameters` must describe an object: set "type": "object"')
     # An empty registry keeps a remote $ref from being fetched.
-    validator = dialect(schema, registry=referencing.Registry())
-
-    def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
-        values = dict(arguments)
-        if not validator.is_valid(values):
-            raise _problems((e.absolute_path, e.message) for e in validator.iter_errors(values))
-        return values
-
-    return validate
+    return dialect(schema, registry=referencing.Registry())

@@ -1,7 +1,9 @@
 """The one path by which any tool runs: find, validate, hook, gate, run, hook, sanitise."""
 
+import fnmatch
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from andy_tools.arguments import ArgumentError, parse
@@ -16,6 +18,7 @@ from andy_tools.runner import Runner
 from andy_tools.text import did_you_mean, one_line, redact
 from andy_tools.tool import Tool
 
+Arguments = Mapping[str, Any]
 _SHORTEST_SECRET = 12  # shorter keys are placeholders such as "ollama", and ordinary words
 
 
@@ -73,9 +76,10 @@ class ToolExecutor:
         scope = scope or Scope(self._registry.toolbox)
         try:
             tool = _find(name, scope.toolbox)
-            call = Invocation(tool, _validate(tool, arguments), context or ToolContext())
+            given, validated = _validate(tool, arguments)
+            call = Invocation(tool, validated, context or ToolContext())
             for before in scope.before:
-                call = await _apply_before(before, call)
+                given, call = await _apply_before(before, given, call)
             if reason := refusal(self._permissions, call):
                 raise _NotRunError(f"{name} was refused: {reason}")
         except _NotRunError as reason:
@@ -86,6 +90,13 @@ class ToolExecutor:
         for after in scope.after:
             result = await _apply_after(after, call, result)
         return sanitised(result, self._secrets)
+
+    def warn_of_misspelt_rules(self) -> None:
+        """A deny rule with a typo would silently protect nothing."""
+        known = [tool.name.lower() for tool in self._registry]
+        for rule in (*self._permissions.deny, *self._permissions.ask):
+            if not fnmatch.filter(known, rule.lower()) and (hint := did_you_mean(rule, known, 0.8)):
+                warnings.warn(f"The permission rule {rule!r} matches no tool.{hint}", stacklevel=2)
 
     def redacted(self, text: str) -> str:
         return redact(text, self._secrets)
@@ -114,9 +125,11 @@ def _find(name: str, toolbox: Toolbox) -> Tool:
     raise _NotRunError(f"There is no tool called {one_line(name, 80)!r}.{hint} {available}")
 
 
-def _validate(tool: Tool, arguments: str | Mapping[str, Any]) -> dict[str, Any]:
+def _validate(tool: Tool, arguments: str | Arguments) -> tuple[Arguments, Arguments]:
+    """The arguments as they were given, and as the function will get them."""
     try:
-        return tool.validate(parse(arguments) if isinstance(arguments, str) else arguments)
+        given = parse(arguments) if isinstance(arguments, str) else arguments
+        return given, tool.validate(given)
     except ArgumentError as error:
         problem = str(error)
     except Exception as error:  # the host's own validators run here
@@ -127,7 +140,9 @@ def _validate(tool: Tool, arguments: str | Mapping[str, Any]) -> dict[str, Any]:
     )
 
 
-async def _apply_before(hook: BeforeTool, call: Invocation) -> Invocation:
+async def _apply_before(
+    hook: BeforeTool, given: Arguments, call: Invocation
+) -> tuple[Arguments, Invocation]:
     try:
         change = await resolved(hook(call))
         if not (change is None or isinstance(change, Mapping | Refuse)):
@@ -138,8 +153,17 @@ async def _apply_before(hook: BeforeTool, call: Invocation) -> Invocation:
     if isinstance(change, Refuse):
         raise _NotRunError(f"{call.name} was refused: {change.reason}")
     if change is None:
-        return call
-    return Invocation(call.tool, _validate(call.tool, change), call.context)
+        return given, call
+    # Validators may convert, so they must see an unchanged value as it was first given.
+    same = {
+        name
+        for name, value in change.items()
+        if name in call.arguments and call.arguments[name] == value
+    }
+    merged = {name: given[name] for name in same & given.keys()}
+    merged |= {name: value for name, value in change.items() if name not in same}
+    given, validated = _validate(call.tool, merged)
+    return given, Invocation(call.tool, validated, call.context)
 
 
 async def _apply_after(hook: AfterTool, call: Invocation, result: ToolResult) -> ToolResult:
@@ -154,4 +178,7 @@ async def _apply_after(hook: AfterTool, call: Invocation, result: ToolResult) ->
             is_error=result.is_error,
             outcome_unknown=result.outcome_unknown,
         )
-    return result if change is None else from_value(change)
+    if change is None or isinstance(change, ToolResult):
+        return change or result
+    content = from_value(change)  # a plain value replaces the content; a failure stays a failure
+    return replace(result, text=content.text, images=content.images or result.images)

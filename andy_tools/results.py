@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import from_json, to_json
 
 from andy_tools.images import Image, checked
 from andy_tools.text import clean, map_strings, redact
@@ -28,6 +28,10 @@ class ToolResult:
     def __post_init__(self) -> None:
         if not isinstance(self.images, tuple):
             object.__setattr__(self, "images", tuple(self.images))
+        if self.images and not all(isinstance(image, Image) for image in self.images):
+            raise TypeError("ToolResult.images holds Image objects: wrap bytes in Image(...)")
+        if type(self.metadata) is not dict:
+            object.__setattr__(self, "metadata", dict(self.metadata or {}))
 
 
 class ToolError(Exception):
@@ -89,8 +93,9 @@ def _as_text(value: object) -> str:
 def _as_data(value: object) -> Any:
     """JSON data for any value at all: a tool that has run must not fail over its result's form."""
     try:
-        return to_jsonable_python(
-            map_strings(value, clean), fallback=str, bytes_mode="base64", inf_nan_mode="strings"
+        cleaned = map_strings(value, clean)
+        return from_json(
+            to_json(cleaned, fallback=str, bytes_mode="base64", inf_nan_mode="strings")
         )
     except (ValueError, RecursionError):
         return repr(value)

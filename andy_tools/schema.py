@@ -11,12 +11,18 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import CoreSchema
+from pydantic_core import CoreSchema, to_json
 
 from andy_tools.arguments import Validator, explain, schema_validator
 from andy_tools.context import ToolContext
 
-_MAY_HAVE_SECTIONS = re.compile(r"^\s*([:@]\w|[\w ]+:\s*$|---)", re.MULTILINE)
+# The parameter sections of Google, Sphinx and NumPy docstrings. Everything else is kept.
+_PARAMETER_SECTION = re.compile(
+    r"^(Args|Arguments|Parameters|Params):[ ]*\n(\n*[ ].*\n?)*"
+    r"|^:(param|type) .*\n?([ ].*\n?)*"
+    r"|^Parameters\n-+\n(\n*(\w[\w, ]* :.*|[ ].*|\w+(?=\n ))\n?)*",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +39,12 @@ def read_signature(function: Callable[..., Any], ready: Mapping[str, Any] | None
     description, notes = _read_docstring(source)
     context_parameter = None
     fields = []
-    takes_any_keyword = False
+    variadic = set()
     for name, parameter in inspect.signature(function).parameters.items():
-        if name in preset or parameter.kind is parameter.VAR_POSITIONAL:
+        if name in preset:
             continue
-        if parameter.kind is parameter.VAR_KEYWORD:
-            takes_any_keyword = True
+        if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+            variadic.add(name)
         elif _is_service(parameter.default):
             _require_inject(function, name)
         elif _is_context(hint := _resolve(parameter, source)):
@@ -51,8 +57,10 @@ def read_signature(function: Callable[..., Any], ready: Mapping[str, Any] | None
             fields.append(parameter.replace(annotation=hint))
     if ready is not None:
         schema = {"type": "object", **ready}
-        return Signature(description, schema, schema_validator(schema), context_parameter)
-    if takes_any_keyword and not fields:
+        hidden = inspect.signature(function).parameters.keys() - {field.name for field in fields}
+        validate = schema_validator(schema, (hidden | preset) - variadic)
+        return Signature(description, schema, validate, context_parameter)
+    if variadic and not fields:
         raise TypeError("`**kwargs` tells the model nothing; pass a JSON Schema as `parameters=`")
     return Signature(description, *_from_hints(fields, notes), context_parameter)
 
@@ -68,13 +76,14 @@ def _underlying(function: Any) -> tuple[Any, set[str]]:
 
 def _read_docstring(function: Any) -> tuple[str, dict[str, str]]:
     text = inspect.getdoc(function) or ""
-    if not _MAY_HAVE_SECTIONS.search(text):  # spares the import below
+    sections = "\n".join(found[0] for found in _PARAMETER_SECTION.finditer(text))
+    if not sections:
         return text, {}
     import docstring_parser
 
-    parsed = docstring_parser.parse(text)
+    parsed = docstring_parser.parse(f"Summary.\n\n{sections}")
     notes = {p.arg_name: " ".join(p.description.split()) for p in parsed.params if p.description}
-    return (parsed.description or "").strip(), notes
+    return re.sub(r"\n{3,}", "\n\n", _PARAMETER_SECTION.sub("", text)).strip(), notes
 
 
 def _resolve(parameter: inspect.Parameter, function: Any) -> Any:
@@ -135,8 +144,11 @@ def _from_hints(
     def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
         try:
             values = model.__pydantic_validator__.validate_python(arguments).__dict__
-        except ValidationError as error:
-            raise explain(error) from None
+        except ValidationError:
+            try:  # strict models take dates and enums as text only when it comes as JSON
+                values = model.model_validate_json(to_json(arguments, fallback=str)).__dict__
+            except ValidationError as error:
+                raise explain(error) from None
         return {name: values[field] for field, name in names.items()}
 
     return schema, validate

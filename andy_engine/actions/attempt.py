@@ -66,7 +66,7 @@ async def attempt(
 ) -> AssistantMessage:
     """Reserve, send and settle. `view_weight` is given when the request is the view unchanged."""
     profile, budget = provider.profile, run.setup.budget
-    weight, gauge = view_weight, run.conversation.gauge
+    weight, gauge = view_weight, run.conversation.gauges.by_model[profile.name]
     if not weight:
         weight, gauge = fixed_weight(request.system_prompt, request.tools), Gauge()
         weight += sum(map(message_weight, request.messages))

@@ -1,11 +1,12 @@
 """Writing a checkpoint: code's record, a model's summary if wanted, or the host's own text."""
 
-from collections.abc import Callable
+from functools import partial
 
 from andy_engine.actions.summary import summarise
 from andy_engine.context import checkpoint
-from andy_engine.context.tokens import text_weight
+from andy_engine.context.tokens import within_weight
 from andy_engine.journal.entries import Checkpoint
+from andy_engine.journal.messages import ToolMessage
 from andy_engine.run import Run
 from andy_tools.calls import resolved
 from andy_tools.logs import log_failure
@@ -14,41 +15,44 @@ from andy_tools.text import clean, shorten
 _CHARS_PER_WEIGHT = 3
 
 
-def record_chars(run: Run) -> int:
-    """How long a checkpoint's record may be, given the policy and the window."""
-    limit = run.setup.limits.policy.max_checkpoint_chars
-    return min(limit, run.fit().record_weight * _CHARS_PER_WEIGHT)
+def record_limits(run: Run) -> tuple[int, int]:
+    """The most characters, and the most weight, that a checkpoint's record may have."""
+    weight = run.fit().record_weight
+    return min(run.setup.limits.policy.max_checkpoint_chars, weight * _CHARS_PER_WEIGHT), weight
 
 
 async def write_checkpoint(run: Run) -> None:
-    conversation, state, setup = run.conversation, run.state, run.setup
-    fit, digest, policy = run.fit(), conversation.digest, setup.limits.policy
-    keep_from = fit.cut(state, setup.limits, len(conversation.entries))
+    digest, limits = run.conversation.digest, run.setup.limits
+    keep_from = run.fit().cut(run.state, limits, len(run.conversation.entries))
     words = checkpoint.user_words(digest, keep_from)
     framing = len(words) - sum(len(said.text) for said in digest.requests if said.ref < keep_from)
-    limit = max(min(record_chars(run), policy.max_checkpoint_chars - framing), 0)
-    summary = await summarise(run, keep_from, limit // 5) or digest.summary
-    where = (
-        f"Working directory: {setup.working_directory}\n"
-        f"Turns used on this request: {state.turns} of {policy.max_total_turns}."
-    )
-
-    def render(chars: int) -> str:
-        return checkpoint.record(
-            digest, plan=conversation.plan, summary=summary, state=clean(where), limit=chars
-        )
-
-    text = _within(render, limit, fit.record_weight)
+    chars, weight = record_limits(run)
+    chars = max(min(chars, limits.policy.max_checkpoint_chars - framing), 0)
+    summary = await summarise(run, keep_from, chars // 5) or digest.summary
+    now = _situation(run, keep_from, summary)
+    text = within_weight(partial(checkpoint.record, digest, now), chars, weight)
     if custom := await _from_factory(run, text):
-        text = _within(lambda chars: shorten(custom, chars), limit, fit.record_weight)
+        text = within_weight(partial(shorten, custom), chars, weight)
     run.record(Checkpoint(words + text, keep_from, summary))
 
 
-def _within(render: Callable[[int], str], chars: int, weight: int) -> str:
-    text = render(chars)
-    while text_weight(text) > weight:
-        text = render(chars := min(chars, len(text)) * 9 // 10)
-    return text
+def _situation(run: Run, keep_from: int, summary: str) -> checkpoint.Situation:
+    view, state = run.conversation.view, run.state
+    keeps_reply = any(row.ref >= keep_from and row.original is state.reply for row in view.rows)
+    return checkpoint.Situation(
+        plan=run.conversation.plan,
+        summary=summary,
+        state=clean(
+            f"Working directory: {run.setup.working_directory}\n"
+            f"Turns used: {state.turns} of {run.setup.limits.policy.max_total_turns}."
+        ),
+        unread=[
+            (row.ref, row.original.result.text)
+            for row in reversed(view.latest_results)
+            if row.ref < keep_from and isinstance(row.original, ToolMessage)
+        ],
+        unfinished="" if keeps_reply else "".join(state.pieces),
+    )
 
 
 async def _from_factory(run: Run, default_text: str) -> str | None:
@@ -62,6 +66,7 @@ async def _from_factory(run: Run, default_text: str) -> str | None:
         corrections=tuple(corrections),
         calls=tuple(digest.calls),
         plan=run.conversation.plan,
+        notes=tuple(digest.notes.values()),
         working_directory=run.setup.working_directory,
         window_number=run.state.window,
         total_turns=run.state.turns,

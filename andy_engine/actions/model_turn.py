@@ -30,14 +30,17 @@ async def ask_model(run: Run, fit: Fit) -> None:
     )
     request = await through_hooks(run, drafted) if setup.hooks.before_model else drafted
     if isinstance(request, Refuse):
-        return run.record(Filtered(clean(request.reason)))
+        return run.record(Filtered(clean(request.reason), fit.view.unanswered))
     turn = _Turn(run, request, fit.weight if _has_same_input(request, drafted) else 0)
     try:
         reply = await turn.complete()
     except ProviderError as error:
         turn.discard_shown(error)
         if error.kind == "overflow":
+            run.last_overflow = error
             return run.record(fit.overflowed(run.providers[0].profile.name, *stated_sizes(error)))
+        if error.kind == "filtered":
+            run.record(Filtered("", fit.view.unanswered))
         raise
     for hook in setup.hooks.after_model:
         change = await resolved(hook(reply, run.info))
@@ -83,13 +86,16 @@ class _Turn:
         try:
             return await self._from_any_provider()
         except ProviderError as error:
-            bare = tuple(map(without_images, self._request.messages))
-            if bare == self._request.messages or not _may_be_about_images(error):
+            messages = self._request.messages
+            # If the request is too large the older images go. Otherwise any may be at fault.
+            keeps_latest = error.status == 413 and without_images(messages, True) != messages
+            bare = without_images(messages, keeps_latest)
+            if bare == messages or not _may_be_about_images(error):
                 raise
             self._announce_retry(error, 0)
         self._request, self._view_weight = replace(self._request, messages=bare), 0
         reply = await self._from_any_provider()
-        self._run.record(ImagesWithheld())
+        self._run.record(ImagesWithheld(keeps_latest))
         return reply
 
     def discard_shown(self, error: ProviderError | None) -> None:
@@ -113,7 +119,6 @@ class _Turn:
                     raise
                 self._announce_retry(error, 0)
                 del run.providers[0]
-                self._view_weight = 0  # the next model counts tokens in its own way
 
     async def _attempt(self) -> AssistantMessage:
         return await attempt(

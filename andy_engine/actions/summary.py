@@ -2,7 +2,7 @@
 
 from andy_engine.actions.attempt import attempt, through_hooks
 from andy_engine.context.search import readable
-from andy_engine.context.tokens import text_weight
+from andy_engine.context.tokens import within_weight
 from andy_engine.context.view import head_and_tail
 from andy_engine.journal.messages import UserMessage
 from andy_engine.llm.provider import LlmProvider, ModelRequest
@@ -29,7 +29,8 @@ async def summarise(run: Run, keep_from: int, max_chars: int) -> str | None:
     provider, conversation = run.setup.summarizer, run.conversation
     if provider is None or max_chars < _MIN_SUMMARY_CHARS:
         return None
-    refs = range(conversation.digest.summarised_to, keep_from)
+    digest = conversation.digest
+    refs = (ref for ref in range(digest.summarised_to, keep_from) if ref not in digest.withdrawn)
     region = [(ref, *found) for ref in refs if (found := readable(conversation.entries[ref]))]
     if sum(len(text) for _, _, text in region) < MIN_REGION_CHARS:
         return None
@@ -51,21 +52,18 @@ def _request(
     run: Run, provider: LlmProvider, region: list[tuple[int, str, str]], max_chars: int
 ) -> ModelRequest:
     """Plain text with no tools, in at most half of the summariser's window."""
-    gauge, profile = run.conversation.gauge, provider.profile
+    gauge, profile = run.conversation.gauges.by_model[provider.profile.name], provider.profile
     window = run.fit().window
     if provider is not run.providers[0]:
         window = profile.context_window or window
     allowed = min(gauge.weight_within(window // 2), _MAX_INPUT_WEIGHT)
-    chars = 4 * allowed
-    while True:
+
+    def render(chars: int) -> str:
         rows = region[-max(chars // _MIN_ROW_CHARS, 1) :]
         share = chars // len(rows)
-        log = "\n\n".join(
-            f"{source}: {head_and_tail(text, share, ref)}" for ref, source, text in rows
-        )
-        if text_weight(log) <= allowed or chars < _MIN_ROW_CHARS:
-            break
-        chars = chars * 3 // 4
+        return "\n\n".join(f"{who}: {head_and_tail(text, share, ref)}" for ref, who, text in rows)
+
+    log = within_weight(render, 4 * allowed, allowed)
     so_far = run.conversation.digest.summary or "(none yet)"
     return ModelRequest(
         system_prompt=_INSTRUCTIONS.format(words=max_chars // 8),

@@ -13,6 +13,7 @@ from andy_tools.executor import Scope
 from andy_tools.results import failure
 from andy_tools.text import clean
 
+MAX_CONCURRENT_CALLS = 32
 _NOT_RUN = {
     "length": (
         "Your reply was cut off by the output limit, so this call may be incomplete and was not "
@@ -40,7 +41,7 @@ async def run_tools(run: Run) -> None:
 def _next_batch(run: Run, calls: list[ToolCall]) -> list[ToolCall]:
     """The leading calls that may run side by side, or else the first call alone."""
     batch: list[ToolCall] = []
-    for call in map(run.routed, calls):
+    for call in map(run.routed, calls[:MAX_CONCURRENT_CALLS]):
         tool = run.toolbox.by_name.get(call.name)
         if tool is not None and not tool.parallel:
             return batch or [call]

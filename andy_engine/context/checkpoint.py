@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from andy_engine.context.digest import CallRecord, Digest, Said
+from andy_engine.context.view import head_and_tail
 from andy_engine.journal.plan import Plan
 from andy_tools.text import one_line, shorten
 
@@ -28,6 +29,7 @@ class AgentCheckpointContext:
     calls: tuple[CallRecord, ...]
     """Every call of this run so far."""
     plan: Plan | None
+    notes: tuple[str, ...]
     working_directory: Path
     window_number: int
     total_turns: int
@@ -70,30 +72,52 @@ class _Section:
         return title + count + "".join(reversed(shown)) + "\n"
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Situation:
+    """What a record says beyond the digest."""
+
+    plan: Plan | None
+    summary: str
+    state: str
+    unread: Sequence[tuple[int, str]]
+    """Results that the cut takes away before the model has seen them, by ref."""
+    unfinished: str
+    """Cut-off text that the cut takes away, and that the model must continue."""
+
+
 def user_words(digest: Digest, keep_from: int) -> str:
     """The request and its corrections, verbatim. No limit cuts these."""
+    first = "Previous request, now ended" if digest.has_ended else "Objective"
     sections = [
-        f"## {'Later message from the user' if number else 'Objective'}\n{said.text}\n\n"
+        f"## {'Later message from the user' if number else first}\n{said.text}\n\n"
         for number, said in enumerate(digest.requests)
         if said.ref < keep_from
     ]
     return f"{_HEADING}\n\n{''.join(sections)}"
 
 
-def record(digest: Digest, *, plan: Plan | None, summary: str, state: str, limit: int) -> str:
+def record(digest: Digest, now: Situation, limit: int) -> str:
     """Everything but the user's words, in at most `limit` characters."""
-    closing = f"## State\n{state}\n\n{_REMAINING}"
+    closing = "" if digest.has_ended else f"## State\n{now.state}\n\n{_REMAINING}"
+    if now.unfinished:
+        closing += f"\n\n## The end of your cut-off reply\n…{now.unfinished[-limit // 5 - 1 :]}"
     notes = [f"{number}. {text}" for number, text in digest.notes.items()]
+    unread = [
+        f"[ref {ref}] {head_and_tail(text, limit // 5 // len(now.unread), ref)}"
+        for ref, text in now.unread
+    ]
     sections = [
         _Section("Earlier conversation", digest.earlier, _show_said, weight=3),
-        _Section("Summary", [summary] if summary else [], weight=8),
-        _Section("Plan", [plan] if plan and plan.items else [], weight=8),
-        _Section("Your notes", notes, weight=16),
+        _Section("Summary", [now.summary] if now.summary else [], weight=8),
+        _Section("Plan", [now.plan] if now.plan and now.plan.items else [], weight=8),
+        _Section("Your notes", notes, weight=24),
         _Section("Completed side effects: never repeat these", digest.side_effects, weight=6),
         _Section("Files touched", digest.files.items(), lambda file: "- {} ({})".format(*file)),
         _Section("Failed calls", digest.failures, weight=2),
         _Section("Completed reads and their outcomes", digest.reads, weight=2),
         _Section("Your remarks so far", digest.remarks, _show_said),
+        _Section("Notices that still hold", [] if digest.has_ended else digest.notices, weight=3),
+        _Section("Results of your latest calls", unread, weight=10),
     ]
     return shorten("".join(_share(sections, limit - len(closing))) + closing, limit)
 

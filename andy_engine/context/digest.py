@@ -9,11 +9,19 @@ from andy_engine.journal.entries import (
     CallStarted,
     Checkpoint,
     Entry,
+    Filtered,
     NoteWritten,
     PlanRevised,
+    RunEnded,
     RunStarted,
 )
-from andy_engine.journal.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
+from andy_engine.journal.messages import (
+    AssistantMessage,
+    Notice,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
 from andy_tools.arguments import parse
 from andy_tools.text import one_line
 from andy_tools.tool import Effect
@@ -58,6 +66,10 @@ class Digest:
         """This run's user messages: the request, then any corrections."""
         self.remarks: list[Said] = []
         """This run's model text."""
+        self.notices: list[str] = []
+        """What the engine told the model in this run, and still holds."""
+        self.has_ended = False
+        self.withdrawn: set[int] = set()
         self.files: dict[str, str] = {}
         """Each path that a call named, most recent last, and what was done to it."""
         self.notes: dict[int, str] = {}
@@ -77,7 +89,8 @@ class Digest:
         match entry:
             case RunStarted():
                 self.earlier += self.requests + self.remarks[-1:]
-                self.calls, self.requests, self.remarks = [], [], []
+                self.calls, self.requests, self.remarks, self.notices = [], [], [], []
+                self.has_ended = False
             case UserMessage():
                 self.requests.append(Said(ref, "User", entry.text))
             case AssistantMessage():
@@ -88,6 +101,13 @@ class Digest:
                 self._effects[entry.call_key] = entry.effect
             case ToolMessage():
                 self._add_call(entry, ref)
+            case Notice(topic="answer_refused" | "soft_deadline"):
+                self.notices.append(entry.text)
+            case Filtered():
+                self.withdrawn.update(entry.withdrawn)
+                self.requests = [said for said in self.requests if said.ref not in self.withdrawn]
+            case RunEnded():
+                self.has_ended = True
             case PlanRevised():
                 self.plan_ids.update(item.id for item in entry.plan.items)
             case NoteWritten() if entry.text:
@@ -99,11 +119,12 @@ class Digest:
 
     def _add_call(self, message: ToolMessage, ref: int) -> None:
         call, result = self._open[message.call_key], message.result
+        images = f" (with {len(result.images)} images)" if result.images else ""
         record = CallRecord(
             ref,
             one_line(call.name, 64),
-            one_line(call.arguments, _ARGUMENT_CHARS),
-            one_line(result.text, _OUTCOME_CHARS),
+            one_line(call.readable_arguments, _ARGUMENT_CHARS),
+            one_line(result.text, _OUTCOME_CHARS) + images,
             "outcome unknown" if result.outcome_unknown else "failed" if result.is_error else "ok",
             self._effects.pop(call.key, None),
         )

@@ -1,7 +1,7 @@
 """A tokenizer-free estimate of size. Its unit, weight, is about one token."""
 
 import string
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from pydantic_core import to_json
@@ -26,6 +26,14 @@ _AS_BITS = bytes((1 << _eighths(byte)) - 1 for byte in range(256))
 def text_weight(text: str | bytes) -> int:
     data = text.encode(errors="replace") if isinstance(text, str) else text
     return (int.from_bytes(data.translate(_AS_BITS)).bit_count() + 7) // 8
+
+
+def within_weight(render: Callable[[int], str], chars: int, weight: float) -> str:
+    """Render with at most `chars` characters, and with fewer until the text is light enough."""
+    text = render(chars)
+    while chars > 0 and text_weight(text) > weight:
+        text = render(chars := min(chars, len(text)) * 9 // 10)
+    return text
 
 
 def message_weight(message: Message) -> int:

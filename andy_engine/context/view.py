@@ -1,5 +1,6 @@
 """The messages of the next request: a fold over the journal that never changes the journal."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from andy_engine.context.tokens import message_weight
@@ -7,6 +8,7 @@ from andy_engine.journal.entries import (
     Checkpoint,
     Clipped,
     Entry,
+    Filtered,
     ImagesWithheld,
     Masked,
     RunStarted,
@@ -18,7 +20,7 @@ MASK_WEIGHT = 40
 _IMAGE_STUB = "\n[An image was here. The provider would not accept it.]"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Row:
     ref: int
     """The position in the journal. A checkpoint's is -1."""
@@ -61,6 +63,13 @@ class View:
                 results.append(row)
         return results
 
+    @property
+    def unanswered(self) -> tuple[int, ...]:
+        """The refs of this run's user messages that no reply has followed."""
+        replies = (row.ref for row in self.rows if isinstance(row.shown, AssistantMessage))
+        last_reply = max(replies, default=-1)
+        return tuple(row.ref for row in self.requests if row.ref > last_reply and row in self.rows)
+
     def apply(self, entry: Entry, ref: int) -> None:
         match entry:
             case ToolMessage():
@@ -76,6 +85,10 @@ class View:
                 self._add(_row(ref, entry, entry))
             case RunStarted():
                 self.requests = []
+            case Filtered():
+                self.rows = [row for row in self.rows if row.ref not in entry.withdrawn]
+                self.requests = [row for row in self.requests if row.ref not in entry.withdrawn]
+                self.weight = sum(row.weight for row in self.rows)
             case Masked() | Clipped() | Checkpoint() | ImagesWithheld():
                 self._shrink(entry)
                 self.weight = sum(row.weight for row in self.rows)
@@ -112,8 +125,12 @@ class View:
             case Checkpoint():
                 self._cut(entry)
             case ImagesWithheld():
-                for row in (*self.rows, *self.requests):
-                    _show(row, without_images(row.shown))
+                bare = without_images(self.messages, entry.keeps_latest)
+                for row, message in zip(self.rows, bare, strict=True):
+                    _show(row, message)
+                for row in self.requests:
+                    if row not in self.rows:  # a checkpoint would bring its images back
+                        _show(row, _with_image_stub(row.shown))
 
     def _cut(self, checkpoint: Checkpoint) -> None:
         kept = [row for row in self.rows if row.ref >= max(checkpoint.keep_from, 0)]
@@ -125,7 +142,14 @@ class View:
         self.rows = [_row(-1, message, message), *kept]
 
 
-def without_images(message: Message) -> Message:
+def without_images(messages: Sequence[Message], keeps_latest: bool) -> tuple[Message, ...]:
+    """`keeps_latest` spares the images that came after the model's last reply."""
+    replies = (i for i, message in enumerate(messages) if isinstance(message, AssistantMessage))
+    end = max(replies, default=0) if keeps_latest else len(messages)
+    return (*map(_with_image_stub, messages[:end]), *messages[end:])
+
+
+def _with_image_stub(message: Message) -> Message:
     if isinstance(message, UserMessage) and message.images:
         return UserMessage(message.text + _IMAGE_STUB)
     if isinstance(message, ToolMessage) and message.result.images:
@@ -158,7 +182,8 @@ def _with_text(message: ToolMessage, text: str) -> ToolMessage:
 def _mask(row: Row) -> None:
     assert isinstance(row.original, ToolMessage)
     result = row.original.result
-    stub = f"[{len(result.text):,} characters hidden to save room: recall(ref={row.ref})]"
+    images = f" and {len(result.images)} images" if result.images else ""
+    stub = f"[{len(result.text):,} characters{images} hidden to save room: recall(ref={row.ref})]"
     _show(row, replace(row.original, result=replace(result, text=stub, images=())))
     row.is_masked = True
 

@@ -1,15 +1,15 @@
 """`recall` and `write_note`: how the model gets back, or holds on to, what leaves its view."""
 
 import asyncio
-from functools import cache
+from functools import cache, partial
 from typing import Annotated
 
 from pydantic import Field
 
-from andy_engine.actions.compaction import record_chars
+from andy_engine.actions.compaction import record_limits
 from andy_engine.context import search
+from andy_engine.context.tokens import text_weight, within_weight
 from andy_engine.journal.entries import NoteWritten
-from andy_engine.journal.messages import ToolMessage, UserMessage
 from andy_engine.run import run_of
 from andy_engine.toolkit import RECALL, WRITE_NOTE
 from andy_tools.context import ToolContext
@@ -19,6 +19,7 @@ from andy_tools.tool import Tool
 
 MAX_ANSWER_CHARS = 6000
 _HEADER_CHARS = 100
+_ANSWER_SHARE = 0.9  # of what a round may weigh, so that an answer is never itself clipped
 _NOTES_SHARE = 0.25  # of a checkpoint's record, which therefore always has room for them
 
 
@@ -33,28 +34,30 @@ async def recall(
     Give a `ref` from a notice, or a `query` to search them. `offset` continues either.
     """
     run = run_of(context)
-    view, entries = run.conversation.view, run.conversation.entries
-    room = min(MAX_ANSWER_CHARS, view.max_result_chars, run.fit().room)
-    limit = max(room - _HEADER_CHARS, _HEADER_CHARS)
+    view, entries, withdrawn = (
+        run.conversation.view,
+        run.conversation.entries,
+        run.conversation.digest.withdrawn,
+    )
+    chars = max(min(MAX_ANSWER_CHARS, view.max_result_chars) - _HEADER_CHARS, _HEADER_CHARS)
+    weight = max(run.fit().round_weight * _ANSWER_SHARE, _HEADER_CHARS)
     if ref is None:
         if not query.strip():
             raise ToolError("Give a `query` to search for, or the `ref` of an entry to read.")
         whole = {row.ref for row in view.rows if row.shown is row.original}
-        refs = search.searchable(entries, whole, RECALL)
-    elif not 0 <= ref < len(entries) or (found := search.readable(entry := entries[ref])) is None:
+        refs = search.searchable(entries, whole | withdrawn, RECALL)
+    elif not 0 <= ref < len(entries) or ref in withdrawn or not search.readable(entries[ref]):
         raise ToolError(f"There is no entry with ref {ref}. Search with `query` instead.")
     elif query.strip():
         refs = [ref]
     else:
-        holder = entry.result if isinstance(entry, ToolMessage) else entry
-        images = (
-            holder.images if isinstance(holder, ToolResult | UserMessage) and not offset else ()
-        )
+        render = partial(search.page, entries[ref], ref, offset)
         return ToolResult(
-            search.page(found[1], ref, min(offset, len(found[1])), limit), images=images
+            within_weight(render, chars, weight), images=search.image_at(entries[ref], offset)
         )
     # A long journal takes a while to scan, and other runs share this event loop.
-    return ToolResult(await asyncio.to_thread(search.search, entries, refs, query, offset, limit))
+    found = await asyncio.to_thread(search.search, entries, refs, query, offset)
+    return ToolResult(within_weight(partial(search.listing, found, offset), chars, weight))
 
 
 async def write_note(context: ToolContext, text: str, replace: int | None = None) -> str:
@@ -70,11 +73,10 @@ async def write_note(context: ToolContext, text: str, replace: int | None = None
         raise ToolError("The note is empty.")
     same = (number for number, note in notes.items() if note == text)
     number = replace or next(same, max(notes, default=0) + 1)
-    limit = int(record_chars(run) * _NOTES_SHARE)
-    if text and sum(len(note) + 6 for note in (notes | {number: text}).values()) > limit:
-        raise ToolError(
-            f"Notes hold {limit} characters in all. Shorten it, or replace one of {list(notes)}."
-        )
+    chars, weight = (int(limit * _NOTES_SHARE) for limit in record_limits(run))
+    together = "00. \n".join(["", *(notes | {number: text}).values()])
+    if text and (len(together) > chars or text_weight(together) > weight):
+        raise ToolError(f"The notes are full. Shorten this one, or replace one of {list(notes)}.")
     run.record(NoteWritten(number, text))
     return f"Note {number} {'saved' if text else 'deleted'}."
 

@@ -47,6 +47,8 @@ class Filtered:
     """A hook or the provider refused a request or its reply."""
 
     reason: str
+    withdrawn: tuple[int, ...] = ()
+    """The user messages of a refused request. They must not go out with a later one."""
     kind: Literal["filtered"] = field(default="filtered", kw_only=True)
 
 
@@ -62,6 +64,7 @@ class CallStarted:
 class ImagesWithheld:
     """The provider refused the images so far, and accepted the request without them."""
 
+    keeps_latest: bool = False
     kind: Literal["images_withheld"] = field(default="images_withheld", kw_only=True)
 
 

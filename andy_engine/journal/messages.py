@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
+from pydantic_core import to_json
+
+from andy_tools.arguments import parse
 from andy_tools.images import Image, checked
 from andy_tools.results import ToolResult
 from andy_tools.text import clean
@@ -32,6 +35,15 @@ class ToolCall:
     broken_arguments: str | None = None
     """What the model wrote, when that was not a JSON object."""
     extras: Mapping[str, Any] | None = None
+
+    @property
+    def readable_arguments(self) -> str:
+        """What the model wrote, with `\\u` escapes turned back into letters."""
+        if self.broken_arguments is not None:
+            return self.broken_arguments
+        return (
+            to_json(parse(self.arguments)).decode() if "\\u" in self.arguments else self.arguments
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,9 +14,19 @@ _FINISHES: dict[str, Finish] = {
     "length": "length",
     "max_tokens": "length",
     "model_length": "length",
+    "model_context_window_exceeded": "length",
     "content_filter": "content_filter",
     "refusal": "content_filter",
     "safety": "content_filter",
+}
+_ABORTED = {
+    "abort",
+    "aborted",
+    "error",
+    "insufficient_system_resource",
+    "malformed_function_call",
+    "network_error",
+    "none",
 }
 _REASONING = ("reasoning_content", "reasoning")
 _BLOCK_TEXT = ("thinking", "text", "summary")
@@ -69,13 +79,21 @@ class Assembler:
             return False
         choice = choices[0]
         if reason := choice.get("finish_reason"):
-            self.finish_reason = reason
+            # litellm turns the reasons it does not know into "stop", and keeps them here.
+            native = (choice.get("provider_specific_fields") or {}).get("native_finish_reason")
+            is_known = native and native.lower() in _FINISHES.keys() | _ABORTED
+            self.finish_reason = native if is_known else reason
         if delta := choice.get("delta"):
             return self._add_delta(delta, is_whole=False)
-        if message := choice.get("message"):
+        # After deltas, a whole message is only a copy of them.
+        if (message := choice.get("message")) and not (self._text or self._calls):
             self.finish_reason = self.finish_reason or "stop"
             return self._add_delta(message, is_whole=True)
         return False
+
+    @property
+    def is_finished(self) -> bool:
+        return str(self.finish_reason).lower() not in _ABORTED
 
     @property
     def usage(self) -> Usage | None:

@@ -119,6 +119,7 @@ class Endpoint:
         self.model = settings.model_name
         self.base_url = settings.base_url
         self.thinking = settings.thinking
+        self.fallback = settings.fallback
         self.idle_timeout = idle_timeout
         self.request_timeout = request_timeout
         self.environment = environment
@@ -131,7 +132,9 @@ class Endpoint:
             tuple(pattern.pattern for pattern in settings.overflow_patterns),
         )
         address = urlsplit(self.base_url or "")
-        self.origin = f"{self.provider}:{self.model}@{address.netloc}".removesuffix("@")
+        self.origin = f"{self.provider}:{self.model}@{address.netloc}{address.path}".removesuffix(
+            "@"
+        )
         """Tags a reply's opaque fields, which only the endpoint that made them understands."""
         self._url_secrets = [unquote(v) for v in re.findall(r"=([^&]{16,})", address.query)]
 
@@ -153,6 +156,11 @@ class Endpoint:
         if self.thinking is None:
             return {}
         return {"reasoning_effort": "none" if self.thinking == "off" else self.thinking}
+
+
+def instance_key(name: str) -> str:
+    """A variable's name has neither case nor hyphens, so an instance's name ignores both."""
+    return name.lower().replace("-", "_")
 
 
 def vendor_at(url: str) -> str | None:

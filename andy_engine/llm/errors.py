@@ -15,9 +15,10 @@ _RETRYABLE = {408, 409, 425, 429}
 _QUOTA = re.compile(r"insufficient_quota|billing_hard_limit|credit balance is too low", re.I)
 _FILTERED = re.compile(r"content_filter|content_policy_violation|ContentPolicyViolation")
 _OVERFLOW = re.compile(
-    r"context[_ ](length|size|window|limit)|ContextWindowExceeded|prompt is too long"
-    r"|input (is )?too long|input.{0,60}tokens?.{0,60}exceed|exceed.{0,60}input tokens"
-    r"|maximum (prompt|model) length|too many (input )?tokens|reduce the length of the",
+    r"ContextWindowExceeded|maximum (context|prompt|model) length|(prompt|input) (is )?too long"
+    r"|(exceed|than).{0,60}(context[_ ](length|size|window|limit)|input tokens)"
+    r"|(context[_ ](length|size|window|limit)|input.{0,60}tokens?).{0,60}(exceed|overflow)"
+    r"|too many (input )?tokens|reduce the length of the",
     re.I,
 )
 _N = r"(\d[\d,]{1,11})"

@@ -57,10 +57,11 @@ class LiteLLMProvider:
             arguments = self._arguments(request) | {"shared_session": await self._sessions.get()}
             with Timeout(self._clock, seconds) as silence:
                 if deltas is None:
-                    assembler.feed(_plain(await self._litellm.acompletion(**arguments)))
+                    response = await self._litellm.acompletion(**arguments)
+                    assembler.feed(response.model_dump(warnings=False))
                 else:
                     await self._stream(arguments, assembler, silence)
-            if assembler.finish_reason is None:
+            if not assembler.is_finished:
                 raise ProviderError("the reply ended before the model had finished")
             return assembler.reply()
         except TimeoutError:
@@ -79,7 +80,7 @@ class LiteLLMProvider:
         options = {"stream": True, "stream_options": {"include_usage": True}}
         async with aclosing(await self._litellm.acompletion(**arguments | options)) as stream:
             async for chunk in stream:
-                if assembler.feed(_plain(chunk)):
+                if assembler.feed(chunk.model_dump(warnings=False)):
                     silence.restart()
             # litellm reports "stop" for a stream that merely ended.
             if not getattr(stream, "received_any_finish_reason", True):
@@ -200,17 +201,6 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         if error is not None:
             yield error
             error = error.__cause__ or error.__context__
-
-
-def _plain(response: Any) -> Json:
-    dumped: Json = response.model_dump(warnings=False)
-    for choice in dumped.get("choices") or ():
-        # With calls present, litellm reports Gemini's output limit as an ordinary ending.
-        if (choice.get("provider_specific_fields") or {}).get(
-            "native_finish_reason"
-        ) == "MAX_TOKENS":
-            choice["finish_reason"] = "length"
-    return dumped
 
 
 def _with_breakpoint(message: Json) -> Json:

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import re
 from contextlib import suppress
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
@@ -40,6 +41,8 @@ class OpenAICompatibleProvider:
         self._url = (base / "chat/completions").with_query(base.query)
         self._proxy = _proxy_for(base)
         self._vendor = vendor_at(endpoint.base_url)
+        is_newer_api = self._vendor == "openai" or re.match(r"o\d|gpt-[5-9]", endpoint.model)
+        self._limit_field = "max_completion_tokens" if is_newer_api else "max_tokens"
         self._headers = {"Content-Type": "application/json"}
         if key := endpoint.key_for(endpoint.base_url):
             self._headers["Authorization"] = f"Bearer {key}"
@@ -55,8 +58,8 @@ class OpenAICompatibleProvider:
                 async with await self._post(self._body(request, streamed)) as response:
                     if response.status >= 300:
                         raise await self._refusal(response)
-                    await self._read(response, assembler, silence)
-            if assembler.finish_reason in (None, "error"):
+                    await self._read(response, assembler, silence, streamed)
+            if not assembler.is_finished:
                 raise self._error("the reply ended before the model had finished")
             self._idle_connections += response.headers.get("Connection") != "close"
             return assembler.reply()
@@ -91,8 +94,7 @@ class OpenAICompatibleProvider:
 
     def _options(self, request: ModelRequest, streamed: bool) -> dict[str, Any]:
         model = self._endpoint.model
-        limit = "max_completion_tokens" if self._vendor == "openai" else "max_tokens"
-        options = {"model": model, limit: request.max_output_tokens}
+        options = {"model": model, self._limit_field: request.max_output_tokens}
         options |= self._endpoint.thinking_fields
         if streamed:
             options |= {"stream": True, "stream_options": {"include_usage": True}}
@@ -126,10 +128,15 @@ class OpenAICompatibleProvider:
                 may_be_stale = False
 
     async def _read(
-        self, response: aiohttp.ClientResponse, assembler: Assembler, silence: Timeout
+        self,
+        response: aiohttp.ClientResponse,
+        assembler: Assembler,
+        silence: Timeout,
+        streamed: bool,
     ) -> None:
         # The content type decides, because some gateways ignore the request's `stream`.
-        if "event-stream" not in response.headers.get("Content-Type", ""):
+        content_type = response.headers.get("Content-Type", "")
+        if "json" in content_type or not (streamed or "event-stream" in content_type):
             blocks = []
             while block := await self._next_block(response):
                 blocks.append(block)

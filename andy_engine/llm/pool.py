@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from andy_engine.llm.config import Endpoint
+from andy_engine.llm.config import Endpoint, instance_key
 from andy_engine.llm.provider import LlmProvider
 from andy_tools.clock import Clock
 from andy_tools.text import did_you_mean
@@ -12,13 +12,15 @@ class ProviderPool:
     def __init__(
         self,
         endpoints: Mapping[str, Endpoint],
-        fallbacks: Mapping[str, Sequence[str]],
         default: str | None,
+        default_fallback: Sequence[str] | None,
+        summary_model: str | None,
         clock: Clock,
     ) -> None:
         self._endpoints = endpoints
-        self._fallbacks = fallbacks
-        self._default = default
+        self._default = instance_key(default) if default else next(iter(endpoints), None)
+        self._default_fallback = default_fallback
+        self._summary_model = summary_model and instance_key(summary_model)
         self._clock = clock
         self._built: dict[str, LlmProvider] = {}
 
@@ -30,7 +32,7 @@ class ProviderPool:
                 "No model is set. Pass Settings(model='openai/gpt-4o-mini'), set ANDY_MODEL, "
                 "or use provider='local'."
             )
-        if (key := name.lower()) not in self._built:
+        if (key := instance_key(name)) not in self._built:
             if key not in self._endpoints:
                 raise ValueError(
                     f"No model instance is called {name!r}.{did_you_mean(key, self._endpoints)} "
@@ -42,7 +44,26 @@ class ProviderPool:
     def fallbacks_for(self, provider: LlmProvider) -> list[LlmProvider]:
         """None for a provider from elsewhere: a test's stand-in must not reach a real host."""
         name = next((name for name, built in self._built.items() if built is provider), None)
-        return [] if name is None else [self.get(other) for other in self._fallbacks[name]]
+        if name is None:
+            return []
+        chosen: Sequence[str] | None = self._endpoints[name].fallback
+        if chosen is None and name == self._default:
+            chosen = self._default_fallback
+        if chosen is None:
+            names = list(self._endpoints)
+            chosen = [n for n in names[names.index(name) + 1 :] if n != self._summary_model]
+        return [self.get(other) for other in chosen if instance_key(other) != name]
+
+    def summarizer_for(
+        self, provider: LlmProvider, choice: LlmProvider | str | bool | None
+    ) -> LlmProvider | None:
+        """`choice` is a provider, an instance's name, True for `provider`, or False for none."""
+        if choice is None:
+            is_ours = provider in self._built.values()
+            return self.get(self._summary_model) if self._summary_model and is_ours else None
+        if isinstance(choice, bool):
+            return provider if choice else None
+        return self.get(choice) if isinstance(choice, str) else choice
 
     async def aclose(self) -> None:
         for provider in self._built.values():

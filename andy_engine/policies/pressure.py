@@ -63,6 +63,11 @@ class Fit:
         return max(room - self.request_weight, 0)
 
     @property
+    def round_weight(self) -> int:
+        """Results that weigh no more than this are shown whole."""
+        return int(self.room * _LATEST_ROUND_SHARE)
+
+    @property
     def record_weight(self) -> int:
         return int(self.room * _RECORD_SHARE)
 
@@ -75,12 +80,15 @@ class Fit:
         return cuts.keep_rounds(self.view, rounds, self.room * _KEPT_TAIL_SHARE, end)
 
     def overflowed(self, model: str, stated_window: int | None, tokens: int | None) -> Overflowed:
-        """What to learn from a refusal. It always makes the next request smaller."""
+        """What to learn from a refusal. If it teaches nothing, the window is guessed smaller."""
         gauge = copy(self.gauge)
         gauge.calibrate(self.weight, tokens or 0)
         refused = gauge.tokens(self.weight) + self.output_tokens
         window = min(stated_window or self.window, self.window)
-        if refused <= window * _SAFE_SHARE or (window == self.window and stated_window is None):
+        has_learned = window < self.window or gauge.tokens(self.weight) > self.gauge.tokens(
+            self.weight
+        )
+        if not has_learned or refused <= window * _SAFE_SHARE:
             window = min(window, refused) * 3 // 4
         return Overflowed(model, window, window == stated_window, self.weight, tokens)
 
@@ -91,7 +99,7 @@ def relief(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
     if tokens <= fit.input_limit:
         return None
     least_output = min(fit.wanted_output, _MIN_OUTPUT_TOKENS, fit.window // 4)
-    doubt = 1.0 if limits.context_tokens or state.has_overflowed else _DOUBT
+    doubt = 1.0 if limits.context_tokens or state.overflows_in_a_row else _DOUBT
     largest_input = (fit.window - least_output) / doubt
     unavoidable = fit.fixed_weight + fit.request_weight
     if tokens > largest_input and unavoidable > fit.gauge.weight_within(largest_input):
@@ -100,6 +108,8 @@ def relief(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
         return step
     if tokens <= largest_input:
         return None
+    if _is_last_window(state, limits) and _is_worth_a_checkpoint(fit, state, limits, end):
+        return WindowClosed()
     if any(row.maskable_weight for row in fit.view.rows):
         return Masked(end)
     return StopReason.CONTEXT_OVERFLOW
@@ -108,23 +118,33 @@ def relief(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
 def _shrink(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
     view, room = fit.view, fit.room
     latest = view.latest_results
-    if clip := _clip(latest, room * _LATEST_ROUND_SHARE):
+    if clip := _clip(latest, fit.round_weight):
         return clip
     in_use = view.weight - fit.request_weight
     unread_from = min((row.ref for row in latest), default=end)
     mask, freed = _mask(view, unread_from, in_use - room * _AFTER_MASKING_SHARE)
-    # A checkpoint before the first request only tidies earlier runs, so it costs no window.
-    costs_window = limits.continues and not state.is_fresh
-    is_last_window = costs_window and state.window > limits.policy.max_continuation_windows
+    is_last_window = _is_last_window(state, limits)
     if mask and (freed >= room * _WORTH_MASKING_SHARE or is_last_window):
         return mask
-    if not state.is_compacted:
-        cut = fit.cut(state, limits, end)
-        dropped = sum(row.weight for row in view.rows if row.ref < cut)
-        dropped -= sum(row.weight for row in view.requests if row.ref < cut)
-        if dropped > fit.record_weight + _HEADINGS_WEIGHT:
-            return WindowClosed() if costs_window else Action.WRITE_CHECKPOINT
+    if not is_last_window and _is_worth_a_checkpoint(fit, state, limits, end):
+        return WindowClosed() if _costs_a_window(state, limits) else Action.WRITE_CHECKPOINT
     return mask or _clip(latest, sum(row.weight for row in latest) - (in_use - room))
+
+
+def _costs_a_window(state: RunState, limits: Limits) -> bool:
+    """A checkpoint before the first request only tidies earlier runs, so that one is free."""
+    return limits.continues and not state.is_fresh
+
+
+def _is_last_window(state: RunState, limits: Limits) -> bool:
+    return _costs_a_window(state, limits) and state.window > limits.policy.max_continuation_windows
+
+
+def _is_worth_a_checkpoint(fit: Fit, state: RunState, limits: Limits, end: int) -> bool:
+    cut = fit.cut(state, limits, end)
+    dropped = sum(row.weight for row in fit.view.rows if row.ref < cut)
+    dropped -= sum(row.weight for row in fit.view.requests if row.ref < cut)
+    return not state.is_compacted and dropped > fit.record_weight + _HEADINGS_WEIGHT
 
 
 def _mask(view: View, unread_from: int, excess: float) -> tuple[Masked | None, int]:

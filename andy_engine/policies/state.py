@@ -33,7 +33,7 @@ class RunState:
         self.boundary: Literal["closed", "checkpointed"] | None = None
         self.is_compacted = False
         """A checkpoint was written since the last request."""
-        self.has_overflowed = False
+        self.overflows_in_a_row = 0
         self.usage = NO_USAGE
         self.reply: AssistantMessage | None = None
         self.pieces: list[str] = []
@@ -60,7 +60,7 @@ class RunState:
             case Overflowed():
                 self.turns -= 1
                 self.window_turns -= 1
-                self.has_overflowed = True
+                self.overflows_in_a_row += 1
             case Spent():
                 self.usage += entry.usage
             case AssistantMessage():
@@ -89,6 +89,7 @@ class RunState:
 
     def _add_reply(self, reply: AssistantMessage) -> None:
         self.reply, self.is_fresh = reply, False
+        self.overflows_in_a_row = 0
         self.told.clear()
         is_cut = reply.finish == "length"
         self.has_recovered = reply.finish == "stop" and self.cut_offs_in_a_row > 0
@@ -107,10 +108,11 @@ class RunState:
 
     def _add_result(self, message: ToolMessage) -> None:
         key, result = message.call_key, message.result
-        if result.ends_run and not result.is_error:
-            self.answer = result.text
         self._finished.append((self.calls.round[key], self.calls.started.get(key), result))
         if not self.calls.open:
+            results = [finished for _, _, finished in self._finished]
+            if not any(r.is_error for r in results):  # an answer given blind to a failure is stale
+                self.answer = next((r.text for r in results if r.ends_run), None)
             if self.progress is not None and not self.cut_offs_in_a_row:
                 self.progress.add_round(self._finished)
             self._finished, self.accepts_input = [], True

@@ -11,6 +11,7 @@ from andy_engine.policies.continuation import AgentContinuationPolicy, require_c
 from andy_engine.policies.state import RunState
 
 MAX_EMPTY_REPLIES = 3
+MAX_OVERFLOWS = 12
 _NOTICES = {
     "cut_off": "Your reply hit the output limit. Continue exactly where it stopped.",
     "cut_off_early": "You hit the output limit before writing any text. Think less.",
@@ -69,7 +70,7 @@ class Limits:
 
 def next_step(state: RunState, limits: Limits, elapsed: float) -> Step:
     policy = limits.policy
-    if state.answer is not None and not state.calls.open:
+    if state.answer is not None:
         return Action.CHECK_ANSWER
     if elapsed >= policy.hard_seconds:
         return StopReason.CONTINUATION_TIME_EXCEEDED
@@ -97,6 +98,8 @@ def _reason_to_stop(state: RunState, limits: Limits) -> StopReason | None:
         or state.cut_offs >= policy.max_total_output_limit_responses
     ):
         return StopReason.OUTPUT_LIMIT_EXHAUSTED
+    if state.overflows_in_a_row >= MAX_OVERFLOWS:
+        return StopReason.CONTEXT_OVERFLOW
     if state.empties_in_a_row >= MAX_EMPTY_REPLIES:
         return StopReason.EMPTY_RESPONSE
     if state.progress and state.progress.round_occurrences >= policy.equivalent_tool_round_limit:

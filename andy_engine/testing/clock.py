@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from andy_tools.clock import Clock, Timer
 
+_SETTLING_TICKS = 10
 _START = 1_700_000_000.0
 
 
@@ -26,6 +27,7 @@ class FakeClock(Clock):
     def __init__(self) -> None:
         self._elapsed = 0.0
         self._timers: list[_Timer] = []
+        self._wake_times: list[float] = []
         self.sleeps: list[float] = []
         """Every wait that was asked for, such as those between retries."""
 
@@ -45,12 +47,21 @@ class FakeClock(Clock):
             pass
 
     async def sleep(self, seconds: float) -> None:
+        """Sleepers overlap as in real time: the clock moves on only once other tasks are still."""
         self.sleeps.append(seconds)
         until = self._elapsed + seconds
-        while self._fire_next(until):
-            for _ in range(10):  # let a timeout reach this sleeper before time moves further
-                await asyncio.sleep(0)
-        await asyncio.sleep(0)
+        self._wake_times.append(until)
+        try:
+            while True:
+                before = self._elapsed
+                for _ in range(_SETTLING_TICKS):
+                    await asyncio.sleep(0)
+                if self._elapsed >= until:
+                    return
+                if self._elapsed == before and until == min(self._wake_times):
+                    self._fire_next(until)
+        finally:
+            self._wake_times.remove(until)
 
     def _fire_next(self, until: float) -> bool:
         timer = min(self._timers, key=lambda timer: timer.due, default=None)

@@ -1,5 +1,6 @@
 """Record a run's model traffic once, then replay it offline and strictly."""
 
+import asyncio
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -8,14 +9,21 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from andy_engine.llm.encoding import History, declare
 from andy_engine.llm.errors import ErrorKind, ProviderError
 from andy_engine.llm.provider import DeltaSink, LlmProvider, ModelProfile, ModelReply, ModelRequest
-from andy_engine.testing.scripted import ScriptedProvider, ScriptError
+from andy_engine.testing.scripted import ScriptedProvider, ScriptError, hang
 from andy_tools.text import clean, decode_file, map_strings, one_line
+
+
+@dataclass(frozen=True)
+class _Header:
+    format: Literal["andy.recording"]
+    version: Literal[1]
+    profile: ModelProfile
 
 
 @dataclass(frozen=True)
@@ -31,19 +39,12 @@ class _Failure:
 @dataclass(frozen=True)
 class _Exchange:
     request: dict[str, Any]
-    outcome: ModelReply | _Failure
-
-
-@dataclass(frozen=True)
-class _Recording:
-    format: Literal["andy.recording"]
-    version: Literal[1]
-    profile: ModelProfile
-    exchanges: list[_Exchange]
+    outcome: ModelReply | _Failure | None
+    """None if the request was cut short."""
 
 
 class RecordingProvider:
-    """Passes requests to `provider`, and rewrites the file at `path` after each.
+    """Passes requests to `provider`, and writes each with its outcome as a line of `path`.
 
     `varying` lists text that will differ on replay, such as a temporary folder. The current
     folder is always treated so. Keys and headers never reach the file.
@@ -54,74 +55,84 @@ class RecordingProvider:
     ) -> None:
         self.profile = provider.profile
         self._provider = provider
-        self._path = Path(path)
-        self._varying = _varying(varying)
-        self._recording = _Recording("andy.recording", 1, self.profile, [])
+        self._path = Path(path).absolute()
+        self._placeholders = _placeholders(varying)
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._path.write_text("")
+        self._append(_Header("andy.recording", 1, self.profile))
 
     async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
         try:
             reply = await self._provider.complete(request, deltas)
         except ProviderError as e:
-            self._save(
-                request, _Failure(e.message, e.provider, e.status, e.retry_after, e.kind, e.details)
-            )
+            failure = _Failure(e.message, e.provider, e.status, e.retry_after, e.kind, e.details)
+            self._append(_Exchange(_described(request), failure))
             raise
-        self._save(request, reply)
+        except asyncio.CancelledError:
+            self._append(_Exchange(_described(request), None))
+            raise
+        self._append(_Exchange(_described(request), reply))
         return reply
 
     async def aclose(self) -> None:
         await self._provider.aclose()
 
-    def _save(self, request: ModelRequest, outcome: ModelReply | _Failure) -> None:
-        self._recording.exchanges.append(_Exchange(_comparable(request, self._varying), outcome))
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._path.write_bytes(TypeAdapter(_Recording).dump_json(self._recording, indent=1))
+    def _append(self, line: _Header | _Exchange) -> None:
+        with self._path.open("a") as file:
+            print(json.dumps(_replaced(to_jsonable_python(line), self._placeholders)), file=file)
 
 
 class ReplayProvider(ScriptedProvider):
     """Answers from a recording, and fails on the first request that differs from it."""
 
     def __init__(self, path: str | PathLike[str], *, varying: Iterable[object] = ()) -> None:
+        self._placeholders = _placeholders(varying)
+        filled = [(placeholder, text) for text, placeholder in self._placeholders]
         try:
-            recording = TypeAdapter(_Recording).validate_json(decode_file(Path(path).read_bytes()))
-        except ValidationError as error:
-            problem = error.errors()[0]
+            first, *rest = decode_file(Path(path).read_bytes()).strip().splitlines()
+            header = TypeAdapter(_Header).validate_json(first)
+            lines = _replaced([json.loads(line) for line in rest], filled)
+            exchanges = TypeAdapter(list[_Exchange]).validate_python(lines)
+        except ValueError as error:
             raise ValueError(
-                f"{path} is not a version 1 recording ({'.'.join(map(str, problem['loc']))}: "
-                f"{problem['msg']}). Record it again, or upgrade andy-engine if it is newer."
+                f"{path} is not a version 1 recording ({one_line(str(error), 200)}). "
+                "Record it again, or upgrade andy-engine if it is newer."
             ) from None
-        self._varying = _varying(varying)
-        super().__init__(partial(self._replay, exchange) for exchange in recording.exchanges)
-        self.profile = recording.profile
+        super().__init__(partial(self._replay, exchange) for exchange in exchanges)
+        self.profile = header.profile
 
-    def _replay(self, exchange: _Exchange, request: ModelRequest) -> ModelReply:
-        for difference in _differences(exchange.request, _comparable(request, self._varying), ""):
+    async def _replay(self, exchange: _Exchange, request: ModelRequest) -> ModelReply:
+        recorded, sent = _replaced([exchange.request, _described(request)], self._placeholders)
+        for difference in _differences(recorded, sent, ""):
             raise ScriptError(
                 f"Request {len(self.requests)} differs from the recording at {difference}"
             )
         if isinstance(exchange.outcome, _Failure):
             raise ProviderError(**vars(exchange.outcome))
-        return exchange.outcome
+        return exchange.outcome or await hang(request)
 
 
-def _varying(texts: Iterable[object]) -> list[str]:
-    return [text for text in (*map(str, texts), str(Path.cwd())) if len(text) > 1]
+def _placeholders(varying: Iterable[object]) -> list[tuple[str, str]]:
+    texts = [*map(str, varying), str(Path.cwd())]
+    return [(text, f"<varying {number}>") for number, text in enumerate(texts) if len(text) > 1]
 
 
-def _comparable(request: ModelRequest, varying: list[str]) -> dict[str, Any]:
-    def steady(text: str) -> str:
-        for number, changing in enumerate(varying):
-            text = text.replace(changing, f"<varying {number}>")
+def _replaced(data: Any, pairs: list[tuple[str, str]]) -> Any:
+    def replace(text: str) -> str:
+        for old, new in pairs:
+            text = text.replace(old, new)
         return clean(text)
 
-    described = {
+    return map_strings(data, replace)
+
+
+def _described(request: ModelRequest) -> dict[str, Any]:
+    return {
         "system_prompt": request.system_prompt,
-        "tools": [declare(tool)["function"] for tool in request.tools],
+        "tools": to_jsonable_python([declare(tool)["function"] for tool in request.tools]),
         "messages": History("recording", dict).convert(request.messages),
-        "extra_body": request.extra_body,
+        "extra_body": to_jsonable_python(request.extra_body),
     }
-    comparable: dict[str, Any] = map_strings(to_jsonable_python(described), steady)
-    return comparable
 
 
 def _differences(recorded: Any, sent: Any, place: str) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """What a checkpoint carries, and the optional summary."""
 
-from andy_engine import AndyContainer, Budget, ProviderError, Settings
+import json
+
+from andy_engine import AndyContainer, Budget, Hooks, ProviderError, Settings
 from andy_engine.testing import ScriptedProvider, call, cut_off
-from andy_tools import ToolError
+from andy_tools import Refuse, ToolError
 from tests.context.test_fitting import fetch
 from tests.support.agents import (
     assert_round_trips,
@@ -190,3 +192,31 @@ async def test_compact_shrinks_the_next_request_and_not_the_transcript():
     assert len(after) < len(before) * 0.6 and "first request" in after and "first answer" in after
     assert "<fact 0 is 0>" in results(llm.requests[-1])[-1].text
     assert_round_trips(agent)
+
+
+async def test_the_reason_for_a_refused_answer_survives_checkpoints():
+    hooks = Hooks(
+        before_finish=lambda answer, _: None if answer == "good" else Refuse("Cite ZX-9.")
+    )
+    limits = policy(recent_tool_call_rounds=1)
+    agent, llm = scripted(
+        ["bad", *reads(4), "good"], [fetch], max_turns=2, hooks=hooks, continuation_policy=limits
+    )
+    await agent.process_message("go")
+    assert "Cite ZX-9." in user_texts(llm.requests[-1])[0]
+
+
+async def test_every_note_that_was_accepted_is_in_the_checkpoint():
+    notes = [call("write_note", text=f"{n}番目の大切なメモです" * 3) for n in range(20)]
+    agent, llm = scripted(
+        [notes, *reads(30), "ok"],
+        [fetch],
+        max_turns=31,
+        max_context_tokens=8192,
+        continuation_policy=policy(),
+    )
+    called = collect(agent.tool_called)
+    await agent.process_message("go")
+    kept = [json.loads(e.call.arguments)["text"] for e in called[:20] if not e.result.is_error]
+    section = user_texts(llm.requests[-1])[0].partition("## Your notes")[2].partition("##")[0]
+    assert 0 < len(kept) < 20 and all(note in section for note in kept)

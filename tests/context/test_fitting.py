@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from andy_engine import AssistantMessage
-from andy_engine.testing import call
+from andy_engine.testing import call, cut_off
 from andy_tools import Image, tool
 from tests.support.agents import (
     PNG,
@@ -70,7 +70,7 @@ def fetches(count, size):
         ("This model's maximum context length is {window} tokens.", 1),
         ("prompt is too long: {size} tokens > {window} maximum", 1),
         (
-            "The input token count ({size}) exceeds the maximum number of tokens allowed ({window}).",
+            "The input token count ({size}) exceeds the maximum tokens allowed ({window}).",
             1,
         ),
         ("Input tokens exceed the configured limit.", 4),
@@ -287,3 +287,76 @@ def test_nothing_is_forgotten(rounds, window, turns, data):
         assert "the objective" in user_texts(request)[0]
         assert len(visible_text(request)) / 4 + request.max_output_tokens <= window
     assert f"<fact {wanted} is {wanted * 7919}>" in "".join(map(visible_text, llm.requests[-2:]))
+
+
+@pytest.mark.parametrize("words", [10, 3300, 5000])
+@pytest.mark.parametrize(
+    "refusal", ["Longer than the maximum model length of 4096.", "Context length exceeded."]
+)
+async def test_a_server_that_always_reports_overflow_cannot_make_a_run_spin(
+    server, connect, words, refusal
+):
+    server.always = Fail(400, refusal)
+    result = await (await connect()).process_message("word " * words)
+    assert (result.stop_reason, result.provider_error.message) == ("context_overflow", refusal)
+    assert len(server.bodies) <= 12
+
+
+async def test_f20_a_400_that_only_mentions_the_context_is_no_overflow(server, connect):
+    server.always = Fail(400, "Unknown parameter: context_length")
+    assert (await (await connect()).process_message("hi")).stop_reason == "provider_error"
+
+
+async def test_a_stray_413_does_not_shrink_later_runs(server, connect):
+    server.script(Fail(413), "one", "two")
+    agent = await connect()
+    assert [(await agent.process_message("hi")).success for _ in range(2)] == [True, True]
+    assert server.bodies[2]["max_tokens"] == 4096
+
+
+async def test_a_request_too_large_for_its_images_loses_the_older_ones(server, connect):
+    server.always = lambda body: Fail(413) if json.dumps(body).count("data:image") > 2 else "ok"
+    agent = await connect()
+    for _ in range(3):
+        assert (await agent.process_message(["See", Image(PNG)])).success
+    assert json.dumps(server.bodies[-1]).count("data:image") == 1
+
+
+async def test_recall_pages_dense_text_and_images_whole_on_a_small_window():
+    text, pages, images = "".join(map(chr, range(0x4E00, 0x4E00 + 9000))), [], []
+
+    def turn_page(request):
+        result = results(request)[-1]
+        header, _, body = result.text.partition("\n")
+        pages.append(body)
+        images.extend(result.images)
+        more = re.search(r"offset=(\d+)", header)
+        return call("recall", ref=7, offset=int(more[1])) if more else "done"
+
+    big = tool(lambda: [text, *[Image(PNG)] * 6], name="big", effect="read")
+    agent, _ = scripted(
+        [call("big"), call("recall", ref=7), *[turn_page] * 40],
+        [big],
+        max_turns=42,
+        max_context_tokens=8192,
+    )
+    assert (await agent.process_message("go")).success
+    assert ("".join(pages), len(images)) == (text, 6)
+
+
+async def test_cut_off_text_too_long_to_keep_leaves_its_end_in_the_checkpoint():
+    agent, llm = scripted([cut_off(LINE * 300 + "the very end"), "."], max_context_tokens=4096)
+    assert (await agent.process_message("go")).response.endswith("the very end.")
+    assert "the very end" in user_texts(llm.requests[1])[0]
+
+
+async def test_a_result_is_seen_even_if_its_round_is_too_large_to_keep():
+    save = tool(lambda text: LINE * 7 + "ERROR: disk full", name="save")
+    agent, llm = scripted(
+        [call("save", text="Müller " + LINE * 400), call("recall", query="müller"), "ok"],
+        [save],
+        max_context_tokens=4096,
+    )
+    await agent.process_message("go")
+    assert "ERROR: disk full" in visible_text(llm.requests[1])
+    assert "Müller" in results(llm.requests[2])[-1].text

@@ -185,3 +185,23 @@ async def test_a_long_prompt_is_priced_at_the_table_s_higher_tier(server, connec
     agent = await connect(settings={"model": "gemini/gemini-2.5-pro"})
     short, long = [(await agent.process_message("go")).usage.cost for _ in range(2)]
     assert long == 2 * 3 * short > 0
+
+
+async def test_one_model_s_count_is_not_trusted_for_another():
+    def counting(per_char):
+        return lambda request: costing(int(len(visible_text(request)) * per_char), 1)
+
+    down = ProviderError("no credit", status=402)
+    main, spare = (
+        ScriptedProvider([down, counting(0.4)]),
+        ScriptedProvider([counting(0.15)], name="spare"),
+    )
+    budget = Budget(max_total_tokens=33_000)
+    agent, _ = scripted(main, fallbacks=[spare], budget=budget, max_output_tokens=10)
+    assert (await agent.process_message("word " * 10_000)).success
+    assert (await agent.process_message("again")).stop_reason == "token_budget_exceeded"
+
+
+def test_extra_body_cannot_raise_the_output_past_its_reservation():
+    with pytest.raises(ValueError, match="max_output_tokens"):
+        scripted([], extra_body={"max_tokens": 16_000})

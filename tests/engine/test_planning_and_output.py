@@ -138,3 +138,11 @@ async def test_f16_native_mode_is_opt_in(server, connect):
         server.bodies[0]["response_format"]["type"] == "json_schema"
         and "tools" not in server.bodies[0]
     )
+
+
+async def test_an_answer_given_beside_a_failed_call_does_not_end_the_run():
+    script = [
+        [call("missing"), call("final_answer", value=True)],
+        call("final_answer", value=False),
+    ]
+    assert (await scripted(script, output_type=bool)[0].process_message("go")).output is False

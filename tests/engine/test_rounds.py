@@ -3,13 +3,15 @@
 import asyncio
 import json
 from dataclasses import replace
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
 from andy_engine import AndyContainer, Hooks, Settings, TextDelta
 from andy_engine.testing import ScriptedProvider, call
 from andy_tools import Refuse, ToolContext, ToolSelection, tool
-from tests.support.agents import collect, kinds, look, results, scripted
+from tests.support.agents import collect, kinds, look, policy, results, scripted, visible_text
 
 
 def declared(request):
@@ -219,3 +221,67 @@ async def test_a_refused_answer_goes_back_to_the_model():
     agent, llm = scripted(["Go.", "Go, please."], hooks=hooks)
     assert (await agent.process_message("go")).response == "Go, please."
     assert llm.requests[1].messages[-1].text == "Be polite."
+
+
+async def test_a_value_from_an_after_tool_hook_leaves_a_failure_a_failure():
+    hooks = Hooks(after_tool=lambda c, result: result.text[:7])
+    agent, llm = scripted(
+        [call("bad"), call("final_answer", value=1)],
+        [tool(lambda: 1 / 0, name="bad")],
+        hooks=hooks,
+        output_type=int,
+    )
+    assert (await agent.process_message("go")).output == 1
+    assert [(r.text, r.is_error) for r in results(llm.requests[1])] == [("Error: ", True)]
+
+
+async def test_arguments_that_a_hook_leaves_alone_are_converted_only_once():
+    def pay(cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)], memo: str = None):  # noqa: RUF013
+        return cents
+
+    agent, llm = scripted(
+        [call("pay", cents=5), "ok"], [pay], hooks=Hooks(before_tool=lambda c: {**c.arguments})
+    )
+    await agent.process_message("go")
+    assert results(llm.requests[1])[0].text == "500"
+
+
+async def test_a_message_that_a_hook_refused_never_goes_out_later():
+    hooks = Hooks(
+        before_model=lambda request, _: (
+            Refuse("No cards.") if "4111" in visible_text(request) else None
+        )
+    )
+    agent, llm = scripted(
+        [call("recall", query="card"), "ok"], hooks=hooks, max_turns=1, continuation_policy=policy()
+    )
+    assert (await agent.process_message("card 4111")).stop_reason == "content_filtered"
+    assert (await agent.process_message("hello")).success
+    assert "4111" in agent.export_transcript() and len(llm.requests) == 2
+
+
+async def test_concurrent_sleeps_on_the_fake_clock_overlap(clock):
+    @tool(effect="read", timeout=15)
+    async def nap(seconds: int) -> float:
+        await clock.sleep(seconds)
+        return clock.monotonic()
+
+    agent, llm = scripted(
+        [[call("nap", seconds=n) for n in (10, 4, 10, 99)], "ok"], [nap], clock=clock
+    )
+    await agent.process_message("go")
+    assert [r.is_error or r.text for r in results(llm.requests[1])] == ["10.0", "4.0", "10.0", True]
+
+
+async def test_an_override_takes_effect_after_first_use_and_ends_with_its_block():
+    container = AndyContainer(settings=Settings(), tools=[look])
+
+    async def outcome():
+        return (await container.tool_executor().execute("look", {"key": "a"})).text
+
+    assert await outcome() == "value of a"
+    with container.tools.override([tool(lambda key: "fake", name="look")]):
+        assert await outcome() == "fake"
+    with container.settings.override(Settings(permissions={"deny": ["*"]})):
+        assert "refused" in await outcome()
+    assert await outcome() == "value of a"

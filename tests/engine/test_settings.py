@@ -2,7 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from andy_engine import AndyContainer, Settings, SettingsError
+from andy_engine import AndyContainer, ModelSettings, Settings, SettingsError
+from andy_tools import Permissions
+from tests.support.agents import look
 
 TOML = 'model = "fast" # é\nmax_retries = 1\n\n[models.fast]\nmodel = "qwen"\nbase_url = "http://localhost:1/v1"\n'
 
@@ -72,6 +74,8 @@ def test_files_work_as_people_save_them(encoding, newline):
             "set thinking in models.a",
         ),
         ({"summary_model": "cheap"}, "summary_model names 'cheap'"),
+        ({"model": "mian", "models": {"main": {"model": "m"}}}, "Did you mean .main."),
+        ({"local_files": "maybe"}, "local_files"),
         ({"prices": {"input": -1, "output": 1}}, "prices"),
         ({"permissions": {"alow": []}}, "Did you mean 'allow'"),
         ({"working_directory": "nowhere"}, "working_directory: is not a folder"),
@@ -122,3 +126,24 @@ def test_a_key_is_not_shown_by_repr():
     assert "SECRET" not in repr(
         Settings(api_key="SECRET", models={"a": {"model": "m", "api_key": "SECRET"}})
     )
+
+
+def test_objects_merge_with_other_sources_as_dicts_do(monkeypatch):
+    Path("andy.toml").write_text('[permissions]\ndeny = ["wipe"]\n')
+    monkeypatch.setenv("ANDY_MODELS__MY_FAST__API_KEY", "key")
+    settings = Settings(
+        permissions=Permissions(allow=["*"]),
+        models={"My-Fast": ModelSettings(model="m")},
+        model="my-fast",
+    )
+    assert settings.permissions.deny == ("wipe",) and settings.models["my_fast"].api_key
+
+
+async def test_a_deny_rule_with_a_typo_warns_at_start_up():
+    container = AndyContainer(
+        settings=Settings(permissions={"deny": ["looks", "other"]}), tools=[look]
+    )
+    with pytest.warns(UserWarning, match="'looks' matches no tool") as caught:
+        async with container.lifespan():
+            pass
+    assert len(caught) == 1

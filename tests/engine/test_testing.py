@@ -3,9 +3,15 @@
 import pytest
 
 from andy_engine import AndyContainer, Settings
-from andy_engine.testing import RecordingProvider, ReplayProvider, ScriptedProvider, ScriptError
+from andy_engine.testing import (
+    RecordingProvider,
+    ReplayProvider,
+    ScriptedProvider,
+    ScriptError,
+    call,
+)
 from andy_tools import tool
-from tests.support.agents import look, policy, scripted
+from tests.support.agents import look, policy, results, scripted
 from tests.support.server import Fail
 from tests.support.wire import Say
 
@@ -60,3 +66,14 @@ async def test_a_recording_of_another_version_is_refused(recording):
     path.write_text(path.read_text().replace('"version": 1', '"version": 2'))
     with pytest.raises(ValueError, match="not a version 1 recording"):
         ReplayProvider(path)
+
+
+async def test_varying_text_is_replaced_in_replies_too(tmp_path):
+    path = tmp_path / "run.jsonl"
+    recorder = RecordingProvider(
+        ScriptedProvider([call("look", key="/old/f"), "ok"]), path, varying=["/old"]
+    )
+    await scripted(recorder)[0].process_message("Read /old/f")
+    with ReplayProvider(path, varying=["/new"]) as llm:
+        await scripted(llm)[0].process_message("Read /new/f")
+    assert results(llm.requests[1])[0].text == "value of /new/f"

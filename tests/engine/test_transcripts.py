@@ -20,7 +20,7 @@ from tests.support.agents import PNG, assert_round_trips, policy, scripted, user
             "content_filtered",
         ),
         ([ProviderError("no", status=401)], "provider_error"),
-        ([ProviderError("context length", status=400)] * 30, "context_overflow"),
+        ([ProviderError("context length exceeded", status=400)] * 30, "context_overflow"),
         ([RuntimeError("\ud800")], "error"),
     ],
 )

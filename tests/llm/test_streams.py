@@ -210,3 +210,22 @@ async def test_a_connection_that_went_stale_is_reopened_without_a_retry(server, 
     agent = await connect(settings={"max_retries": 0})
     await streamed(agent)
     assert ((await streamed(agent)).response, clock.sleeps) == ("two", [])
+
+
+async def test_f09_a_closing_copy_of_the_whole_message_runs_nothing_twice(server, agent, seen):
+    copy = OpenAI.whole(Say(calls=[("c1", "f", {"x": 1})]))
+    server.script(
+        Raw(
+            [fragment('{"x":1}', "f", index=0, id="c1"), sse(copy), sse("[DONE]")],
+            content_type="text/plain",
+        ),
+        "done",
+    )
+    assert (await streamed(agent)).success and seen == [1]
+
+
+@both_routes
+@pytest.mark.parametrize("reason", ["insufficient_system_resource", "error"])
+async def test_an_aborted_generation_is_retried(server, agent, reason):
+    server.script(Say("half", finish=reason), "whole")
+    assert (await agent.process_message("hi")).response == "whole"

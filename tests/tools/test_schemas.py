@@ -85,8 +85,9 @@ async def run(function, arguments):
 
 def test_hints_and_docstring_become_the_schema():
     properties = ship.parameters["properties"]
+    description = "Ship a parcel.\n\nReturns:\n    What was booked."
     jsonschema.Draft202012Validator.check_schema(ship.parameters)
-    assert (ship.name, ship.description, ship.effect) == ("ship", "Ship a parcel.", "write")
+    assert (ship.name, ship.description, ship.effect) == ("ship", description, "write")
     assert list(properties) == ["parcel", "day", "speed", "mode", "copies"]
     assert ship.parameters["required"] == ["parcel", "day"]
     assert properties["parcel"]["description"] == "What to send, and where."
@@ -106,7 +107,8 @@ def test_hints_and_docstring_become_the_schema():
 def test_sphinx_and_numpy_docstrings_are_read_too(section):
     def weather(city: str): ...
 
-    weather.__doc__ = f"Weather.\n\n{section}"
+    weather.__doc__ = f"Weather.\n\n{section}\n\nIn Celsius."
+    assert tool(weather).description == "Weather.\n\nIn Celsius."
     assert tool(weather).parameters["properties"]["city"]["description"] == "Where."
 
 
@@ -235,3 +237,21 @@ def test_a_name_cannot_be_taken_twice_nor_an_effect_hidden_by_a_wrapper():
         ToolRegistry([ship, ship])
     with pytest.raises(TypeError, match="outermost"):
         ToolRegistry([functools.wraps(ship)(lambda **arguments: ship(**arguments))])
+
+
+async def test_the_model_cannot_set_what_the_host_bound_beside_a_ready_schema():
+    bound = functools.partial(lambda tenant, **rest: tenant, tenant="acme")
+    query = tool(bound, name="query", parameters={})
+    assert (await run(query, {"text": "x", "rest": 1})).text == "acme"
+    assert "tenant: this argument cannot be set" in (await run(query, {"tenant": "other"})).text
+
+
+async def test_a_strict_model_takes_its_json_form():
+    class Slot(BaseModel, strict=True):
+        day: date
+        speed: Speed
+
+    def book(slot: Slot) -> int:
+        return slot.day.year
+
+    assert (await run(book, {"slot": {"day": "2030-01-02", "speed": "fast"}})).text == "2030"
