@@ -40,6 +40,7 @@ class View:
     def __init__(self, max_result_chars: int) -> None:
         self.max_result_chars = max_result_chars
         self.rows: list[Row] = []
+        self.messages: tuple[Message, ...] = ()
         self.weight = 0
         self.is_partial = False
         """Something has left the view."""
@@ -47,10 +48,6 @@ class View:
         """This run's user messages, which stay in view whatever else leaves."""
         self._round: dict[str, Row | None] = {}
         self._missing = 0
-
-    @property
-    def messages(self) -> tuple[Message, ...]:
-        return tuple([row.shown for row in self.rows])
 
     @property
     def latest_results(self) -> list[Row]:
@@ -88,15 +85,20 @@ class View:
             case Filtered():
                 self.rows = [row for row in self.rows if row.ref not in entry.withdrawn]
                 self.requests = [row for row in self.requests if row.ref not in entry.withdrawn]
-                self.weight = sum(row.weight for row in self.rows)
+                self._recount()
             case Masked() | Clipped() | Checkpoint() | ImagesWithheld():
                 self._shrink(entry)
-                self.weight = sum(row.weight for row in self.rows)
+                self._recount()
                 self.is_partial = True
 
     def _add(self, row: Row) -> None:
         self.rows.append(row)
+        self.messages += (row.shown,)
         self.weight += row.weight
+
+    def _recount(self) -> None:
+        self.messages = tuple(row.shown for row in self.rows)
+        self.weight = sum(row.weight for row in self.rows)
 
     def _add_result(self, message: ToolMessage, ref: int) -> None:
         """Results are journalled as they finish, and shown in the order of their calls."""

@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import aclosing
-from functools import cache
 from typing import Any
 
 import aiohttp
@@ -15,6 +13,7 @@ from andy_engine.llm.config import VENDORS, Endpoint, vendor_at
 from andy_engine.llm.encoding import History, Json, declare
 from andy_engine.llm.errors import ProviderError, from_payload, retry_after_from
 from andy_engine.llm.http import Sessions
+from andy_engine.llm.litellm_import import load_litellm
 from andy_engine.llm.provider import DeltaSink, ModelReply, ModelRequest
 from andy_tools.clock import SYSTEM_CLOCK, Clock, Timeout
 
@@ -22,18 +21,6 @@ _NO_KEY = "no-key"  # given none at all, litellm sends the environment's key to 
 _OTHER_CREDENTIALS = {"anthropic": "ANTHROPIC_AUTH_TOKEN", "gemini": "GOOGLE_API_KEY"}
 _MIN_THINKING_BUDGET = 1024
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
-
-
-@cache
-def _import_litellm() -> Any:
-    """Takes seconds, so it is called in a thread."""
-    os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # fetch no tables or tokenizers
-    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # read no .env file
-    warnings.filterwarnings("ignore", "Items? .* using the `ReadOnly` qualifier")  # its own types
-    import litellm
-
-    litellm.suppress_debug_info = True  # print no banner on errors
-    return litellm
 
 
 class LiteLLMProvider:
@@ -87,7 +74,7 @@ class LiteLLMProvider:
                 assembler.finish_reason = None
 
     def _prepare(self) -> None:
-        litellm, endpoint = _import_litellm(), self._endpoint
+        litellm, endpoint = load_litellm(), self._endpoint
         route: dict[str, Any] = {"model": endpoint.model}
         try:
             self._vendor = litellm.get_llm_provider(endpoint.model)[1]

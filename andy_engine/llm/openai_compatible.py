@@ -14,7 +14,7 @@ from yarl import URL
 
 from andy_engine.llm.assembly import Assembler
 from andy_engine.llm.config import Endpoint, vendor_at
-from andy_engine.llm.encoding import History
+from andy_engine.llm.encoding import History, Json
 from andy_engine.llm.errors import ProviderError, from_payload, retry_after_from
 from andy_engine.llm.http import Sessions
 from andy_engine.llm.provider import DeltaSink, ModelReply, ModelRequest
@@ -79,18 +79,20 @@ class OpenAICompatibleProvider:
     def _body(self, request: ModelRequest, streamed: bool) -> bytes:
         """Joins bytes that were encoded once. What may change between turns comes last."""
         if (history := request.memo.get(self)) is None:
-            history = request.memo[self] = History(self._endpoint.origin, to_json)
-        messages = history.convert(request.messages)
-        if request.system_prompt:
-            messages = [to_json({"role": "system", "content": request.system_prompt}), *messages]
-        parts = [b"{"]
+            history = request.memo[self] = History(self._endpoint.origin, _after_comma)
+        head = b"{"
         if request.tools:
             declared = b'},{"type":"function","function":'.join(
-                t.declaration for t in request.tools
+                [t.declaration for t in request.tools]
             )
-            parts += b'"tools":[{"type":"function","function":', declared, b"}],"
-        options = to_json(self._options(request, streamed))
-        return b"".join([*parts, b'"messages":[', b",".join(messages), b"],", options[1:]])
+            head = b'{"tools":[{"type":"function","function":%b}],' % declared
+        messages = history.convert(request.messages).copy()
+        if request.system_prompt:
+            messages.insert(0, _after_comma({"role": "system", "content": request.system_prompt}))
+        # One join: each further copy of a long history would cost as much as the rest of the turn.
+        messages[:1] = [head, b'"messages":[', *(first[1:] for first in messages[:1])]
+        messages += b"],", to_json(self._options(request, streamed))[1:]
+        return b"".join(messages)
 
     def _options(self, request: ModelRequest, streamed: bool) -> dict[str, Any]:
         model = self._endpoint.model
@@ -199,6 +201,10 @@ class OpenAICompatibleProvider:
             status=status,
             retry_after=retry_after,
         )
+
+
+def _after_comma(message: Json) -> bytes:
+    return b"," + to_json(message)
 
 
 def _parse(data: bytes) -> Any:

@@ -1,0 +1,110 @@
+"""Start the model server, run peers x workloads interleaved, and print medians and targets.
+
+    ./dev bench                                    # what the targets need, and pydantic-ai
+    ./dev bench overhead andy agno --workloads turn
+
+Each peer gets an environment of its own, kept in the user's cache, and every sample is a fresh
+process. The exit status is 1 if a sample failed or a target was missed.
+"""
+
+import argparse
+import json
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import report
+from adapters import PEERS
+from peers import WORKLOADS, Metrics
+
+HERE = Path(__file__).parent
+ENVIRONMENTS = Path.home() / ".cache" / "andy-bench"
+# toolnexus never finishes a stream from this server, and takes 100 s over a fleet.
+SKIPPED = {("toolnexus", "stream"), ("toolnexus", "fleet")}
+DEFAULT_PAIRS = {
+    (peer, w) for peer in ("floor", "toolnexus", "pydantic-ai", "andy") for w in WORKLOADS
+}
+DEFAULT_PAIRS |= {(peer, w) for peer in ("litellm", "andy-litellm") for w in ("turn", "cold")}
+
+
+@cache
+def python_for(peer: str) -> str:
+    venv = ENVIRONMENTS / peer
+    subprocess.run(["uv", "venv", "-q", "--allow-existing", "-p", "3.11", venv], check=True)
+    install = ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", str(venv)]
+    install += ["--reinstall-package", "andy-engine", *PEERS[peer].requirements.split()]
+    subprocess.run(install, check=True)
+    return str(venv / "bin" / "python")
+
+
+@contextmanager
+def model_server() -> Iterator[str]:
+    command = [python_for("floor"), str(HERE / "model_server.py")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout is not None
+            yield f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
+        finally:
+            server.terminate()
+
+
+def sample(peer: str, workload: str, url: str, timeout: float) -> Metrics:
+    command = [python_for(peer), str(HERE / "peers.py"), peer, workload, "--url", url]
+    command += ["--started", str(time.time())]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
+    if done.returncode:
+        raise RuntimeError(done.stderr[-1000:])
+    metrics: Metrics = json.loads(done.stdout.splitlines()[-1])["metrics"]
+    return metrics
+
+
+def collect(pairs: list[tuple[str, str]], repeats: int) -> tuple[report.Samples, bool]:
+    """Return the samples, and whether all of them passed their checks."""
+    samples: report.Samples = {}
+    passed, order = True, random.Random(0)
+    for peer, _ in pairs:
+        python_for(peer)  # install everything before anything is timed
+    with model_server() as url:
+        for _ in range(repeats):
+            shuffled = order.sample(pairs, len(pairs))
+            for peer, workload in sorted(shuffled, key=lambda pair: pair[1]):
+                try:
+                    metrics = sample(peer, workload, url, timeout=180)
+                except (RuntimeError, subprocess.TimeoutExpired) as error:
+                    print(f"FAILED {peer} {workload}: {error}", file=sys.stderr)
+                    passed = False
+                else:
+                    samples.setdefault((peer, workload), []).append(metrics)
+                    print(peer, workload, json.dumps(metrics), file=sys.stderr)
+    return samples, passed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("peers", nargs="*", help=f"any of: {', '.join(PEERS)}")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="write an SVG chart here")
+    args = parser.parse_args()
+    if unknown := set(args.peers) - set(PEERS):
+        parser.error(f"unknown peers: {sorted(unknown)}")
+    pairs = {(peer, workload) for peer in args.peers for workload in WORKLOADS} or DEFAULT_PAIRS
+    samples, passed = collect(
+        sorted(p for p in pairs - SKIPPED if p[1] in args.workloads), args.repeats
+    )
+    targets, met = report.verdicts(samples)
+    print(report.overview(samples), targets, sep="\n\n")
+    if args.chart:
+        args.chart.write_text(report.chart(samples))
+    return 0 if passed and met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
