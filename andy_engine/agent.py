@@ -5,8 +5,9 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 from andy_engine import ending, options
 from andy_engine.actions.compaction import write_checkpoint
@@ -38,10 +39,19 @@ from andy_engine.toolkit import Toolkit
 from andy_tools.clock import SYSTEM_CLOCK, Clock
 from andy_tools.executor import ToolExecutor
 from andy_tools.logs import bound_run_id, is_enabled
+from andy_tools.permissions.rules import Permissions
 from andy_tools.registry import ToolRegistry
 from andy_tools.text import clean
 
 _LISTENER_GRACE = (0.1, 5.0)  # least and most real seconds that a run waits for async listeners
+
+
+class _Asked(NamedTuple):
+    """What the host passed for one run."""
+
+    values: Mapping[str, Any] | None = None
+    tool_selection: Selection | None = None
+    permissions: Permissions | None = None
 
 
 class AgentBusyError(RuntimeError):
@@ -70,6 +80,7 @@ class SimpleAgent:
         output_type: Any = None,
         output_mode: OutputMode = "tool",
         tool_selection: Selection | None = None,
+        permissions: Permissions | None = None,
         core_tools: Selection | None = None,
         summarizer: LlmProvider | None = None,
         fallbacks: Sequence[LlmProvider] = (),
@@ -99,6 +110,7 @@ class SimpleAgent:
         )
         self._registry = registry
         self._selection = options.selection(tool_selection)
+        self._permissions = options.permissions(permissions, None)
         self._core = options.selection(core_tools)
         self._conversation = Conversation(max_tool_result_chars)
         self._identity = AgentIdentity(self._conversation.append, clock)
@@ -126,9 +138,10 @@ class SimpleAgent:
         *,
         values: Mapping[str, Any] | None = None,
         tool_selection: Selection | None = None,
+        permissions: Permissions | None = None,
     ) -> SimpleAgentResult:
         """Run until the model answers or a limit is met. `values` reach tools and hooks."""
-        return await self._run(message, values, tool_selection, None)
+        return await self._run(message, _Asked(values, tool_selection, permissions), None)
 
     def process_message_sync(
         self,
@@ -136,6 +149,7 @@ class SimpleAgent:
         *,
         values: Mapping[str, Any] | None = None,
         tool_selection: Selection | None = None,
+        permissions: Permissions | None = None,
     ) -> SimpleAgentResult:
         """`process_message` for code with no event loop."""
         try:
@@ -144,7 +158,7 @@ class SimpleAgent:
             pass
         else:
             raise RuntimeError("An event loop is running here: await process_message() instead.")
-        return asyncio.run(self._run(message, values, tool_selection, None))
+        return asyncio.run(self._run(message, _Asked(values, tool_selection, permissions), None))
 
     def stream(
         self,
@@ -152,9 +166,10 @@ class SimpleAgent:
         *,
         values: Mapping[str, Any] | None = None,
         tool_selection: Selection | None = None,
+        permissions: Permissions | None = None,
     ) -> EventStream:
         """Run, yielding every event. The last one carries `result`."""
-        return EventStream(lambda put: self._run(message, values, tool_selection, put))
+        return EventStream(partial(self._run, message, _Asked(values, tool_selection, permissions)))
 
     async def compact(self) -> None:
         """Write a checkpoint now, between runs. The transcript keeps everything."""
@@ -162,7 +177,7 @@ class SimpleAgent:
         try:
             if len(self._conversation.view.rows) > 1:
                 self._close_open_calls()
-                await write_checkpoint(self._new_run(None, None, streamed=False))
+                await write_checkpoint(self._new_run(_Asked(), streamed=False))
         finally:
             self._busy.release()
 
@@ -188,14 +203,13 @@ class SimpleAgent:
     async def _run(
         self,
         message: UserInput,
-        values: Mapping[str, Any] | None,
-        selection: Selection | None,
+        asked: _Asked,
         reader: Callable[[Event], None] | None,
     ) -> SimpleAgentResult:
         request = user_message(message)
         await self._claim_after_dropped_stream()
         try:
-            run = self._new_run(values, selection, streamed=reader is not None)
+            run = self._new_run(asked, streamed=reader is not None)
         except BaseException:
             self._busy.release()
             raise
@@ -233,20 +247,28 @@ class SimpleAgent:
             ending.announce(run, result)
         return result
 
-    def _new_run(
-        self, values: Mapping[str, Any] | None, selection: Selection | None, *, streamed: bool
-    ) -> Run:
+    def _new_run(self, asked: _Asked, *, streamed: bool) -> Run:
         toolkit = Toolkit(
             self._registry,
-            [s for s in (self._selection, options.selection(selection)) if s is not None],
+            [
+                s
+                for s in (self._selection, options.selection(asked.tool_selection))
+                if s is not None
+            ],
             self._core,
             self._engine_tools,
             memory_tools,
             always_remembers=self._setup.limits.continues,
         )
-        info = RunInfo(new_id(), self._identity, dict(values or {}))
+        info = RunInfo(new_id(), self._identity, dict(asked.values or {}))
         return Run(
-            self._setup, self._conversation, self._listeners, toolkit, info, streamed=streamed
+            self._setup,
+            self._conversation,
+            self._listeners,
+            toolkit,
+            info,
+            options.permissions(self._permissions, asked.permissions),
+            streamed=streamed,
         )
 
     def _close_open_calls(self) -> None:

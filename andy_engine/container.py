@@ -13,9 +13,12 @@ from andy_engine.llm.pool import ProviderPool
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.retry import RetryPolicy
 from andy_engine.settings import Settings
+from andy_tools.builtin.catalogue import BuiltinTools
+from andy_tools.builtin.services import Resolver, WebSearch
 from andy_tools.clock import SYSTEM_CLOCK, Clock
 from andy_tools.executor import ToolExecutor
 from andy_tools.lifecycle import Toolset
+from andy_tools.prompts import Prompt
 from andy_tools.registry import ToolRegistry
 
 T = TypeVar("T")
@@ -57,15 +60,27 @@ def _pool(settings: Settings, clock: Clock) -> ProviderPool:
     )
 
 
-def _registry(tools: Tools) -> ToolRegistry:
-    return ToolRegistry(tool for tool in tools if not isinstance(tool, Toolset))
+def _builtins(
+    settings: Settings, web_search: WebSearch | None, resolver: Resolver | None, clock: Clock
+) -> BuiltinTools:
+    names = ["*"] if settings.builtin_tools is True else settings.builtin_tools or []
+    return BuiltinTools(names, web_search=web_search, resolver=resolver, clock=clock)
 
 
-def _executor(registry: ToolRegistry, settings: Settings, clock: Clock) -> ToolExecutor:
+def _registry(tools: Tools, builtins: BuiltinTools) -> ToolRegistry:
+    return ToolRegistry([*builtins.tools, *(t for t in tools if not isinstance(t, Toolset))])
+
+
+def _executor(
+    registry: ToolRegistry, settings: Settings, prompt: Prompt | None, clock: Clock
+) -> ToolExecutor:
     keys = [settings.api_key, *(instance.api_key for instance in settings.models.values())]
     return ToolExecutor(
         registry,
         permissions=settings.permissions,
+        prompt=prompt,
+        data_directory=settings.data_directory,
+        working_directory=settings.working_directory,
         timeout=settings.tool_timeout,
         max_threads=settings.max_tool_threads,
         secrets=[key.get_secret_value() for key in keys if key]
@@ -102,11 +117,16 @@ def _agent(
 
 @asynccontextmanager
 async def _lifespan(
-    tools: Tools, registry: ToolRegistry, executor: ToolExecutor, pool: ProviderPool
+    tools: Tools,
+    builtins: BuiltinTools,
+    registry: ToolRegistry,
+    executor: ToolExecutor,
+    pool: ProviderPool,
 ) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         stack.push_async_callback(pool.aclose)
         stack.callback(executor.close)
+        stack.push_async_callback(builtins.aclose)
         for toolset in tools:
             if isinstance(toolset, Toolset):
                 await stack.enter_async_context(toolset.registered(registry))
@@ -121,17 +141,37 @@ class AndyContainer(containers.DeclarativeContainer):
     settings = providers.Singleton(Settings)
     tools: providers.Provider[Tools] = providers.Object(())
     clock = providers.Object(SYSTEM_CLOCK)
+    prompt: providers.Provider[Prompt | None] = providers.Object(None)
+    web_search: providers.Provider[WebSearch | None] = providers.Object(None)
+    resolver: providers.Provider[Resolver | None] = providers.Object(None)
+    _builtin_tools: providers.Provider[BuiltinTools] = providers.Callable(
+        _Shared.get,
+        _shared,
+        _builtins,
+        settings.provider,
+        web_search.provider,
+        resolver.provider,
+        clock.provider,
+    )
     llm_providers: providers.Provider[ProviderPool] = providers.Callable(
         _Shared.get, _shared, _pool, settings.provider, clock.provider
     )
     llm_provider = providers.Callable(ProviderPool.get, llm_providers)
     tool_registry: providers.Provider[ToolRegistry] = providers.Callable(
-        _Shared.get, _shared, _registry, tools.provider
+        _Shared.get, _shared, _registry, tools.provider, _builtin_tools
     )
     tool_executor: providers.Provider[ToolExecutor] = providers.Callable(
-        _Shared.get, _shared, _executor, tool_registry, settings.provider, clock.provider
+        _Shared.get,
+        _shared,
+        _executor,
+        tool_registry,
+        settings.provider,
+        prompt.provider,
+        clock.provider,
     )
     agent = providers.Factory(
         _agent, settings, llm_provider.provider, llm_providers, tool_registry, tool_executor, clock
     )
-    lifespan = providers.Factory(_lifespan, tools, tool_registry, tool_executor, llm_providers)
+    lifespan = providers.Factory(
+        _lifespan, tools, _builtin_tools, tool_registry, tool_executor, llm_providers
+    )

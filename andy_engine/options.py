@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.policies.budget import Budget
+from andy_tools.permissions.rules import Permissions
 from andy_tools.selection import ToolSelection
 
 Selection = ToolSelection | Iterable[str]
@@ -18,6 +19,14 @@ _ENGINE_FIELDS = {"max_tokens", "max_completion_tokens", "n", "messages", "tools
 
 def selection(given: Selection | None) -> ToolSelection | None:
     return given if isinstance(given, ToolSelection | None) else ToolSelection(given)
+
+
+def permissions(first: Permissions | None, second: Permissions | None) -> Permissions | None:
+    if not isinstance(first, Permissions | None) or not isinstance(second, Permissions | None):
+        raise TypeError(
+            "permissions must be a Permissions, such as Permissions(deny=['run_shell'])."
+        )
+    return second if first is None else first.plus(second)
 
 
 def directory(path: str | PathLike[str] | None) -> Path:

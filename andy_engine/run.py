@@ -29,7 +29,8 @@ from andy_engine.signals import Listeners
 from andy_engine.toolkit import Toolkit
 from andy_tools.clock import Clock
 from andy_tools.context import ToolContext
-from andy_tools.executor import ToolExecutor
+from andy_tools.executor import Scope, ToolExecutor
+from andy_tools.permissions.rules import Permissions
 
 DEFAULT_CONTEXT_TOKENS = 120_000
 
@@ -61,6 +62,7 @@ class Run:
         listeners: Listeners,
         toolkit: Toolkit,
         info: RunInfo,
+        permissions: Permissions | None,
         *,
         streamed: bool = False,
     ) -> None:
@@ -77,6 +79,7 @@ class Run:
         self.state = RunState(conversation.calls, progress)
         self.last_overflow: ProviderError | None = None
         self._toolkit = toolkit
+        self._permissions = permissions
         self._started = setup.clock.monotonic()
         self._offer_tools()
 
@@ -120,6 +123,8 @@ class Run:
 
     def _offer_tools(self) -> None:
         self.toolbox = self._toolkit.build(self.conversation.view.is_partial)
+        hooks = self.setup.hooks
+        self.scope = Scope(self.toolbox, hooks.before_tool, hooks.after_tool, self._permissions)
         self._fixed_weight = fixed_weight(self.setup.system_prompt, self.toolbox.declared)
 
 

@@ -27,6 +27,7 @@ from pydantic_settings import (
 
 from andy_engine.llm.config import VENDORS, ModelSettings, Seconds, instance_key
 from andy_engine.settings_files import SettingsError, read_dotenv, read_toml
+from andy_tools.builtin.catalogue import check_names
 from andy_tools.permissions.rules import Permissions
 from andy_tools.text import did_you_mean, one_line
 
@@ -48,7 +49,9 @@ class Settings(BaseSettings, ModelSettings):
     stream_idle_timeout: Seconds = Field(default=300.0, gt=0)
     request_timeout: Seconds = Field(default=600.0, gt=0)
     working_directory: Path | None = None
-    permissions: Permissions = Permissions()
+    data_directory: Path | None = None
+    builtin_tools: bool | list[str] = False
+    permissions: Permissions = Field(default_factory=Permissions)
     tool_timeout: Seconds = Field(default=300.0, gt=0)
     max_tool_threads: int = Field(default=32, gt=0)
     local_files: bool = True
@@ -91,6 +94,11 @@ class Settings(BaseSettings, ModelSettings):
             if instance.model_name is None:
                 raise ValueError(f"instance {name!r} needs `model`")
         return {instance_key(name): instance for name, instance in models.items()}
+
+    @field_validator("builtin_tools")
+    @classmethod
+    def _check_builtins(cls, chosen: bool | list[str]) -> bool | list[str]:
+        return chosen if isinstance(chosen, bool) else check_names(chosen)
 
     @field_validator("working_directory")
     @classmethod

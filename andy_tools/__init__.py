@@ -1,5 +1,7 @@
 """Tools for agents: typed functions behind one executor and one gate."""
 
+from andy_tools.builtin.catalogue import BuiltinTools
+from andy_tools.builtin.endpoint import http_tool
 from andy_tools.calls import Invocation, Refuse
 from andy_tools.clock import Clock
 from andy_tools.context import ToolContext
@@ -7,16 +9,20 @@ from andy_tools.executor import ToolExecutor
 from andy_tools.images import Image
 from andy_tools.lifecycle import Toolset
 from andy_tools.permissions.rules import Permissions
+from andy_tools.prompts import PermissionRequest, Question
 from andy_tools.registry import ToolRegistry
 from andy_tools.results import ToolError, ToolResult
 from andy_tools.selection import ToolSelection
 from andy_tools.tool import Tool, tool
 
 __all__ = [
+    "BuiltinTools",
     "Clock",
     "Image",
     "Invocation",
+    "PermissionRequest",
     "Permissions",
+    "Question",
     "Refuse",
     "Tool",
     "ToolContext",
@@ -26,5 +32,6 @@ __all__ = [
     "ToolResult",
     "ToolSelection",
     "Toolset",
+    "http_tool",
     "tool",
 ]

@@ -32,6 +32,9 @@ class ToolContext:
     """What the host passed for this run, such as the current user."""
     on_progress: Callable[[str, float | None], None] | None = None
     output: list[str] = field(default_factory=list)
+    # Set by the executor for the built-in tools. Their types live in higher layers.
+    _clearance: Any = field(default=None, init=False, repr=False)
+    _prompt: Any = field(default=None, init=False, repr=False)
 
     def report_progress(self, message: str, fraction: float | None = None) -> None:
         """Tell the host's listeners how the call is going. Safe to call from a thread."""

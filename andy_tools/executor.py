@@ -1,17 +1,22 @@
 """The one path by which any tool runs: find, validate, hook, gate, run, hook, sanitise."""
 
-import fnmatch
+import asyncio
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from andy_tools.arguments import ArgumentError, parse
+from andy_tools.builtin.catalogue import NAMES as BUILTIN_NAMES
 from andy_tools.calls import AfterTool, BeforeTool, Invocation, Refuse, resolved
 from andy_tools.clock import SYSTEM_CLOCK, Clock
 from andy_tools.context import ToolContext
 from andy_tools.logs import log_failure
-from andy_tools.permissions.rules import Permissions, refusal
+from andy_tools.permissions.gate import Gate
+from andy_tools.permissions.grants import GrantStore
+from andy_tools.permissions.rules import Permissions, parse_rule
+from andy_tools.prompts import Prompt
 from andy_tools.registry import Toolbox, ToolRegistry
 from andy_tools.results import ToolResult, failure, from_value, sanitised
 from andy_tools.runner import Runner
@@ -29,6 +34,9 @@ class Scope:
     toolbox: Toolbox
     before: Sequence[BeforeTool] = ()
     after: Sequence[AfterTool] = ()
+    permissions: Permissions | None = None
+    """Added to the executor's own."""
+    asking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 @dataclass(slots=True)
@@ -50,6 +58,9 @@ class ToolExecutor:
         registry: ToolRegistry,
         *,
         permissions: Permissions | None = None,
+        prompt: Prompt | None = None,
+        data_directory: Path | None = None,
+        working_directory: Path | None = None,
         timeout: float | None = 300,
         max_threads: int = 32,
         secrets: Iterable[str] = (),
@@ -57,6 +68,9 @@ class ToolExecutor:
     ) -> None:
         self._registry = registry
         self._permissions = permissions or Permissions()
+        self._prompt = prompt
+        self._folder = working_directory and working_directory.expanduser()
+        self._gate = Gate(GrantStore(data_directory))
         self._secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
         self._clock = clock
         self._runner = Runner(clock, timeout, max_threads)
@@ -77,10 +91,18 @@ class ToolExecutor:
         try:
             tool = _find(name, scope.toolbox)
             given, validated = _validate(tool, arguments)
-            call = Invocation(tool, validated, context or ToolContext())
+            call = Invocation(
+                tool,
+                validated,
+                context or ToolContext(working_directory=self._folder or Path.cwd()),
+            )
             for before in scope.before:
                 given, call = await _apply_before(before, given, call)
-            if reason := refusal(self._permissions, call):
+            call.context._prompt, permissions = (
+                self._prompt,
+                self._permissions.plus(scope.permissions),
+            )
+            if reason := await self._gate.refusal(call, permissions, self._prompt, scope.asking):
                 raise _NotRunError(f"{name} was refused: {reason}")
         except _NotRunError as reason:
             return sanitised(failure(str(reason)), self._secrets)
@@ -94,9 +116,12 @@ class ToolExecutor:
     def warn_of_misspelt_rules(self) -> None:
         """A deny rule with a typo would silently protect nothing."""
         known = [tool.name.lower() for tool in self._registry]
-        for rule in (*self._permissions.deny, *self._permissions.ask):
-            if not fnmatch.filter(known, rule.lower()) and (hint := did_you_mean(rule, known, 0.8)):
-                warnings.warn(f"The permission rule {rule!r} matches no tool.{hint}", stacklevel=2)
+        for rule in map(parse_rule, (*self._permissions.deny, *self._permissions.ask)):
+            is_absent = not rule.names(*known, *BUILTIN_NAMES)
+            if is_absent and (hint := did_you_mean(rule.tool, known, 0.8)):
+                warnings.warn(
+                    f"The permission rule {rule.text!r} matches no tool.{hint}", stacklevel=2
+                )
 
     def redacted(self, text: str) -> str:
         return redact(text, self._secrets)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from andy_tools.globs import has_wildcard
 from andy_tools.text import did_you_mean
 
 
@@ -25,7 +26,7 @@ class ToolSelection:
     def check_against(self, known: Collection[str]) -> None:
         """Refuse a misspelt name: in `exclude` it would leave the real tool available."""
         for name in (*(self.include or ()), *self.exclude):
-            if name not in known and not any(char in name for char in "*?["):
+            if name not in known and not has_wildcard(name):
                 raise ValueError(
                     f"ToolSelection names {name!r}, which is not a registered tool."
                     f"{did_you_mean(name, known)} For a tool that may be absent, use a pattern."

@@ -9,9 +9,11 @@ from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 from pydantic_core import to_json
 
+from andy_tools.access import Accesses
 from andy_tools.arguments import ArgumentError, decode_nested
 from andy_tools.clock import Duration, to_seconds
 from andy_tools.schema import read_signature
+from andy_tools.text import did_you_mean
 
 Effect = Literal["read", "idempotent", "write", "destructive"]
 VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -26,6 +28,8 @@ class ToolOptions(TypedDict, total=False):
     parallel: bool
     timeout: Duration | None
     parameters: Mapping[str, Any]
+    _accesses: Accesses
+    _uses_network: bool
 
 
 class Tool:
@@ -49,6 +53,8 @@ class Tool:
         self.effect: Effect = options.get("effect", "write")
         self.polling = options.get("polling", False)
         self.needs_approval = options.get("needs_approval", False)
+        self.accesses = options.get("_accesses")
+        self.uses_network = options.get("_uses_network", False)
         self.parallel = self.effect == "read" or options.get("parallel", False)
         timeout = options.get("timeout")
         self.timeout = None if timeout is None else to_seconds(timeout)
@@ -91,7 +97,8 @@ def _check(function: object, name: str, options: ToolOptions) -> None:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError("it is a generator; return a value, and use ToolContext.report_progress")
     if unknown := options.keys() - ToolOptions.__annotations__.keys():
-        raise TypeError(f"{min(unknown)!r} is not one of {', '.join(ToolOptions.__annotations__)}")
+        hint = did_you_mean(min(unknown), ToolOptions.__annotations__)
+        raise TypeError(f"{min(unknown)!r} is not an option.{hint}")
     if not VALID_NAME.fullmatch(name):
         raise ValueError("a name is 1 to 64 letters, digits, `_` or `-`; set one with `name=`")
     if options.get("effect", "write") not in get_args(Effect):

@@ -75,9 +75,7 @@ async def longest_stall(url):
         await asyncio.sleep(0.001)
         longest = max(longest, time.monotonic() - before)
     assert first_run.result().success
-    print(
-        f"\nFirst litellm run: {time.monotonic() - started:.1f} s, longest stall {longest * 1000:.0f} ms"
-    )
+    print(f"\nlitellm: {time.monotonic() - started:.1f} s, longest stall {longest * 1000:.0f} ms")
 
 
 def main():

@@ -45,6 +45,7 @@ def isolated(monkeypatch, tmp_path):
         if name.startswith("ANDY_") or name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")):
             monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ANDY_DATA_DIRECTORY", str(tmp_path / "data"))
 
 
 @pytest.fixture
@@ -77,3 +78,36 @@ async def connect(server, route, clock):
             return container.agent(**options)
 
         yield build
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A working directory, with a sibling that is outside it."""
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "outside/marker.txt").write_text("outside marker\n")
+    (tmp_path / "work").mkdir()
+    return tmp_path / "work"
+
+
+@pytest.fixture
+async def builtins(folder, tmp_path):
+    """Builds a function that calls a built-in tool as a model would."""
+    async with AsyncExitStack() as stack:
+
+        async def build(overrides=None, **permissions):
+            chosen = Settings(
+                builtin_tools=["*", "edit_notebook"],
+                working_directory=folder,
+                permissions=permissions,
+            )
+            container = AndyContainer(settings=chosen, **overrides or {})
+            await stack.enter_async_context(container.lifespan())
+            return lambda name, /, **arguments: container.tool_executor().execute(name, arguments)
+
+        yield build
+
+
+@pytest.fixture
+async def use(builtins):
+    """Every built-in tool, allowed by name."""
+    return await builtins(allow=["*"])

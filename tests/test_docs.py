@@ -13,6 +13,7 @@ from types import ModuleType
 import pytest
 
 from andy_engine import AgentContinuationPolicy, Settings, SimpleAgent, StopReason
+from andy_tools import Permissions
 from tests.support.wire import Say
 
 ROOT = Path(__file__).parents[1]
@@ -66,6 +67,7 @@ def test_links_lead_somewhere(page):
     "page, names",
     [
         ("settings.md", list(Settings.model_fields)),
+        ("permissions.md", list(Permissions.model_fields)),
         ("limits.md", [*StopReason, *inspect.signature(AgentContinuationPolicy).parameters]),
         ("agents.md", list(inspect.signature(SimpleAgent).parameters)[3:]),
     ],
@@ -83,7 +85,7 @@ def test_with_no_model_the_quickstart_says_so_and_crosses_checkpoints():
 
 @pytest.mark.parametrize("flags", [[], ["--no-stream"]])
 async def test_with_a_model_the_quickstart_answers_with_its_tools(server, flags):
-    server.script(Say(calls=[("c", "read_file", {"name": "trip.txt"})]), "At 09:42.\x1b[2J")
+    server.script(Say(calls=[("c", "read_file", {"path": "trip.txt"})]), "At 09:42.\x1b[2J")
     environment = os.environ | {"ANDY_BASE_URL": server.url, "ANDY_MODEL": "m"}
     command = [*QUICKSTART, *flags, "When?"]
     output = await asyncio.to_thread(subprocess.check_output, command, env=environment, text=True)

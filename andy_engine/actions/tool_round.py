@@ -9,7 +9,6 @@ from andy_engine.journal.entries import CallStarted
 from andy_engine.journal.messages import ToolCall, ToolMessage
 from andy_engine.run import Run, RunToolContext
 from andy_tools.calls import Invocation
-from andy_tools.executor import Scope
 from andy_tools.results import failure
 from andy_tools.text import clean
 
@@ -53,7 +52,7 @@ async def _run_call(run: Run, call: ToolCall) -> None:
     def record_start(invocation: Invocation) -> None:
         run.record(CallStarted(call.key, invocation.tool.effect, invocation.tool.polling))
 
-    setup, hooks = run.setup, run.setup.hooks
+    setup = run.setup
     context = RunToolContext(
         call_key=call.key,
         run_id=run.id,
@@ -67,7 +66,7 @@ async def _run_call(run: Run, call: ToolCall) -> None:
         call.name,
         call.broken_arguments or call.arguments,
         context,
-        scope=Scope(run.toolbox, hooks.before_tool, hooks.after_tool),
+        scope=run.scope,
         on_start=record_start,
     )
     run.record(ToolMessage(call.key, result))

@@ -91,7 +91,7 @@ class OpenAICompatibleProvider:
             messages.insert(0, _after_comma({"role": "system", "content": request.system_prompt}))
         # One join: each further copy of a long history would cost as much as the rest of the turn.
         messages[:1] = [head, b'"messages":[', *(first[1:] for first in messages[:1])]
-        messages += b"],", to_json(self._options(request, streamed))[1:]
+        messages += [b"],", to_json(self._options(request, streamed))[1:]]
         return b"".join(messages)
 
     def _options(self, request: ModelRequest, streamed: bool) -> dict[str, Any]:

@@ -2,44 +2,79 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
-from andy_tools.calls import Invocation
+_RULE = re.compile(r"\s*([A-Za-z0-9_*?-]+)\s*(?:\((.*\S.*)\))?\s*", re.DOTALL)
 
-_NAME_PATTERN = re.compile(r"[A-Za-z0-9_*?-]+")
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    text: str
+    tool: str
+    subject: str | None
+
+    def names(self, *tools: str) -> bool:
+        return any(fnmatchcase(tool.lower(), self.tool) for tool in tools)
+
+
+@lru_cache(maxsize=4096)
+def parse_rule(text: str) -> Rule:
+    if (found := _RULE.fullmatch(text)) is None:
+        raise ValueError(
+            f"{text[:80]!r} is not a rule such as 'edit_file' or 'run_shell(git status *)'"
+        )
+    return Rule(text, found[1].lower(), found[2] and found[2].strip())
+
+
+def _checked(rules: Sequence[str]) -> Sequence[str]:
+    return tuple(parse_rule(rule).text for rule in rules)
+
+
+def _choice(value: object) -> object:
+    return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
+
+
+Rules = Annotated[Sequence[str], AfterValidator(_checked)]
+EditMode = Annotated[Literal["always-ask", "accept-edits"], BeforeValidator(_choice)]
 
 
 class Permissions(BaseModel):
-    """Tool names or patterns such as `orders_*`. Deny beats ask, and ask beats allow."""
+    """A rule is a tool-name pattern with an optional subject. Deny beats ask; ask beats allow."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    allow: Sequence[str] = ()
-    ask: Sequence[str] = ()
-    deny: Sequence[str] = ()
+    allow: Rules = ()
+    ask: Rules = ()
+    deny: Rules = ()
+    allowed_paths: Sequence[Path] = ()
+    """Folders that count as inside the boundary, besides the working directory."""
+    processes: bool = True
+    network: bool = True
+    private_hosts: Sequence[str] = ()
+    """Names, addresses or networks that the web tools may reach although they are not public."""
+    trusted: bool = False
+    """Trust the working directory without asking anyone."""
+    edit_mode: EditMode = "accept-edits"
+    sandbox: bool = False
 
-    @field_validator("allow", "ask", "deny")
-    @classmethod
-    def _check_rules(cls, rules: Sequence[str]) -> Sequence[str]:
-        for rule in rules:
-            if not _NAME_PATTERN.fullmatch(rule):
-                raise ValueError(f"{rule!r} is not a tool name or a pattern such as 'orders_*'")
-        return tuple(rules)
-
-
-def refusal(permissions: Permissions, call: Invocation) -> str | None:
-    """Why the call may not run, or None if it may."""
-    name = call.tool.name
-    if _matches(name, permissions.deny):
-        return "a permission rule denies it."
-    if call.tool.needs_approval or _matches(name, permissions.ask):
-        return "it needs a person's approval, and there is nobody to ask."
-    if call.tool.effect == "destructive" and not _matches(name, permissions.allow):
-        return f"it is destructive. The host can allow it with Permissions(allow=[{name!r}])."
-    return None
-
-
-def _matches(name: str, rules: Sequence[str]) -> bool:
-    return bool(rules) and any(fnmatchcase(name.lower(), rule.lower()) for rule in rules)
+    def plus(self, other: "Permissions | None") -> "Permissions":
+        """Add an agent's or a run's permissions. They cannot lift a denial or a switch."""
+        if other is None:
+            return self
+        lists = ("allow", "ask", "deny", "allowed_paths", "private_hosts")
+        chosen = other.model_fields_set & {"trusted", "edit_mode"}
+        return self.model_copy(
+            update={
+                **{name: (*getattr(self, name), *getattr(other, name)) for name in lists},
+                **{name: getattr(other, name) for name in chosen},
+                "processes": self.processes and other.processes,
+                "network": self.network and other.network,
+                "sandbox": self.sandbox or other.sandbox,
+            }
+        )

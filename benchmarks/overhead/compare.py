@@ -29,6 +29,7 @@ SKIPPED = {("toolnexus", "stream"), ("toolnexus", "fleet")}
 DEFAULT_PAIRS = {
     (peer, w) for peer in ("floor", "toolnexus", "pydantic-ai", "andy") for w in WORKLOADS
 }
+DEFAULT_PAIRS -= {("pydantic-ai", "fleet")}  # 40 s a sample
 DEFAULT_PAIRS |= {(peer, w) for peer in ("litellm", "andy-litellm") for w in ("turn", "cold")}
 
 
@@ -90,7 +91,7 @@ def main() -> int:
     )
     parser.add_argument("peers", nargs="*", help=f"any of: {', '.join(PEERS)}")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=11)
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     args = parser.parse_args()
     if unknown := set(args.peers) - set(PEERS):

@@ -7,26 +7,16 @@ from pathlib import Path
 
 from andy_engine import AgentContinuationPolicy, AndyContainer, Event, Settings
 from andy_engine.testing import ScriptedProvider, call
-from andy_tools import ToolContext, ToolError, tool
+from andy_tools import tool
 
 WORKSPACE = Path(__file__).parent / "workspace"
 QUESTION = "When does the train leave, according to trip.txt?"
 
 
 @tool(effect="read")
-def list_files(context: ToolContext) -> list[str]:
-    """List the names of the files."""
-    return sorted(path.name for path in context.working_directory.iterdir() if path.is_file())
-
-
-@tool(effect="read")
-def read_file(context: ToolContext, name: str) -> str:
-    """Read a text file, given its name."""
-    path = (context.working_directory / name).resolve()
-    if not path.is_relative_to(context.working_directory) or not path.is_file():
-        raise ToolError(f"There is no such file. The files are: {list_files(context)}")
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(100_000)
+def add(numbers: list[float]) -> float:
+    """Add numbers."""
+    return sum(numbers)
 
 
 def scripted_model() -> ScriptedProvider:
@@ -34,8 +24,12 @@ def scripted_model() -> ScriptedProvider:
         steps = zip(["List the files", "Read each file"], statuses, strict=True)
         return call("update_plan", items=[{"text": t, "status": s} for t, s in steps])
 
-    reads = [call("read_file", name=path.name) for path in sorted(WORKSPACE.iterdir())]
-    opening = [plan("in_progress", "pending"), call("list_files"), plan("completed", "in_progress")]
+    reads = [call("read_file", path=path.name) for path in sorted(WORKSPACE.iterdir())]
+    opening = [
+        plan("in_progress", "pending"),
+        call("list_directory"),
+        plan("completed", "in_progress"),
+    ]
     return ScriptedProvider(
         [*opening, *reads, plan("completed", "completed"), "I read every file."]
     )
@@ -60,8 +54,10 @@ def show(event: Event) -> None:
 
 
 async def main(options: argparse.Namespace) -> int:
-    settings = Settings(provider="local") if options.local else Settings()
-    container = AndyContainer(settings=settings, tools=[list_files, read_file])
+    chosen = {"provider": "local"} if options.local else {}
+    # With no permission rules, these may read the working directory and nothing else.
+    settings = Settings(builtin_tools=["list_directory", "read_file"], **chosen)
+    container = AndyContainer(settings=settings, tools=[add])
     is_scripted = not (settings.model or settings.models or settings.provider == "local")
     if is_scripted:
         print("No model is set (ANDY_MODEL, or --local), so a scripted one plays. It ignores the")
@@ -70,7 +66,7 @@ async def main(options: argparse.Namespace) -> int:
 
     async with container.lifespan():
         agent = container.agent(
-            system_prompt="You answer questions about files. First call read_file.",
+            system_prompt="You answer questions about files. Use the tools to look first.",
             working_directory=WORKSPACE if is_scripted else options.folder,
             enable_planning=is_scripted,  # small models do better with fewer tools
             max_turns=options.max_turns,

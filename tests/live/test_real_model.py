@@ -37,6 +37,14 @@ def test_the_quickstart_reads_a_real_file(tmp_path, provider, flags):
     assert "--max-turns=1" not in flags or "[checkpoint_created]" in output
 
 
+@needs_server
+def test_the_quickstart_lists_its_folder():
+    settings = {"ANDY_BASE_URL": BASE_URL, "ANDY_MODEL": MODEL}
+    command = [sys.executable, QUICKSTART, "List the files in the current directory"]
+    print(output := subprocess.check_output(command, env=os.environ | settings, text=True))
+    assert "trip.txt" in output.rpartition("[tool] list_directory")[2].partition("\n")[2]
+
+
 def test_the_local_model_reads_a_real_file(tmp_path):
     ask_about_a_file(tmp_path, "--local")
 

@@ -1,0 +1,205 @@
+"""`run_shell`, and the tools for the commands that it leaves running."""
+
+import asyncio
+import math
+import os
+import re
+import shutil
+import sys
+import tempfile
+import weakref
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+from pydantic import Field
+
+from andy_tools.access import Access
+from andy_tools.builtin import sandbox
+from andy_tools.builtin.common import MAX_OUTPUT_CHARS, clearance_of
+from andy_tools.builtin.process import MAX_OUTPUT_BYTES, Process
+from andy_tools.clock import Clock, Timeout
+from andy_tools.context import ToolContext
+from andy_tools.results import ToolError, ToolResult, failure
+from andy_tools.text import one_line
+from andy_tools.tool import tool
+
+MAX_RUNNING_TASKS = 16
+_MAX_REMEMBERED_TASKS = 64
+_SECRET_NAME = re.compile(
+    r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH(?!OR_)|(^|_)(PASS|PAT|DSN)($|_)|^ANDY_", re.I
+)
+_SECRET_VALUE = re.compile(r"://[^/\s]*:[^/\s]*@|^sk-")
+# These would make a command mean something other than what the gate read.
+_CHANGES_MEANING = re.compile(
+    r"BASH_FUNC_.*|BASH_ENV|BASHOPTS|CDPATH|ENV|GLOBIGNORE|POSIXLY_CORRECT|SHELLOPTS"
+)
+
+
+@dataclass(slots=True)
+class _Task:
+    command: str
+    process: Process
+    read_to: int = 0
+
+    @property
+    def status(self) -> str:
+        done = self.process.exit_code
+        return f"exited with code {done.result()}" if done.done() else "running"
+
+
+class Shell:
+    """A background command belongs to the agent that started it, and ends when that is dropped."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._tasks: weakref.WeakKeyDictionary[object, dict[int, _Task]] = (
+            weakref.WeakKeyDictionary()
+        )
+        self._alive: weakref.WeakSet[Process] = weakref.WeakSet()
+        self.tools = [
+            tool(
+                self.run_shell,
+                timeout=math.inf,
+                _accesses=lambda a: [Access("shell", a["command"])],
+            ),
+            tool(self.task_list, effect="read", polling=True),
+            tool(self.task_output, effect="read", polling=True),
+            tool(self.task_stop, effect="idempotent"),
+        ]
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*map(_stop, list(self._alive)))
+
+    async def run_shell(
+        self,
+        context: ToolContext,
+        command: Annotated[str, Field(min_length=1, max_length=100_000)],
+        timeout: Annotated[float, Field(gt=0, le=3600)] = 120,
+        background: bool = False,
+    ) -> ToolResult:
+        """Run a bash command in the working directory, with no input.
+
+        Args:
+            timeout: Seconds. It does not apply in the background.
+            background: Leave it running, and return an id for task_output and task_stop.
+        """
+        if background:
+            return ToolResult(f"Started task {self._start_task(context, command)}.")
+        process = self._start(context, command)
+        try:
+            with Timeout(self._clock, timeout):
+                code = await asyncio.wrap_future(process.exit_code)
+        except TimeoutError:
+            await _stop(process)
+            message = f"The command timed out after {timeout:g} s and was ended."
+            return failure(message, output=_head_and_tail(process), outcome_unknown=True)
+        finally:
+            await _stop(process)
+        ending = f"[exit code {code}]"
+        if process.size >= MAX_OUTPUT_BYTES:
+            ending = f"[ended after {MAX_OUTPUT_BYTES:,} bytes of output]"
+        text = f"{_head_and_tail(process).removesuffix(chr(10))}\n{ending}".lstrip("\n")
+        return ToolResult(text, is_error=code != 0, metadata={"exit_code": code})
+
+    async def task_list(self, context: ToolContext) -> str:
+        """List your background commands."""
+        tasks = self._tasks_of(context).items()
+        return (
+            "\n".join(f"{n}: {t.status}: {one_line(t.command, 200)}" for n, t in tasks)
+            or "There are none."
+        )
+
+    async def task_output(
+        self, context: ToolContext, task_id: int, wait: Annotated[float, Field(ge=0, le=120)] = 0
+    ) -> str:
+        """Get a background command's status and new output. Waits `wait` seconds for its end."""
+        task = self._find(context, task_id)
+        with suppress(TimeoutError), Timeout(self._clock, wait):
+            await asyncio.wrap_future(task.process.exit_code)
+        status = task.status  # read first, so that "exited" never comes with output missing
+        start, data = task.process.output_from(task.read_to, MAX_OUTPUT_CHARS)
+        lost = (
+            f"[{start - task.read_to:,} older bytes were dropped]\n" if start > task.read_to else ""
+        )
+        task.read_to = start + len(data)
+        more = "\n[Cut here. Call again for more.]" if task.read_to < task.process.size else ""
+        return f"[{status}]\n{lost}{data.decode(errors='replace')}{more}"
+
+    async def task_stop(self, context: ToolContext, task_id: int) -> str:
+        """End a background command."""
+        await _stop((task := self._find(context, task_id)).process)
+        return f"Task {task_id} {task.status}."
+
+    def _start_task(self, context: ToolContext, command: str) -> int:
+        tasks = self._tasks_of(context)
+        finished = [number for number, task in tasks.items() if task.process.exit_code.done()]
+        if len(tasks) - len(finished) >= MAX_RUNNING_TASKS:
+            raise ToolError(f"{MAX_RUNNING_TASKS} background commands are running. Stop one first.")
+        number = max(tasks, default=0) + 1
+        tasks[number] = _Task(command, self._start(context, command))
+        if len(tasks) > _MAX_REMEMBERED_TASKS:
+            del tasks[finished[0]]
+        return number
+
+    def _start(self, context: ToolContext, command: str) -> Process:
+        policy = clearance_of(context).policy
+        argv = [
+            shutil.which("bash", path=os.defpath) or shutil.which("bash") or "/bin/sh",
+            "-c",
+            command,
+        ]
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not (
+                _SECRET_NAME.search(name)
+                or _SECRET_VALUE.search(value)
+                or _CHANGES_MEANING.fullmatch(name)
+            )
+        }
+        scratch = ""
+        if policy.permissions.sandbox:
+            if why := sandbox.why_unavailable():
+                raise ToolError(f"The command was not run: the sandbox is required, and {why}.")
+            scratch = environment["TMPDIR"] = tempfile.mkdtemp(prefix="andy-sandbox-")
+            writable = [scratch, *(str(root) for root in policy.roots if root.is_dir())]
+            argv = [sys.executable, "-I", "-S", sandbox.__file__, *writable, "--", *argv]
+        clean_up = partial(shutil.rmtree, scratch, ignore_errors=True)
+        self._alive.add(process := Process(argv, policy.folder, environment, clean_up))
+        return process
+
+    def _tasks_of(self, context: ToolContext) -> dict[int, _Task]:
+        owner = context.identity or self
+        if owner not in self._tasks:
+            weakref.finalize(owner, _abandon, self._tasks.setdefault(owner, {}))
+        return self._tasks[owner]
+
+    def _find(self, context: ToolContext, task_id: int) -> _Task:
+        if (task := self._tasks_of(context).get(task_id)) is None:
+            raise ToolError(f"There is no task {task_id}. task_list shows them.")
+        return task
+
+
+async def _stop(process: Process) -> None:
+    if not process.exit_code.done():
+        process.stop()
+        await asyncio.wrap_future(process.exit_code)
+
+
+def _abandon(tasks: dict[int, _Task]) -> None:
+    for task in tasks.values():
+        task.process.stop()
+
+
+def _head_and_tail(process: Process) -> str:
+    if process.size <= MAX_OUTPUT_CHARS:
+        return process.head.decode(errors="replace")
+    half = MAX_OUTPUT_CHARS // 2
+    _, tail = process.output_from(process.size - half, half)
+    gap = (
+        f"\n[Cut: {process.size - 2 * half:,} bytes are left out here. To get them, filter the "
+        "output, or send it to a file and read that.]\n"
+    )
+    return process.head[:half].decode(errors="replace") + gap + tail.decode(errors="replace")

@@ -1,0 +1,121 @@
+"""The one gate: rules first, then a person if there is one to ask."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from andy_tools.calls import Invocation, Refuse, resolved
+from andy_tools.logs import log_failure
+from andy_tools.permissions.grants import GrantStore
+from andy_tools.permissions.rules import Permissions, parse_rule
+from andy_tools.permissions.rulings import Ruling
+from andy_tools.prompts import PermissionRequest, Prompt
+from andy_tools.tool import Tool
+
+if TYPE_CHECKING:
+    from andy_tools.permissions.clearance import Clearance
+
+_MAX_REASONS_SHOWN = 5
+
+
+class Gate:
+    def __init__(self, grants: GrantStore) -> None:
+        self._grants = grants
+
+    async def refusal(
+        self, call: Invocation, permissions: Permissions, prompt: Prompt | None, turn: asyncio.Lock
+    ) -> str | None:
+        """Why the call may not run, or None. `turn` keeps one run's prompts from overlapping."""
+        rulings = await self._judge(call, permissions)
+        if rulings and prompt is not None and not _denials(rulings):
+            async with turn:
+                rulings = await self._judge(call, permissions)  # an earlier answer may cover it
+                if rulings and not _denials(rulings):
+                    return await self._ask(call, rulings, prompt)
+        if not rulings:
+            return None
+        if denials := _denials(rulings):
+            return f"{_listed(denials)}.{_advice(denials)}"
+        return (
+            f"it needs approval, and there is nobody to ask. {_listed(rulings)}.{_advice(rulings)}"
+        )
+
+    async def _judge(self, call: Invocation, permissions: Permissions) -> list[Ruling]:
+        rulings, call.context._clearance = _by_name(call.tool, permissions), None
+        if call.tool.accesses is not None and not _denials(rulings):
+            clearance = await asyncio.to_thread(self._clearance, call, permissions)
+            call.context._clearance = clearance
+            rulings += clearance.rulings
+        return rulings
+
+    def _clearance(self, call: Invocation, permissions: Permissions) -> "Clearance":
+        from andy_tools.permissions.clearance import Clearance
+        from andy_tools.permissions.policy import Policy
+
+        assert call.tool.accesses is not None
+        folder = call.context.working_directory.resolve()
+        policy = Policy(
+            call.name, permissions, folder, self._grants.load(folder), self._grants.directory
+        )
+        return Clearance(policy, call.tool.accesses(call.arguments))
+
+    async def _ask(self, call: Invocation, rulings: Sequence[Ruling], prompt: Prompt) -> str | None:
+        folder, clearance = call.context.working_directory.resolve(), call.context._clearance
+        rules = tuple(dict.fromkeys(ruling.rule or "" for ruling in rulings))
+        request = PermissionRequest(
+            tool=call.name,
+            arguments=call.arguments,
+            reasons=tuple(map(str, rulings)),
+            always_rules=rules if all(ruling.can_remember for ruling in rulings) else (),
+            can_trust=clearance is not None
+            and not clearance.policy.is_trusted
+            and folder != folder.parent,
+            context=call.context,
+        )
+        try:
+            answer = await resolved(prompt(request))
+        except Exception as error:  # a prompt that breaks has approved nothing
+            log_failure("prompt_raised", error)
+            return f"asking for approval failed with {type(error).__name__}."
+        if answer == "always" and request.always_rules:
+            await asyncio.to_thread(self._grants.add, folder, allow=request.always_rules)
+        elif answer == "trust" and request.can_trust:
+            await asyncio.to_thread(self._grants.add, folder, trusted=True)
+        if answer in ("once", "always", "trust"):
+            return None
+        return f"the user declined. {answer.reason if isinstance(answer, Refuse) else ''}".strip()
+
+
+def _by_name(tool: Tool, permissions: Permissions) -> list[Ruling]:
+    rulings = []
+    for text in (*permissions.deny, *permissions.ask):
+        rule = parse_rule(text)
+        # A host's tool has no subject to match, so a rule that names it covers all its calls.
+        is_whole = rule.subject is None or (
+            tool.accesses is None and rule.tool == tool.name.lower()
+        )
+        if is_whole and rule.names(tool.name):
+            cause = f"the rule {text} covers it"
+            rulings.append(Ruling("deny" if text in permissions.deny else "ask", tool.name, cause))
+    if tool.needs_approval:
+        rulings.append(Ruling("ask", tool.name, "it always needs a person's approval"))
+    if tool.uses_network and not permissions.network:
+        rulings.append(Ruling("deny", tool.name, "the network is switched off"))
+    if tool.effect == "destructive" and tool.accesses is None and not rulings:
+        rules = map(parse_rule, permissions.allow)
+        if not any(rule.subject is None and rule.names(tool.name) for rule in rules):
+            rulings.append(Ruling("deny", tool.name, "it is destructive", tool.name))
+    return rulings
+
+
+def _denials(rulings: Sequence[Ruling]) -> list[Ruling]:
+    return [ruling for ruling in rulings if ruling.verdict == "deny"]
+
+
+def _listed(rulings: Sequence[Ruling]) -> str:
+    return "; ".join(map(str, rulings[:_MAX_REASONS_SHOWN]))
+
+
+def _advice(rulings: Sequence[Ruling]) -> str:
+    rules = list(dict.fromkeys(ruling.rule for ruling in rulings))[:_MAX_REASONS_SHOWN]
+    return "" if None in rules else f" The host can allow it with Permissions(allow={rules!r})."

@@ -1,0 +1,76 @@
+"""What people have allowed for a folder. It is kept outside, so a folder cannot grant itself."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from andy_tools.atomic import write_atomically
+from andy_tools.logs import log
+from andy_tools.permissions.rules import Rules
+from andy_tools.text import decode_file
+
+
+class Grants(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    format: Literal["andy.permissions"] = "andy.permissions"
+    version: Literal[1] = 1
+    folder: str = ""
+    trusted: bool = False
+    allow: Rules = ()
+
+
+class GrantStore:
+    """One JSON file for each real folder."""
+
+    def __init__(self, directory: Path | None) -> None:
+        self._directory = directory
+
+    @property
+    def directory(self) -> Path:
+        if self._directory is None:
+            import platformdirs
+
+            self._directory = platformdirs.user_data_path("andy")
+        return self._directory.expanduser().resolve()
+
+    def load(self, folder: Path) -> Grants:
+        """A file that cannot be read grants nothing."""
+        try:
+            return self._read(folder)
+        except (OSError, ValueError):
+            log(logging.WARNING, "stored_permissions_unreadable", file=str(self._file(folder)))
+            return Grants()
+
+    def add(self, folder: Path, *, allow: Sequence[str] = (), trusted: bool = False) -> None:
+        """A damaged or newer file is left as it is, and the grant is then not remembered."""
+        from filelock import FileLock
+
+        file = self._file(folder)
+        try:
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with FileLock(file.with_suffix(".lock"), timeout=5):
+                known = self._read(folder)
+                grants = Grants(
+                    folder=os.fsencode(folder).decode(errors="replace"),
+                    trusted=known.trusted or trusted,
+                    allow=list(dict.fromkeys([*known.allow, *allow])),
+                )
+                write_atomically(file, grants.model_dump_json(indent=2).encode())
+        except (OSError, ValueError):
+            log(logging.WARNING, "permissions_not_stored", file=str(file))
+
+    def _read(self, folder: Path) -> Grants:
+        try:
+            return Grants.model_validate_json(decode_file(self._file(folder).read_bytes()))
+        except FileNotFoundError:
+            return Grants()
+
+    def _file(self, folder: Path) -> Path:
+        name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]
+        return self.directory / "permissions" / f"{name}.json"

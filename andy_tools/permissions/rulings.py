@@ -1,0 +1,20 @@
+"""The outcome of judging one thing that a call would do."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    """Something that stands in a call's way. A call with none may run."""
+
+    verdict: Literal["ask", "deny"]
+    subject: str
+    cause: str
+    rule: str | None = None
+    """A rule that would allow it, if any would."""
+    can_remember: bool = False
+    """The rule covers what was asked and nothing that a person would not expect."""
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.cause}"

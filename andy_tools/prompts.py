@@ -1,0 +1,35 @@
+"""What a host's one prompt callback is asked."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from andy_tools.calls import MaybeAwaitable, Refuse
+from andy_tools.context import ToolContext
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PermissionRequest:
+    """Answer "once", "always", "trust", "deny", or `Refuse(reason)` to tell the model why."""
+
+    tool: str
+    arguments: Mapping[str, Any]
+    reasons: tuple[str, ...]
+    """Why this call needs a person, one line for each thing that does."""
+    always_rules: tuple[str, ...]
+    """The rules that "always" would store. Empty if none would be honest: do not offer it."""
+    can_trust: bool
+    """Whether to offer "trust", which allows this call and trusts the working directory."""
+    context: ToolContext
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Question:
+    """From the `ask_user` tool. Answer with text, or `Refuse(reason)`."""
+
+    text: str
+    options: tuple[str, ...] = ()
+    context: ToolContext
+
+
+Prompt = Callable[[PermissionRequest | Question], MaybeAwaitable[str | Refuse]]
