@@ -174,6 +174,8 @@ def move_file(context: ToolContext, source: str, destination: str, overwrite: bo
         if stat.S_ISDIR(origin.lstat().st_mode):  # its files would escape the rules that name them
             raise OSError(errno.EISDIR, "It is a folder; move its files one by one")
     with cleared(context, "write", destination) as target:
+        if origin.resolve() == target:
+            raise OSError(errno.EINVAL, "It is the same file as the source")
         _make_room(target, overwrite)
         shutil.move(origin, target)
     return f"Moved {source} to {destination}."

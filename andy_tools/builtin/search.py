@@ -1,5 +1,6 @@
 """Tools for many files at once. Patterns run on RE2, so none can take more than linear time."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -133,30 +134,38 @@ def replace_in_files(
 ) -> str:
     r"""Replace text in many files. With `regex`, `\1` is a group. `dry_run` only reports."""
     expression = _compile(f"(?m){pattern}", within_lines=False) if regex else None
-    with cleared(context, "read", path) as real, EDITING:
-        walk, planned, report = Walk(clearance_of(context), real, glob), {}, []
+    with cleared(context, "read", path) as real:
+        walk, report = Walk(clearance_of(context), real, glob), []
+        planned: dict[Path, tuple[str, TextFile, bytes]] = {}
         for name, target in walk:
             with suppress(OSError):  # binary and huge files are passed over
                 file = TextFile.load(target)
-                changes = _changes(file.text, pattern, replacement, expression)
-                if (
-                    changes
-                    and target not in planned
-                    and (dry_run or walk.allows(Access("write", str(target))))
-                ):
-                    planned[target] = name, file.changed(changes)
+                changes = (
+                    []
+                    if target in planned
+                    else _changes(file.text, pattern, replacement, expression)
+                )
+                if changes and (dry_run or walk.allows(Access("write", str(target)))):
+                    planned[target] = name, file, file.changed(changes)
                     start, end, new = changes[0]
                     example = f"{one_line(file.text[start:end], 60)!r} -> {one_line(new, 60)!r}"
                     report.append(f"{name}: {len(changes)}, such as {example}")
         if walk.is_late:
-            raise ToolError(
-                "There are too many files, and nothing was changed. Give a smaller folder."
-            )
-        for target, (name, data) in ({} if dry_run else planned).items():
-            write_atomically(target, data)
-            context.keep_output(f"Changed {name}\n")
+            raise ToolError("There are too many files, and nothing was changed. Narrow the path.")
+        if not dry_run:
+            _write_all(planned, context)
     heading = f"{'Would change' if dry_run else 'Changed'} {len(planned)} files."
     return _page([heading, *report], None, walk, "")
+
+
+def _write_all(planned: Mapping[Path, tuple[str, TextFile, bytes]], context: ToolContext) -> None:
+    with EDITING:
+        for target, (name, file, _) in planned.items():
+            if not os.access(target, os.W_OK) or TextFile.load(target) != file:
+                raise ToolError(f"{name} is read-only or has just changed. Nothing was changed.")
+        for target, (name, _, data) in planned.items():
+            write_atomically(target, data)
+            context.keep_output(f"Changed {name}\n")
 
 
 def _changes(text: str, pattern: str, replacement: str, expression: Any) -> list[Change]:

@@ -34,6 +34,7 @@ _SECRET_VALUE = re.compile(r"://[^/\s]*:[^/\s]*@|^sk-")
 # These would make a command mean something other than what the gate read.
 _CHANGES_MEANING = re.compile(
     r"BASH_FUNC_.*|BASH_ENV|BASHOPTS|CDPATH|ENV|GLOBIGNORE|POSIXLY_CORRECT|SHELLOPTS"
+    r"|GIT_CONFIG_(COUNT|VALUE_.*)"
 )
 
 

@@ -108,7 +108,7 @@ class TextFile:
         except UnicodeEncodeError as error:
             raise ToolError(
                 f"The file is in {self.encoding}, which cannot hold "
-                f"{error.object[error.start]!r}. Nothing was changed."
+                f"{error.object[error.start]!r}. Nothing was changed; a new file would be UTF-8."
             ) from None
 
 

@@ -16,6 +16,7 @@ from andy_tools.permissions.rulings import Ruling
 from andy_tools.text import one_line
 
 Verdict = Literal["ask", "deny"]
+_VERDICTS: tuple[Verdict, ...] = ("deny", "ask")
 _EDITORS = ("edit_file", "edit_notebook", "replace_in_files")
 _WEB_TOOLS = ("http_request", "web_fetch")
 # What is written under these names runs later, without anyone running it by name.
@@ -58,8 +59,7 @@ class Policy:
 
     def restricting(self, *tools: str) -> Iterator[tuple[Verdict, Rule, str]]:
         """The deny and then the ask rules for any of `tools`, with their subjects."""
-        kinds: tuple[Verdict, ...] = ("deny", "ask")
-        for verdict in kinds:
+        for verdict in _VERDICTS:
             for rule in map(parse_rule, getattr(self.permissions, verdict)):
                 if rule.subject and rule.names(*tools):
                     yield verdict, rule, rule.subject
@@ -78,6 +78,11 @@ class Policy:
         for verdict, rule, subject in self.restricting(*own, "read_file", *writers, *removers):
             if subjects.restricts_path(subject, spellings, self.folder):
                 return Ruling(verdict, shown, f"the rule {rule.text} covers it")
+        # With no subject, such a rule covers every path, but only for what that tool does.
+        for verdict in _VERDICTS if not by_shell else ():
+            for rule in map(parse_rule, getattr(self.permissions, verdict)):
+                if rule.subject is None and rule.tool in self._kin(access):
+                    return Ruling(verdict, shown, f"the rule {rule.text} covers it")
         guard = None if access.kind == "read" else self._guard(spellings)
         for subject in self.allowing(*own, *self._kin(access)):
             if (
@@ -98,7 +103,7 @@ class Policy:
         is_silent = self.is_allowed_by_name or (access.kind == "write" and accepts_edits)
         if access.kind == "read" or (is_silent and not by_shell):
             return None
-        return Ruling("ask", shown, "no rule allows it", exact, not by_shell)
+        return Ruling("ask", shown, "no rule allows it", exact, not (by_shell or real.is_dir()))
 
     def url(self, text: str) -> Ruling | None:
         shown = f"reach {one_line(text, 200)}"
@@ -117,7 +122,7 @@ class Policy:
         except ValueError:
             return Ruling("deny", shown, "it is not an http or https URL")
         for verdict, rule, subject in self.restricting(*_WEB_TOOLS):
-            if subjects.covers_url(subject, url):
+            if subjects.restricts_url(subject, url):
                 return Ruling(verdict, shown, f"the rule {rule.text} covers it")
         if self.is_allowed_by_name or any(
             subjects.covers_url(s, url) for s in self.allowing(self.tool)

@@ -33,7 +33,10 @@ def parse_rule(text: str) -> Rule:
 
 
 def _checked(rules: Sequence[str]) -> Sequence[str]:
-    return tuple(parse_rule(rule).text for rule in rules)
+    for rule in map(parse_rule, rules):
+        if rule.tool != "run_shell" and re.search(r"\{[^{}]*,[^{}]*\}", rule.subject or ""):
+            raise ValueError(f"{rule.text[:80]!r} is not a rule: write one for each alternative")
+    return tuple(rules)
 
 
 def _choice(value: object) -> object:
@@ -68,7 +71,8 @@ class Permissions(BaseModel):
         if other is None:
             return self
         lists = ("allow", "ask", "deny", "allowed_paths", "private_hosts")
-        chosen = other.model_fields_set & {"trusted", "edit_mode"}
+        chosen = other.model_fields_set & {"trusted"}
+        chosen |= {"edit_mode"} if other.edit_mode == "always-ask" else set()
         return self.model_copy(
             update={
                 **{name: (*getattr(self, name), *getattr(other, name)) for name in lists},

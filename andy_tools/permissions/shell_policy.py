@@ -67,6 +67,7 @@ class _Judge:
         self._policy = policy
         self._analysis = analysis
         self._has_path_rules = any(policy.restricting(*_FILE_TOOLS))
+        self._hides_files = any(policy.restricting("read_file"))
         self.unclear: str | None = None
         # Whether a `cd` takes effect depends on what runs, so paths are judged from every folder.
         self._folders = [policy.folder]
@@ -96,11 +97,22 @@ class _Judge:
                 elif subjects.restricts_command(subject, argv, skipping_options=True):
                     yield Ruling("ask", _shown(argv), f"the rule {rule.text} may cover it")
         if self._has_path_rules:
-            words = [word for segment in self._analysis.segments for word in segment.words[1:]]
-            named = [(text, False) for word in words for text in self._expand(word) or [word.text]]
-            named += [(text.partition("=")[2], False) for text, _ in named if "=" in text]
-            for text, is_written in [*named, *self._analysis.redirects]:
+            for segment in self._analysis.segments:
+                yield from self._restricted_paths(segment)
+            for text, is_written in self._analysis.redirects:
                 yield from (r for r in self._paths(text, is_written) if r.rule is None)
+
+    def _restricted_paths(self, segment: Segment) -> Iterator[Ruling]:
+        """Any word might be a path, and a program that is not known to only read might write it."""
+        shown, reading = _shown(segment.argv), reading_of(segment.argv)
+        expanded = [self._expand(word) for word in segment.words[1:]]
+        if None in expanded or (self._hides_files and reading is not None and reading.is_recursive):
+            yield Ruling("ask", shown, "it may reach a path that a rule covers")
+        texts = [text for found in expanded for text in found or ()]
+        for text in [*texts, *(text.partition("=")[2] for text in texts if "=" in text)]:
+            yield from (ruling for ruling in self._paths(text, False) if ruling.rule is None)
+            if reading is None and any(r.rule is None for r in self._paths(text, True)):
+                yield Ruling("ask", shown, "it may change a path that a rule covers")
 
     def unallowed(self) -> Iterator[Ruling]:
         allowing = self._policy.allowing(self._policy.tool)
@@ -129,7 +141,7 @@ class _Judge:
         if program == "cd":
             return not any(self._paths(argv[1], False))
         reading = reading_of(argv) if self._policy.is_trusted else None
-        if reading is None or (reading.is_recursive and self._has_path_rules):
+        if reading is None:
             return False
         if program == "git" and not self._is_own_repository():
             return False

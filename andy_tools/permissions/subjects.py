@@ -80,6 +80,11 @@ def covers_url(subject: str, url: URL) -> bool:
     )
 
 
+def restricts_url(subject: str, url: URL) -> bool:
+    """A path also covers what is below it."""
+    return covers_url(subject, url) or covers_url(subject.rstrip("/") + "/*", url)
+
+
 def _is_bare_name(subject: str) -> bool:
     """As in .gitignore, a pattern with no inner slash applies at any depth."""
     return "/" not in subject.rstrip("/") and subject.rstrip("/") not in ("", ".", "..", "~")

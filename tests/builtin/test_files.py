@@ -196,3 +196,10 @@ async def test_the_setting_chooses_the_tools():
     }
     with pytest.raises(ValueError, match="Did you mean 'read_file'"):
         await offered(["readfile"])
+
+
+async def test_a_link_cannot_be_moved_over_its_own_target(use, folder):
+    (folder / "target").write_text("kept")
+    (folder / "link").symlink_to("target")
+    assert (await use("move_file", source="link", destination="target", overwrite=True)).is_error
+    assert (folder / "target").read_text() == "kept"

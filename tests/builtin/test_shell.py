@@ -130,7 +130,7 @@ async def test_a_command_does_not_outlive_a_killed_host(folder):
     program = f"""
 import asyncio
 from andy_engine import AndyContainer, Settings
-settings = Settings(builtin_tools=["run_shell"], permissions={{"allow": ["run_shell"]}})
+settings = Settings(builtin_tools=True, permissions={{"allow": ["run_shell"]}})
 executor = AndyContainer(settings=settings).tool_executor()
 command = "sleep 0.2; {SLEEPER}"
 asyncio.run(executor.execute("run_shell", {{"command": command}}))
@@ -145,7 +145,8 @@ asyncio.run(executor.execute("run_shell", {{"command": command}}))
 async def test_the_sandbox_confines_writes_to_the_working_directory(builtins, folder):
     use = await builtins(allow=["run_shell"], sandbox=True)
     (folder / "link").symlink_to("../outside")
-    inside = "mkdir a && echo x > a/f && mv a/f f && cat ../outside/marker.txt > /dev/null && mktemp && yes | head -1"
+    inside = "mkdir a && echo x > a/f && mv a/f f && cat ../outside/marker.txt > /dev/null"
+    inside += " && mktemp && yes | head -1"
     result = await use("run_shell", command=inside)
     assert not result.is_error and (folder / "f").read_text() == "x\n"
     assert not Path(result.text.split()[0]).parent.exists()

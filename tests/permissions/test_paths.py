@@ -210,3 +210,18 @@ async def test_with_nobody_to_ask_the_refusal_names_rules_that_would_allow_it(
         "nobody to ask" in refusal
         and not (await (await builtins(allow=rules))(tool, **arguments)).is_error
     )
+
+
+@pytest.mark.parametrize(
+    "rule, tool, arguments",
+    [
+        ("read_file", "grep", {"pattern": "a"}),
+        ("write_file", "copy_file", {"source": "a", "destination": "b"}),
+        ("edit_file", "replace_in_files", {"pattern": "a", "replacement": "b"}),
+    ],
+)
+async def test_denying_a_plain_tool_by_name_covers_those_that_do_the_same(
+    builtins, folder, rule, tool, arguments
+):
+    (folder / "a").write_text("a")
+    assert "refused" in (await (await builtins(trusted=True, deny=[rule]))(tool, **arguments)).text
