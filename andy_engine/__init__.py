@@ -24,6 +24,7 @@ from andy_engine.journal.messages import (
     UserMessage,
 )
 from andy_engine.journal.plan import Plan, PlanItem
+from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.transcript import TranscriptError
 from andy_engine.journal.usage import Usage
@@ -37,6 +38,8 @@ from andy_engine.policies.continuation import AgentContinuationPolicy
 from andy_engine.result import SimpleAgentResult
 from andy_engine.settings import Settings
 from andy_engine.settings_files import SettingsError
+from andy_engine.stores.errors import SessionBusyError, StoreError
+from andy_engine.stores.store import Store
 
 __all__ = [
     "AgentBusyError",
@@ -57,6 +60,7 @@ __all__ = [
     "ModelRequest",
     "ModelSettings",
     "Notice",
+    "PendingRequest",
     "Plan",
     "PlanChanged",
     "PlanItem",
@@ -65,11 +69,14 @@ __all__ = [
     "ReasoningDelta",
     "RetryPolicy",
     "RunInfo",
+    "SessionBusyError",
     "Settings",
     "SettingsError",
     "SimpleAgent",
     "SimpleAgentResult",
     "StopReason",
+    "Store",
+    "StoreError",
     "TextDelta",
     "ToolCall",
     "ToolCalled",

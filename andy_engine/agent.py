@@ -1,19 +1,17 @@
 """`SimpleAgent`: one conversation, and the ways to run it."""
 
 import asyncio
-import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
-from andy_engine import ending, options
+from andy_engine import options
 from andy_engine.actions.compaction import write_checkpoint
 from andy_engine.conversation import Conversation
+from andy_engine.driver import Reader, execute
 from andy_engine.events import ContinuationProgress, Event, PlanChanged, ToolCalled
-from andy_engine.features.log_listener import log_event
 from andy_engine.features.memory import memory_tools
 from andy_engine.features.output import OutputMode, typed_output
 from andy_engine.features.planning import planning_tool
@@ -23,35 +21,23 @@ from andy_engine.journal.entries import RunStarted
 from andy_engine.journal.identity import AgentIdentity, new_id
 from andy_engine.journal.messages import UserInput, user_message
 from andy_engine.journal.plan import Plan
-from andy_engine.journal.stop_reason import StopReason
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.retry import RetryPolicy
-from andy_engine.loop import PendingInput, drive
+from andy_engine.loop import PendingInput
 from andy_engine.options import Selection
 from andy_engine.policies.budget import Budget
 from andy_engine.policies.continuation import AgentContinuationPolicy, require_count
 from andy_engine.policies.steps import Limits
 from andy_engine.result import SimpleAgentResult
-from andy_engine.run import Run, Setup
+from andy_engine.run import Asked, Run, Setup
 from andy_engine.signals import Listeners, Signal
 from andy_engine.streaming import EventStream
-from andy_engine.toolkit import Toolkit
+from andy_engine.toolkit import Equipment
 from andy_tools.clock import SYSTEM_CLOCK, Clock
 from andy_tools.executor import ToolExecutor
-from andy_tools.logs import bound_run_id, is_enabled
 from andy_tools.permissions.rules import Permissions
 from andy_tools.registry import ToolRegistry
 from andy_tools.text import clean
-
-_LISTENER_GRACE = (0.1, 5.0)  # least and most real seconds that a run waits for async listeners
-
-
-class _Asked(NamedTuple):
-    """What the host passed for one run."""
-
-    values: Mapping[str, Any] | None = None
-    tool_selection: Selection | None = None
-    permissions: Permissions | None = None
 
 
 class AgentBusyError(RuntimeError):
@@ -89,11 +75,12 @@ class SimpleAgent:
     ) -> None:
         require_count("max_tool_result_chars", max_tool_result_chars)
         hooks = [hooks] if isinstance(hooks, Hooks) else list(hooks or ())
-        self._engine_tools = [planning_tool()] if enable_planning else []
-        self._output = None if output_type is None else typed_output(output_type, output_mode)
-        if self._output is not None:
-            self._engine_tools += self._output.tools
-            hooks.insert(0, self._output.hooks)
+        engine_tools = [planning_tool()] if enable_planning else []
+        output = None if output_type is None else typed_output(output_type, output_mode)
+        if output is not None:
+            engine_tools += output.tools
+            hooks.insert(0, output.hooks)
+        selections = options.selection(tool_selection), options.selection(core_tools)
         self._setup = Setup(
             providers=(llm, *fallbacks),
             summarizer=summarizer,
@@ -107,11 +94,11 @@ class SimpleAgent:
             prompt_caching=enable_prompt_caching,
             extra_body=options.extra_body(extra_body),
             clock=clock,
+            max_result_chars=max_tool_result_chars,
+            equipment=Equipment(registry, *selections, engine_tools, memory_tools),
+            permissions=options.permissions(permissions, None),
+            parse_output=None if output is None else output.parse,
         )
-        self._registry = registry
-        self._selection = options.selection(tool_selection)
-        self._permissions = options.permissions(permissions, None)
-        self._core = options.selection(core_tools)
         self._conversation = Conversation(max_tool_result_chars)
         self._identity = AgentIdentity(self._conversation.append, clock)
         self._busy = threading.Lock()
@@ -141,7 +128,7 @@ class SimpleAgent:
         permissions: Permissions | None = None,
     ) -> SimpleAgentResult:
         """Run until the model answers or a limit is met. `values` reach tools and hooks."""
-        return await self._run(message, _Asked(values, tool_selection, permissions), None)
+        return await self._run(message, Asked(values, tool_selection, permissions), None)
 
     def process_message_sync(
         self,
@@ -158,7 +145,7 @@ class SimpleAgent:
             pass
         else:
             raise RuntimeError("An event loop is running here: await process_message() instead.")
-        return asyncio.run(self._run(message, _Asked(values, tool_selection, permissions), None))
+        return asyncio.run(self._run(message, Asked(values, tool_selection, permissions), None))
 
     def stream(
         self,
@@ -169,15 +156,15 @@ class SimpleAgent:
         permissions: Permissions | None = None,
     ) -> EventStream:
         """Run, yielding every event. The last one carries `result`."""
-        return EventStream(partial(self._run, message, _Asked(values, tool_selection, permissions)))
+        return EventStream(partial(self._run, message, Asked(values, tool_selection, permissions)))
 
     async def compact(self) -> None:
         """Write a checkpoint now, between runs. The transcript keeps everything."""
         await self._claim_after_dropped_stream()
         try:
             if len(self._conversation.view.rows) > 1:
-                self._close_open_calls()
-                await write_checkpoint(self._new_run(_Asked(), streamed=False))
+                self._conversation.close_open_calls()
+                await write_checkpoint(self._new_run(Asked(), streamed=False))
         finally:
             self._busy.release()
 
@@ -187,7 +174,7 @@ class SimpleAgent:
 
     def restore_transcript(self, text: str) -> None:
         """Replace the conversation, plan and identity. A TranscriptError changes nothing."""
-        restored = Conversation(self._conversation.view.max_result_chars, transcript.load(text))
+        restored = Conversation(self._setup.max_result_chars, transcript.load(text))
         self._claim()
         self._conversation = restored
         self._identity._activate(restored.append, restored.entries)
@@ -196,15 +183,12 @@ class SimpleAgent:
     def clear_history(self) -> None:
         """Forget the conversation and the plan. The identity stays."""
         self._claim()
-        self._conversation = Conversation(self._conversation.view.max_result_chars)
+        self._conversation = Conversation(self._setup.max_result_chars)
         self._identity._move(self._conversation.append)
         self._busy.release()
 
     async def _run(
-        self,
-        message: UserInput,
-        asked: _Asked,
-        reader: Callable[[Event], None] | None,
+        self, message: UserInput, asked: Asked, reader: Reader | None
     ) -> SimpleAgentResult:
         request = user_message(message)
         await self._claim_after_dropped_stream()
@@ -214,67 +198,22 @@ class SimpleAgent:
             self._busy.release()
             raise
         self._stream_task = asyncio.current_task() if reader else None
-        least, most = _LISTENER_GRACE
-        grace = least
-        try:
-            with bound_run_id(run.id), ExitStack() as listening:
-                if reader is not None:
-                    listening.callback(self.events.subscribe(reader))
-                if is_enabled(logging.INFO):
-                    listening.callback(self.events.subscribe(log_event))
-                self._close_open_calls()
-                run.record(RunStarted(run.id, self._setup.clock.now()))
-                run.record(request)
-                result = await self._drive_and_settle(run)
-            grace = max(least, min(run.time_left(), most))
-        finally:
-            await self._listeners.catch_up(grace)
+
+        async def begin() -> None:
+            self._conversation.close_open_calls()
+            run.record(RunStarted(run.id, self._setup.clock.now()))
+            run.record(request)
+
+        return await execute(run, begin, self._release, self.pending_input_provider, reader)
+
+    async def _release(self, result: SimpleAgentResult) -> SimpleAgentResult:
+        self._stream_task = None
+        self._busy.release()
         return result
 
-    async def _drive_and_settle(self, run: Run) -> SimpleAgentResult:
-        outcome: StopReason | Exception = StopReason.CANCELLED
-        output = None
-        try:
-            outcome = await drive(run, self.pending_input_provider)
-            if outcome is StopReason.COMPLETED and self._output is not None:
-                output = self._output.parse(run.state.answer or "")
-        except Exception as error:
-            outcome = error
-        finally:
-            result = ending.settle(run, outcome, output)
-            self._stream_task = None
-            self._busy.release()  # first, so that a listener may start the next run
-            ending.announce(run, result)
-        return result
-
-    def _new_run(self, asked: _Asked, *, streamed: bool) -> Run:
-        toolkit = Toolkit(
-            self._registry,
-            [
-                s
-                for s in (self._selection, options.selection(asked.tool_selection))
-                if s is not None
-            ],
-            self._core,
-            self._engine_tools,
-            memory_tools,
-            always_remembers=self._setup.limits.continues,
-        )
+    def _new_run(self, asked: Asked, *, streamed: bool) -> Run:
         info = RunInfo(new_id(), self._identity, dict(asked.values or {}))
-        return Run(
-            self._setup,
-            self._conversation,
-            self._listeners,
-            toolkit,
-            info,
-            options.permissions(self._permissions, asked.permissions),
-            streamed=streamed,
-        )
-
-    def _close_open_calls(self) -> None:
-        """A transcript that was exported during a round holds calls with no result."""
-        for result in self._conversation.calls.interrupted():
-            self._conversation.append(result)
+        return Run(self._setup, self._conversation, self._listeners, info, asked, streamed=streamed)
 
     async def _claim_after_dropped_stream(self) -> None:
         if self._stream_task is not None and self._stream_task.cancelling():

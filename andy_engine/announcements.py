@@ -16,6 +16,7 @@ from andy_engine.journal.entries import (
     Checkpoint,
     Entry,
     PlanRevised,
+    RunResumed,
     RunStarted,
     WindowClosed,
     WindowOpened,
@@ -42,7 +43,7 @@ def events_of(
             yield ToolStarted(run_id, now, routed(state.calls.round[entry.call_key]))
         case ToolMessage():
             yield ToolCalled(run_id, now, routed(state.calls.round[entry.call_key]), entry.result)
-        case RunStarted() | WindowOpened():
+        case RunStarted() | RunResumed() | WindowOpened():
             yield progress("window_started")
         case WindowClosed():
             yield progress("window_completed")

@@ -1,9 +1,9 @@
 """Wires settings, tools and providers into agents. It holds no run state."""
 
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dependency_injector import containers, providers
 
@@ -13,13 +13,18 @@ from andy_engine.llm.pool import ProviderPool
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.retry import RetryPolicy
 from andy_engine.settings import Settings
+from andy_engine.stores.store import Store
 from andy_tools.builtin.catalogue import BuiltinTools
 from andy_tools.builtin.services import Resolver, WebSearch
 from andy_tools.clock import SYSTEM_CLOCK, Clock
 from andy_tools.executor import ToolExecutor
 from andy_tools.lifecycle import Toolset
+from andy_tools.permissions.grants import data_directory
 from andy_tools.prompts import Prompt
 from andy_tools.registry import ToolRegistry
+
+if TYPE_CHECKING:
+    from andy_engine.sessions.manager import Sessions
 
 T = TypeVar("T")
 Tools = Iterable[Callable[..., Any] | Toolset]
@@ -115,6 +120,37 @@ def _agent(
     return SimpleAgent(llm, registry, executor, **wired | options)
 
 
+def _store(settings: Settings) -> Store:
+    if settings.store is not None:
+        return Store(settings.store.get_secret_value())
+    return Store(f"sqlite:///{data_directory(settings.data_directory) / 'sessions.db'}")
+
+
+class _Closers(list[Callable[[], Awaitable[None]]]):
+    """What the lifespan must close, of the things that are built only when first asked for."""
+
+
+def _sessions(
+    store: Store,
+    settings: Settings,
+    agents: Mapping[str, Mapping[str, Any]],
+    clock: Clock,
+    build_agent: Callable[..., SimpleAgent],
+    closers: _Closers,
+) -> "Sessions":
+    from andy_engine.sessions.manager import Sessions
+    from andy_engine.sessions.workspace import Services
+
+    sessions = Sessions(Services(store, build_agent, agents, settings.session_lease, clock))
+    closers += [sessions.aclose, store.aclose]
+    return sessions
+
+
+async def _close_all(closers: _Closers) -> None:
+    for close in closers:
+        await close()
+
+
 @asynccontextmanager
 async def _lifespan(
     tools: Tools,
@@ -122,6 +158,7 @@ async def _lifespan(
     registry: ToolRegistry,
     executor: ToolExecutor,
     pool: ProviderPool,
+    closers: _Closers,
 ) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         stack.push_async_callback(pool.aclose)
@@ -130,6 +167,7 @@ async def _lifespan(
         for toolset in tools:
             if isinstance(toolset, Toolset):
                 await stack.enter_async_context(toolset.registered(registry))
+        stack.push_async_callback(_close_all, closers)  # runs stop before their tools close
         executor.warn_of_misspelt_rules()
         yield
 
@@ -172,6 +210,22 @@ class AndyContainer(containers.DeclarativeContainer):
     agent = providers.Factory(
         _agent, settings, llm_provider.provider, llm_providers, tool_registry, tool_executor, clock
     )
+    agents: providers.Provider[Mapping[str, Mapping[str, Any]]] = providers.Object({})
+    _closers = providers.ThreadSafeSingleton(_Closers)
+    store: providers.Provider[Store] = providers.Callable(
+        _Shared.get, _shared, _store, settings.provider
+    )
+    sessions: "providers.Provider[Sessions]" = providers.Callable(
+        _Shared.get,
+        _shared,
+        _sessions,
+        store.provider,
+        settings.provider,
+        agents.provider,
+        clock.provider,
+        providers.Delegate(providers.Delegate(agent)),
+        _closers.provider,
+    )
     lifespan = providers.Factory(
-        _lifespan, tools, _builtin_tools, tool_registry, tool_executor, llm_providers
+        _lifespan, tools, _builtin_tools, tool_registry, tool_executor, llm_providers, _closers
     )

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 from andy_engine.context.digest import Digest
 from andy_engine.context.gauge import Gauges
@@ -13,6 +13,18 @@ from andy_engine.journal.plan import Plan
 from andy_engine.journal.transcript import TranscriptError
 
 
+class Sink(Protocol):
+    """Makes a session's journal durable."""
+
+    @property
+    def is_leaving(self) -> bool:
+        """This process is giving the run up, and another may resume it."""
+
+    def note_append(self) -> None: ...
+
+    async def commit(self) -> None: ...
+
+
 class Conversation:
     def __init__(self, max_result_chars: int, entries: Iterable[Entry] = ()) -> None:
         self.entries: list[Entry] = []
@@ -21,6 +33,7 @@ class Conversation:
         self.gauges = Gauges()
         self.plan: Plan | None = None
         self.memo: dict[object, Any] = {}
+        self.sink: Sink | None = None
         self._digest: Digest | None = None
         self._lock = threading.Lock()  # a sync tool may rename the agent from its thread
         for place, entry in enumerate(entries):
@@ -39,7 +52,14 @@ class Conversation:
             self.gauges.apply(entry)
             if isinstance(entry, PlanRevised):
                 self.plan = entry.plan
+            if self.sink is not None:
+                self.sink.note_append()
             self.entries.append(entry)
+
+    def close_open_calls(self) -> None:
+        """A crash, a pause or an export during a round leaves calls with no result."""
+        for result in self.calls.interrupted():
+            self.append(result)
 
     @property
     def digest(self) -> Digest:

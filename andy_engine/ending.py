@@ -4,18 +4,19 @@ from datetime import timedelta
 from typing import Any
 
 from andy_engine.context.checkpoint import work_so_far
-from andy_engine.journal.entries import RunEnded
+from andy_engine.journal.entries import RunEnded, RunSuspended
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.llm.errors import ProviderError
 from andy_engine.result import SimpleAgentResult
 from andy_engine.run import Run
 from andy_tools.logs import log_failure
 
+_GIVING_UP = (StopReason.CANCELLED, StopReason.ERROR)
 _NO_PROGRESS = (StopReason.NO_PROGRESS, StopReason.CONTINUATION_NO_PROGRESS)
 
 
 def settle(run: Run, outcome: StopReason | Exception, output: Any = None) -> SimpleAgentResult:
-    """Give every open call its result, and close the run in the journal."""
+    """Give every open call its result, and close the run, unless it is to be resumed."""
     provider_error, error, detail = None, None, ""
     if isinstance(outcome, StopReason):
         reason = outcome
@@ -29,9 +30,14 @@ def settle(run: Run, outcome: StopReason | Exception, output: Any = None) -> Sim
         reason, error, detail = StopReason.ERROR, outcome, type(outcome).__name__
     if provider_error is not None:  # its frames hold the request and headers; a result must not
         provider_error.__traceback__ = provider_error.__context__ = None
-    for result in run.conversation.calls.interrupted():
-        run.record(result)
-    run.record(RunEnded(reason, run.setup.clock.now(), detail))
+    sink, calls, now = run.conversation.sink, run.conversation.calls, run.setup.clock.now()
+    is_given_up = sink is not None and sink.is_leaving and reason in _GIVING_UP
+    if reason is StopReason.AWAITING_INPUT or is_given_up:
+        run.record(RunSuspended(reason, now))
+    else:
+        for result in calls.interrupted():
+            run.record(result)
+        run.record(RunEnded(reason, now, detail))
     return SimpleAgentResult(
         response=_response(run, reason),
         stop_reason=reason,
@@ -42,6 +48,7 @@ def settle(run: Run, outcome: StopReason | Exception, output: Any = None) -> Sim
         output=output,
         provider_error=provider_error,
         error=error,
+        pending=calls.pending,
     )
 
 

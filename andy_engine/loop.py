@@ -48,7 +48,8 @@ async def _take_steps(run: Run, pending_input: PendingInput | None) -> StopReaso
                 if not (pending_input and await _take_input(run, fit, pending_input)):
                     await ask_model(run, fit)
             case Action.RUN_TOOLS:
-                await run_tools(run)
+                if not await run_tools(run):
+                    return StopReason.AWAITING_INPUT
             case Action.WRITE_CHECKPOINT:
                 await write_checkpoint(run)
             case Action.CHECK_ANSWER:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
@@ -23,7 +24,8 @@ class SimpleAgentResult:
     provider_error: ProviderError | None = None
     error: Exception | None = None
     """What a hook, a callback or a provider of the host's raised, when the reason is `error`."""
-    pending: tuple[Any, ...] = ()
+    pending: tuple[PendingRequest, ...] = ()
+    """What a paused session waits for."""
 
     @property
     def success(self) -> bool:

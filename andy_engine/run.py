@@ -1,10 +1,11 @@
 """One run: its fixed set-up, its state, and the one way to add to its journal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from andy_engine import options
 from andy_engine.announcements import events_of
 from andy_engine.context.tokens import fixed_weight
 from andy_engine.conversation import Conversation
@@ -13,6 +14,7 @@ from andy_engine.events import (
     ProgressKind,
 )
 from andy_engine.hooks import HookChains, RunInfo
+from andy_engine.journal.calls import Calls
 from andy_engine.journal.entries import (
     Entry,
 )
@@ -26,11 +28,12 @@ from andy_engine.policies.progress import Progress
 from andy_engine.policies.state import RunState
 from andy_engine.policies.steps import Limits, output_allowance
 from andy_engine.signals import Listeners
-from andy_engine.toolkit import Toolkit
+from andy_engine.toolkit import Equipment, Toolkit
 from andy_tools.clock import Clock
 from andy_tools.context import ToolContext
 from andy_tools.executor import Scope, ToolExecutor
 from andy_tools.permissions.rules import Permissions
+from andy_tools.prompts import Prompt
 
 DEFAULT_CONTEXT_TOKENS = 120_000
 
@@ -52,6 +55,20 @@ class Setup:
     prompt_caching: bool
     extra_body: Mapping[str, Any] | None
     clock: Clock
+    max_result_chars: int
+    equipment: Equipment
+    permissions: Permissions | None
+    parse_output: Callable[[str], Any] | None
+    fallback_prompt: Prompt | None = None
+    """Used if the executor has no prompt of its own."""
+
+
+class Asked(NamedTuple):
+    """What the host passed for one run."""
+
+    values: Mapping[str, Any] | None = None
+    tool_selection: options.Selection | None = None
+    permissions: Permissions | None = None
 
 
 class Run:
@@ -60,9 +77,8 @@ class Run:
         setup: Setup,
         conversation: Conversation,
         listeners: Listeners,
-        toolkit: Toolkit,
         info: RunInfo,
-        permissions: Permissions | None,
+        asked: Asked,
         *,
         streamed: bool = False,
     ) -> None:
@@ -78,8 +94,14 @@ class Run:
         progress = Progress(limits.policy.rolling_tool_round_window) if limits.continues else None
         self.state = RunState(conversation.calls, progress)
         self.last_overflow: ProviderError | None = None
-        self._toolkit = toolkit
-        self._permissions = permissions
+        self.asked = asked
+        self.budgets: tuple[Budget, ...] = () if setup.budget is None else (setup.budget,)
+        self.deferred: set[str] = set()
+        """Calls of the open round that wait for a person, or for a call that does."""
+        self._toolkit = Toolkit(
+            setup.equipment, options.selection(asked.tool_selection), limits.continues
+        )
+        self._permissions = options.permissions(setup.permissions, asked.permissions)
         self._started = setup.clock.monotonic()
         self._offer_tools()
 
@@ -96,6 +118,20 @@ class Run:
         if self.listeners.subscriptions:
             for event in events_of(entry, self.state, self.id, self.setup.clock.now(), self.routed):
                 self.listeners.emit(event)
+
+    async def commit(self) -> None:
+        """In a session, wait until what has been recorded is durable."""
+        if self.conversation.sink is not None:
+            await self.conversation.sink.commit()
+
+    def take_up(self, entries: Sequence[Entry], elapsed: float) -> None:
+        """Resuming is folding again."""
+        self.state.calls = calls = Calls()
+        for entry in entries:
+            calls.apply(entry)
+            self.state.apply(entry)
+        self.state.calls = self.conversation.calls
+        self._started -= elapsed
 
     def fit(self) -> Fit:
         """Measure the request that would be sent now."""
@@ -124,7 +160,13 @@ class Run:
     def _offer_tools(self) -> None:
         self.toolbox = self._toolkit.build(self.conversation.view.is_partial)
         hooks = self.setup.hooks
-        self.scope = Scope(self.toolbox, hooks.before_tool, hooks.after_tool, self._permissions)
+        self.scope = Scope(
+            self.toolbox,
+            hooks.before_tool,
+            hooks.after_tool,
+            self._permissions,
+            self.setup.fallback_prompt,
+        )
         self._fixed_weight = fixed_weight(self.setup.system_prompt, self.toolbox.declared)
 
 

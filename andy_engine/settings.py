@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     Field,
     PrivateAttr,
+    SecretStr,
     ValidationError,
     field_validator,
     model_validator,
@@ -27,6 +28,7 @@ from pydantic_settings import (
 
 from andy_engine.llm.config import VENDORS, ModelSettings, Seconds, instance_key
 from andy_engine.settings_files import SettingsError, read_dotenv, read_toml
+from andy_engine.stores.store import check_url
 from andy_tools.builtin.catalogue import check_names
 from andy_tools.permissions.rules import Permissions
 from andy_tools.text import did_you_mean, one_line
@@ -50,6 +52,8 @@ class Settings(BaseSettings, ModelSettings):
     request_timeout: Seconds = Field(default=600.0, gt=0)
     working_directory: Path | None = None
     data_directory: Path | None = None
+    store: SecretStr | None = None
+    session_lease: Seconds = Field(default=30.0, gt=0)
     builtin_tools: bool | list[str] = False
     permissions: Permissions = Field(default_factory=Permissions)
     tool_timeout: Seconds = Field(default=300.0, gt=0)
@@ -94,6 +98,11 @@ class Settings(BaseSettings, ModelSettings):
             if instance.model_name is None:
                 raise ValueError(f"instance {name!r} needs `model`")
         return {instance_key(name): instance for name, instance in models.items()}
+
+    @field_validator("store")
+    @classmethod
+    def _check_store(cls, url: SecretStr | None) -> SecretStr | None:
+        return url and SecretStr(check_url(url.get_secret_value().strip()))
 
     @field_validator("builtin_tools")
     @classmethod

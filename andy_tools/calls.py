@@ -19,6 +19,8 @@ class Invocation:
     arguments: Mapping[str, Any]
     """The keyword arguments that the function will get: validated, with defaults filled in."""
     context: ToolContext
+    given: Mapping[str, Any]
+    """The arguments as the model wrote them, with any hook's changes."""
 
     @property
     def name(self) -> str:
@@ -30,6 +32,10 @@ class Refuse:
     """Return one from a hook to refuse what it was shown."""
 
     reason: str
+
+
+class CallDeferred(BaseException):
+    """The call gets no result yet. Like cancellation, it passes a tool's `except Exception`."""
 
 
 BeforeTool = Callable[[Invocation], MaybeAwaitable[Mapping[str, Any] | Refuse | None]]

@@ -2,7 +2,7 @@
 
 import asyncio
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,8 @@ class Scope:
     after: Sequence[AfterTool] = ()
     permissions: Permissions | None = None
     """Added to the executor's own."""
+    prompt: Prompt | None = None
+    """Used if the executor has none."""
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -84,30 +86,25 @@ class ToolExecutor:
         context: ToolContext | None = None,
         *,
         scope: Scope | None = None,
-        on_start: Callable[[Invocation], None] | None = None,
+        on_start: Callable[[Invocation], Awaitable[None]] | None = None,
     ) -> ToolResult:
         """Run one call. `arguments` is a mapping or the JSON text that a model wrote."""
         scope = scope or Scope(self._registry.toolbox)
         try:
             tool = _find(name, scope.toolbox)
             given, validated = _validate(tool, arguments)
-            call = Invocation(
-                tool,
-                validated,
-                context or ToolContext(working_directory=self._folder or Path.cwd()),
-            )
+            context = context or ToolContext(working_directory=self._folder or Path.cwd())
+            call = Invocation(tool, validated, context, given)
             for before in scope.before:
-                given, call = await _apply_before(before, given, call)
-            call.context._prompt, permissions = (
-                self._prompt,
-                self._permissions.plus(scope.permissions),
-            )
-            if reason := await self._gate.refusal(call, permissions, self._prompt, scope.asking):
+                call = await _apply_before(before, call)
+            context._prompt = prompt = self._prompt or scope.prompt
+            permissions = self._permissions.plus(scope.permissions)
+            if reason := await self._gate.refusal(call, permissions, prompt, scope.asking):
                 raise _NotRunError(f"{name} was refused: {reason}")
         except _NotRunError as reason:
             return sanitised(failure(str(reason)), self._secrets)
         if on_start is not None:
-            on_start(call)
+            await on_start(call)
         result = await self._run(call)
         for after in scope.after:
             result = await _apply_after(after, call, result)
@@ -118,7 +115,7 @@ class ToolExecutor:
         known = [tool.name.lower() for tool in self._registry]
         for rule in map(parse_rule, (*self._permissions.deny, *self._permissions.ask)):
             is_absent = not rule.names(*known, *BUILTIN_NAMES)
-            if is_absent and (hint := did_you_mean(rule.tool, known, 0.8)):
+            if is_absent and (hint := did_you_mean(rule.tool, [*known, *BUILTIN_NAMES], 0.8)):
                 warnings.warn(
                     f"The permission rule {rule.text!r} matches no tool.{hint}", stacklevel=2
                 )
@@ -165,9 +162,7 @@ def _validate(tool: Tool, arguments: str | Arguments) -> tuple[Arguments, Argume
     )
 
 
-async def _apply_before(
-    hook: BeforeTool, given: Arguments, call: Invocation
-) -> tuple[Arguments, Invocation]:
+async def _apply_before(hook: BeforeTool, call: Invocation) -> Invocation:
     try:
         change = await resolved(hook(call))
         if not (change is None or isinstance(change, Mapping | Refuse)):
@@ -178,17 +173,17 @@ async def _apply_before(
     if isinstance(change, Refuse):
         raise _NotRunError(f"{call.name} was refused: {change.reason}")
     if change is None:
-        return given, call
+        return call
     # Validators may convert, so they must see an unchanged value as it was first given.
     same = {
         name
         for name, value in change.items()
         if name in call.arguments and call.arguments[name] == value
     }
-    merged = {name: given[name] for name in same & given.keys()}
+    merged = {name: call.given[name] for name in same & call.given.keys()}
     merged |= {name: value for name, value in change.items() if name not in same}
     given, validated = _validate(call.tool, merged)
-    return given, Invocation(call.tool, validated, call.context)
+    return Invocation(call.tool, validated, call.context, given)
 
 
 async def _apply_after(hook: AfterTool, call: Invocation, result: ToolResult) -> ToolResult:

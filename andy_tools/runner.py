@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from andy_tools.calls import Invocation, resolved
+from andy_tools.calls import CallDeferred, Invocation, resolved
 from andy_tools.clock import Clock
 from andy_tools.logs import log_failure
 from andy_tools.results import ToolError, ToolResult, failure, from_exception, from_value
@@ -64,6 +64,10 @@ class Runner:
             result = from_value(value)
         except (KeyboardInterrupt, GeneratorExit):
             raise
+        except CallDeferred as deferral:
+            if not outcome.done():
+                outcome.set_exception(deferral)
+            return
         except BaseException as error:  # sys.exit() or a stray cancellation is the tool's failure
             if not isinstance(error, ToolError | asyncio.CancelledError):
                 log_failure("tool_raised", error, tool=tool.name)

@@ -62,22 +62,26 @@ async def attempt(
     *,
     view_weight: int = 0,
     deltas: Deltas | None = None,
-    on_send: Callable[[], None] | None = None,
+    on_send: Callable[[Usage | None], None] | None = None,
 ) -> AssistantMessage:
     """Reserve, send and settle. `view_weight` is given when the request is the view unchanged."""
-    profile, budget = provider.profile, run.setup.budget
+    profile = provider.profile
     weight, gauge = view_weight, run.conversation.gauges.by_model[profile.name]
     if not weight:
         weight, gauge = fixed_weight(request.system_prompt, request.tools), Gauge()
         weight += sum(map(message_weight, request.messages))
     worst = NO_USAGE
-    if budget is not None:
+    if run.budgets:
         worst = worst_case(profile, gauge.worst_tokens(weight), request.max_output_tokens)
-        await budget._reserve(worst)
-    used, counted_weight = None, 0
+    used, counted_weight, holding, is_sent = None, 0, [], False
     try:
+        for budget in run.budgets:
+            await budget._reserve(worst)
+            holding.append(budget)
         if on_send is not None:
-            on_send()
+            on_send(worst if holding else None)
+        await run.commit()
+        is_sent = True
         reply = await provider.complete(request, deltas)
         if reply.usage is None:
             output = min(message_weight(reply.message), request.max_output_tokens)
@@ -86,13 +90,14 @@ async def attempt(
             used, counted_weight = reply.usage, view_weight
         return reply.message
     except (ProviderError, asyncio.CancelledError) as error:
-        used = _lost(error, gauge.tokens(weight), deltas.chars if deltas else 0, worst)
+        if is_sent:
+            used = _lost(error, gauge.tokens(weight), deltas.chars if deltas else 0, worst)
         if isinstance(error, ProviderError):
             _apply_overflow_patterns(error, profile)
         raise
     finally:
         used = used and _priced(used, profile)
-        if budget is not None:
+        for budget in holding:
             identity = run.info.identity
             budget._settle(worst, used, profile.name, identity.name or identity.id)
         if used is not None:

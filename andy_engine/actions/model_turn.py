@@ -7,6 +7,7 @@ from andy_engine.actions.attempt import Deltas, attempt, through_hooks, worst_ca
 from andy_engine.context.view import without_images
 from andy_engine.journal.entries import Filtered, ImagesWithheld, TurnStarted
 from andy_engine.journal.messages import AssistantMessage
+from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError, stated_sizes
 from andy_engine.llm.provider import ModelRequest
 from andy_engine.llm.retry import with_retries
@@ -57,11 +58,11 @@ async def ask_model(run: Run, fit: Fit) -> None:
 
 
 def can_afford(run: Run, fit: Fit) -> bool:
-    if (budget := run.setup.budget) is None:
+    if not run.budgets:
         return True
     profile = run.providers[0].profile
     worst = worst_case(profile, fit.gauge.worst_tokens(fit.weight), fit.output_tokens)
-    return budget._passed_by(worst.total_tokens, worst.cost) is None
+    return not any(budget._passed_by(worst.total_tokens, worst.cost) for budget in run.budgets)
 
 
 def _has_same_input(a: ModelRequest, b: ModelRequest) -> bool:
@@ -130,10 +131,10 @@ class _Turn:
             on_send=self._count,
         )
 
-    def _count(self) -> None:
+    def _count(self, reserved: Usage | None) -> None:
         if not self._is_counted:
             self._is_counted = True
-            self._run.record(TurnStarted())
+            self._run.record(TurnStarted(self._run.providers[0].profile.name, reserved))
 
     def _announce_retry(self, error: ProviderError, seconds: float) -> None:
         run = self._run

@@ -8,7 +8,7 @@ from andy_engine.events import ToolProgress
 from andy_engine.journal.entries import CallStarted
 from andy_engine.journal.messages import ToolCall, ToolMessage
 from andy_engine.run import Run, RunToolContext
-from andy_tools.calls import Invocation
+from andy_tools.calls import CallDeferred, Invocation
 from andy_tools.results import failure
 from andy_tools.text import clean
 
@@ -22,19 +22,27 @@ _NOT_RUN = {
 }
 
 
-async def run_tools(run: Run) -> None:
-    """Run the next batch. The loop checks the time between batches."""
-    calls, reply = list(run.conversation.calls.open.values()), run.state.reply
-    if reply is not None and reply.finish in _NOT_RUN:
+async def run_tools(run: Run) -> bool:
+    """Run the next batch. Returns False if every open call waits for a person."""
+    calls = [call for call in run.conversation.calls.open.values() if call.key not in run.deferred]
+    if not calls:
+        return False
+    if (reply := run.state.reply) is not None and reply.finish in _NOT_RUN:
         for call in calls:
             run.record(ToolMessage(call.key, failure(_NOT_RUN[reply.finish])))
-        return
-    batch = _next_batch(run, calls)
+        return True
+    # Calls behind a waiting one keep their order, but meet the gate now, so all ask together.
+    batch, is_held = _next_batch(run, calls), bool(run.deferred)
     if len(batch) == 1:
-        return await _run_call(run, batch[0])
-    async with asyncio.TaskGroup() as group:
-        for call in batch:
-            group.create_task(_run_call(run, call))
+        await _run_call(run, batch[0], is_held)
+        return True
+    try:
+        async with asyncio.TaskGroup() as group:
+            for call in batch:
+                group.create_task(_run_call(run, call, is_held))
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return True
 
 
 def _next_batch(run: Run, calls: list[ToolCall]) -> list[ToolCall]:
@@ -48,9 +56,12 @@ def _next_batch(run: Run, calls: list[ToolCall]) -> list[ToolCall]:
     return batch
 
 
-async def _run_call(run: Run, call: ToolCall) -> None:
-    def record_start(invocation: Invocation) -> None:
+async def _run_call(run: Run, call: ToolCall, is_held: bool) -> None:
+    async def record_start(invocation: Invocation) -> None:
+        if is_held:
+            raise CallDeferred
         run.record(CallStarted(call.key, invocation.tool.effect, invocation.tool.polling))
+        await run.commit()
 
     setup = run.setup
     context = RunToolContext(
@@ -62,14 +73,16 @@ async def _run_call(run: Run, call: ToolCall) -> None:
         on_progress=partial(_report, run, call, asyncio.get_running_loop()),
         _run=run,
     )
-    result = await setup.executor.execute(
-        call.name,
-        call.broken_arguments or call.arguments,
-        context,
-        scope=run.scope,
-        on_start=record_start,
-    )
-    run.record(ToolMessage(call.key, result))
+    arguments = call.broken_arguments or call.arguments
+    try:
+        result = await setup.executor.execute(
+            call.name, arguments, context, scope=run.scope, on_start=record_start
+        )
+    except CallDeferred:
+        run.deferred.add(call.key)
+    else:
+        run.record(ToolMessage(call.key, result))
+        await run.commit()
 
 
 def _report(

@@ -10,6 +10,7 @@ from andy_engine.journal.messages import (
     ToolMessage,
     UserMessage,
 )
+from andy_engine.journal.requests import Answered, PendingRequest
 from andy_tools.arguments import ArgumentError, parse
 from andy_tools.results import ToolResult, failure
 from andy_tools.text import clean, map_strings
@@ -23,7 +24,14 @@ class Calls:
         """The calls of the latest reply, by key."""
         self.open: dict[str, ToolCall] = {}
         self.started: dict[str, CallStarted] = {}
+        self.answers: dict[str, Answered] = {}
+        self._requests: dict[str, PendingRequest] = {}
         self._wire_ids: set[str] = set()
+
+    @property
+    def pending(self) -> tuple[PendingRequest, ...]:
+        asked = self._requests.values()
+        return tuple(r for r in asked if r.call_key in self.open and r.id not in self.answers)
 
     def apply(self, entry: Entry) -> None:
         """Raises ValueError, before changing anything, if `entry` would break the pairing."""
@@ -42,6 +50,12 @@ class Calls:
                     raise ValueError("two of its calls share a key")
                 self.round, self.open, self.started = calls, calls.copy(), {}
                 self._wire_ids.update(call.id for call in entry.tool_calls)
+                if self._requests:
+                    self._requests, self.answers = {}, {}
+            case PendingRequest():
+                self._requests[entry.call_key] = entry
+            case Answered():
+                self.answers[entry.request_id] = entry
 
     def admit(self, reply: AssistantMessage, key_prefix: str) -> AssistantMessage:
         """Return the reply as it is journalled: clean, with keyed calls that any provider takes."""
@@ -66,6 +80,11 @@ class Calls:
     def interrupted(self) -> list[ToolMessage]:
         """A truthful result for each call that is still open."""
         return [ToolMessage(key, _interruption(self.started.get(key))) for key in self.open]
+
+    def unrepeatable(self) -> list[ToolMessage]:
+        """The same, for just the calls that were started and must not run a second time."""
+        started = {k for k, s in self.started.items() if s.effect in ("write", "destructive")}
+        return [result for result in self.interrupted() if result.call_key in started]
 
 
 def check_arguments(entry: Entry) -> None:

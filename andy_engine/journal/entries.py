@@ -1,11 +1,13 @@
 """Every kind of journal entry. These are a stored format: see `transcript.VERSION`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from andy_engine.journal.identity import Activation, Naming
 from andy_engine.journal.messages import Message
 from andy_engine.journal.plan import Plan
+from andy_engine.journal.requests import Answered, PendingRequest
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import Usage
 from andy_tools.tool import Effect
@@ -27,7 +29,49 @@ class RunEnded:
 
 
 @dataclass(frozen=True, slots=True)
+class RunSuspended:
+    """The run stopped without ending: it waits for a person, or for another process."""
+
+    stop_reason: StopReason
+    timestamp: float
+    kind: Literal["run_suspended"] = field(default="run_suspended", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class RunResumed:
+    run_id: str
+    timestamp: float
+    elapsed: float
+    kind: Literal["run_resumed"] = field(default="run_resumed", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunTerms:
+    """The limits, scope and budget under which a session's run began, for whoever resumes it."""
+
+    limits: Mapping[str, Any]
+    scope: Mapping[str, Any]
+    budget: Mapping[str, Any] | None
+    spent_before: Usage
+    kind: Literal["run_terms"] = "run_terms"
+
+
+@dataclass(frozen=True, slots=True)
+class Configured:
+    """A session's agent: a definition's name, and the options set on top of it."""
+
+    agent: str | None
+    options: Mapping[str, Any]
+    code: tuple[str, ...] = ()
+    """Options that were given as code, and so must be given again in every process."""
+    kind: Literal["configured"] = field(default="configured", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
 class TurnStarted:
+    model: str = ""
+    reserved: Usage | None = None
+    """What the request is charged if a crash loses its outcome."""
     kind: Literal["turn_started"] = field(default="turn_started", kw_only=True)
 
 
@@ -136,6 +180,12 @@ Entry = (
     Message
     | RunStarted
     | RunEnded
+    | RunSuspended
+    | RunResumed
+    | RunTerms
+    | Configured
+    | PendingRequest
+    | Answered
     | TurnStarted
     | Spent
     | Filtered

@@ -13,6 +13,7 @@ from andy_tools.text import one_line
 FORMAT = "andy.transcript"
 VERSION = 1
 MAX_CHARS = 512_000_000
+_ROWS_AT_ONCE = 1000
 
 
 class TranscriptError(ValueError):
@@ -49,7 +50,31 @@ def load(text: str) -> list[Entry]:
     try:
         return _entries().validate_python(document.get("entries"))
     except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, ("entries", *problem["loc"])))
-        message = one_line(f"{place}: {problem['msg']}", 300)
-        raise TranscriptError(f"The transcript is damaged at {message}.") from None
+        raise _damaged(error) from None
+
+
+def encode(entry: Entry) -> str:
+    """One entry, as a store keeps it."""
+    return _entries().dump_json([entry])[1:-1].decode()
+
+
+def decode(rows: Sequence[str]) -> list[Entry]:
+    entries: list[Entry] = []
+    try:
+        for start in range(0, len(rows), _ROWS_AT_ONCE):  # in pieces, so other threads get to run
+            entries += _entries().validate_json(
+                f"[{','.join(rows[start : start + _ROWS_AT_ONCE])}]"
+            )
+    except ValidationError as error:
+        raise _damaged(error) from None
+    if len(entries) != len(rows):
+        raise TranscriptError("The transcript is damaged: a row does not hold one entry.")
+    return entries
+
+
+def _damaged(error: ValidationError) -> TranscriptError:
+    problem = error.errors()[0]
+    place = ".".join(map(str, ("entries", *problem["loc"])))
+    return TranscriptError(
+        f"The transcript is damaged at {one_line(place + ': ' + problem['msg'], 300)}."
+    )

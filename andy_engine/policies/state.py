@@ -8,6 +8,7 @@ from andy_engine.journal.entries import (
     Entry,
     Filtered,
     Overflowed,
+    RunResumed,
     Spent,
     TurnStarted,
     WindowClosed,
@@ -34,6 +35,8 @@ class RunState:
         self.is_compacted = False
         """A checkpoint was written since the last request."""
         self.overflows_in_a_row = 0
+        self.unanswered_turn: TurnStarted | None = None
+        self.is_turn_paid = False
         self.usage = NO_USAGE
         self.reply: AssistantMessage | None = None
         self.pieces: list[str] = []
@@ -57,12 +60,15 @@ class RunState:
                 self.window_turns += 1
                 self.accepts_input = False
                 self.is_compacted = False
+                self.unanswered_turn, self.is_turn_paid = entry, False
+            case RunResumed() if self.unanswered_turn is not None:
+                self._refund_turn()  # asking again is a retry
             case Overflowed():
-                self.turns -= 1
-                self.window_turns -= 1
+                self._refund_turn()
                 self.overflows_in_a_row += 1
             case Spent():
                 self.usage += entry.usage
+                self.is_turn_paid = True
             case AssistantMessage():
                 self._add_reply(entry)
             case ToolMessage():
@@ -87,8 +93,12 @@ class RunState:
             case WindowOpened():
                 self.window, self.window_turns, self.boundary = self.window + 1, 0, None
 
+    def _refund_turn(self) -> None:
+        self.turns, self.window_turns = self.turns - 1, self.window_turns - 1
+        self.unanswered_turn = None
+
     def _add_reply(self, reply: AssistantMessage) -> None:
-        self.reply, self.is_fresh = reply, False
+        self.reply, self.is_fresh, self.unanswered_turn = reply, False, None
         self.overflows_in_a_row = 0
         self.told.clear()
         is_cut = reply.finish == "length"

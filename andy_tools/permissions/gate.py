@@ -64,7 +64,7 @@ class Gate:
         rules = tuple(dict.fromkeys(ruling.rule or "" for ruling in rulings))
         request = PermissionRequest(
             tool=call.name,
-            arguments=call.arguments,
+            arguments=call.given,
             reasons=tuple(map(str, rulings)),
             always_rules=rules if all(ruling.can_remember for ruling in rulings) else (),
             can_trust=clearance is not None

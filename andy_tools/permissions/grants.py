@@ -15,6 +15,12 @@ from andy_tools.permissions.rules import Rules
 from andy_tools.text import decode_file
 
 
+def data_directory(chosen: Path | None) -> Path:
+    import platformdirs
+
+    return (chosen or platformdirs.user_data_path("andy")).expanduser().resolve()
+
+
 class Grants(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -33,11 +39,7 @@ class GrantStore:
 
     @property
     def directory(self) -> Path:
-        if self._directory is None:
-            import platformdirs
-
-            self._directory = platformdirs.user_data_path("andy")
-        return self._directory.expanduser().resolve()
+        return data_directory(self._directory)
 
     def load(self, folder: Path) -> Grants:
         """A file that cannot be read grants nothing."""

@@ -29,8 +29,9 @@ SKIPPED = {("toolnexus", "stream"), ("toolnexus", "fleet")}
 DEFAULT_PAIRS = {
     (peer, w) for peer in ("floor", "toolnexus", "pydantic-ai", "andy") for w in WORKLOADS
 }
+DEFAULT_PAIRS |= {("agno", "stream")}  # the best peer there
 DEFAULT_PAIRS -= {("pydantic-ai", "fleet")}  # 40 s a sample
-DEFAULT_PAIRS |= {(peer, w) for peer in ("litellm", "andy-litellm") for w in ("turn", "cold")}
+DEFAULT_PAIRS |= {(peer, w) for peer in ("litellm", "andy-litellm") for w in ("turn",)}
 
 
 @cache
@@ -72,7 +73,9 @@ def collect(pairs: list[tuple[str, str]], repeats: int) -> tuple[report.Samples,
         python_for(peer)  # install everything before anything is timed
     with model_server() as url:
         for _ in range(repeats):
-            shuffled = order.sample(pairs, len(pairs))
+            # A turn through litellm varies twofold between samples, so it gets three.
+            plan = pairs + 2 * [p for p in pairs if "litellm" in p[0] and p[1] == "turn"]
+            shuffled = order.sample(plan, len(plan))
             for peer, workload in sorted(shuffled, key=lambda pair: pair[1]):
                 try:
                     metrics = sample(peer, workload, url, timeout=180)
@@ -91,7 +94,7 @@ def main() -> int:
     )
     parser.add_argument("peers", nargs="*", help=f"any of: {', '.join(PEERS)}")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--repeats", type=int, default=11)
+    parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     args = parser.parse_args()
     if unknown := set(args.peers) - set(PEERS):

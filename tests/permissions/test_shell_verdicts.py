@@ -20,6 +20,10 @@ SETUPS = {
     "untrusted": {},
     "rules": RULES,
     "secrets": {"trusted": True, "deny": ["read_file(secrets/**)"]},
+    "allowed but secrets": {
+        "allow": ["run_shell(cat *)", "run_shell(grep *)", "run_shell(cp *)"],
+        "deny": ["read_file(secrets/**)", "write_file(a.txt)"],
+    },
     "all but touch": {"allow": ["run_shell"], "deny": ["run_shell(touch *)"]},
     "all": {"allow": ["run_shell"]},
     "off": {"allow": ["run_shell"], "processes": False},
@@ -199,6 +203,8 @@ VERDICTS = {
         "cp secrets/key x",
         "dd if=secrets/key",
     ],
+    ("allowed but secrets", "allow"): ["cat a.txt", "cp src/app.py b"],
+    ("allowed but secrets", "ask"): ["cat ./.*/../s*/key", "grep -r x .", "cp src/app.py a.txt"],
     ("all but touch", "allow"): ["rm x", "make && ls > x"],
     ("all but touch", "ask"): ["$X marker", "echo x | sh", "t?uch x"],
     ("all but touch", "deny"): ["ls; touch x"],
@@ -211,7 +217,7 @@ class Started(BaseException):
     """Stops an allowed call before it runs."""
 
 
-def stop(_):
+async def stop(_):
     raise Started
 
 

@@ -1,0 +1,55 @@
+"""Taking a run from its first entry to its last event. Agents and sessions both come this way."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+
+from andy_engine import ending
+from andy_engine.events import Event
+from andy_engine.features.log_listener import log_event
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.loop import PendingInput, drive
+from andy_engine.result import SimpleAgentResult
+from andy_engine.run import Run
+from andy_engine.signals import Signal
+from andy_tools.logs import bound_run_id, is_enabled
+
+Reader = Callable[[Event], None]
+_LISTENER_GRACE = (0.1, 5.0)  # least and most real seconds that a run waits for async listeners
+
+
+async def execute(
+    run: Run,
+    begin: Callable[[], Awaitable[None]],
+    finish: Callable[[SimpleAgentResult], Awaitable[SimpleAgentResult]],
+    pending_input: PendingInput | None,
+    reader: Reader | None,
+) -> SimpleAgentResult:
+    """`finish` is always called, and before the last event, so a listener may start a new run."""
+    least, most = _LISTENER_GRACE
+    grace, events = least, Signal[Event](run.listeners, object)
+    outcome: StopReason | Exception = StopReason.CANCELLED
+    output = None
+    try:
+        with bound_run_id(run.id), ExitStack() as listening:
+            if reader is not None:
+                listening.callback(events.subscribe(reader))
+            if is_enabled(logging.INFO):
+                listening.callback(events.subscribe(log_event))
+            try:
+                await begin()
+                outcome = await drive(run, pending_input)
+                if outcome is StopReason.COMPLETED and run.setup.parse_output is not None:
+                    output = run.setup.parse_output(run.state.answer or "")
+            except Exception as error:
+                outcome = error
+            finally:
+                result = ending.settle(run, outcome, output)
+                try:
+                    result = await finish(result)
+                finally:
+                    ending.announce(run, result)
+        grace = max(least, min(run.time_left(), most))
+    finally:
+        await run.listeners.catch_up(grace)
+    return result

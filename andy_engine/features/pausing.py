@@ -1,0 +1,42 @@
+"""The prompt of a session with nobody at hand: it journals the request, and the call waits."""
+
+import hashlib
+import json
+
+from pydantic_core import to_jsonable_python
+
+from andy_engine.journal.requests import PendingRequest
+from andy_engine.run import run_of
+from andy_tools.calls import CallDeferred, Refuse
+from andy_tools.prompts import PermissionRequest, Question
+from andy_tools.text import clean, map_strings
+
+
+async def ask_later(asked: PermissionRequest | Question) -> str | Refuse:
+    run, request = run_of(asked.context), _request(asked)
+    calls = run.conversation.calls
+    if (answer := calls.answers.get(request.id)) is not None:
+        return answer.text if answer.is_granted else Refuse(answer.text)
+    if request.id not in (pending.id for pending in calls.pending):
+        run.record(request)
+    raise CallDeferred
+
+
+def _request(asked: PermissionRequest | Question) -> PendingRequest:
+    key, run = asked.context.call_key, run_of(asked.context)
+    tool = run.routed(run.conversation.calls.round[key]).name
+    is_question = isinstance(asked, Question)
+    text = asked.text if isinstance(asked, Question) else "\n".join(asked.reasons)
+    given = {} if isinstance(asked, Question) else to_jsonable_python(asked.arguments, fallback=str)
+    bound_to = json.dumps([key, tool, is_question, text, given], sort_keys=True)
+    return PendingRequest(
+        id=hashlib.sha256(bound_to.encode()).hexdigest()[:24],
+        call_key=key,
+        type="question" if is_question else "approval",
+        tool=tool,
+        arguments=map_strings(given, clean),
+        text=clean(text),
+        options=tuple(map(clean, getattr(asked, "options", ()))),
+        always_rules=getattr(asked, "always_rules", ()),
+        can_trust=getattr(asked, "can_trust", False),
+    )

@@ -1,0 +1,8 @@
+"""Conversations that live in a store, and survive the process that began them."""
+
+from andy_engine.sessions.manager import Sessions
+from andy_engine.sessions.session import Session, SessionState, Submission
+from andy_engine.sessions.statistics import Statistics
+from andy_engine.stores.records import SessionInfo
+
+__all__ = ["Session", "SessionInfo", "SessionState", "Sessions", "Statistics", "Submission"]

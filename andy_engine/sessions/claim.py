@@ -1,0 +1,214 @@
+"""The right to write one session: a lease that is kept alive, and writes that are fenced by it."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from copy import copy
+
+from andy_engine.conversation import Conversation
+from andy_engine.journal import transcript
+from andy_engine.journal.entries import CallStarted, Configured, Entry, RunEnded, Spent
+from andy_engine.journal.identity import new_id
+from andy_engine.journal.messages import AssistantMessage, ToolMessage, UserMessage
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.stores.errors import ClaimLostError, StoreError
+from andy_engine.stores.owners import abandoned, this_process
+from andy_engine.stores.records import Batch, Flags, Row, Status
+from andy_engine.stores.store import Store, tables
+from andy_tools.clock import Clock, Timer
+from andy_tools.text import one_line
+
+_LONGEST_HEARTBEAT = 2.0  # also how soon a cancellation from another process is noticed
+
+
+class Summary:
+    """The fold behind a session's row and its statistics."""
+
+    def __init__(self) -> None:
+        self.status: Status = "idle"
+        self.title = ""
+        self.agent: str | None = None
+        self._tool_names: dict[str, str] = {}
+
+    def apply(self, entry: Entry) -> None:
+        if entry.kind in ("run_started", "run_resumed"):
+            self.status = "interrupted"  # reported as running for as long as its claim is held
+        elif entry.kind == "run_suspended" and entry.stop_reason is StopReason.AWAITING_INPUT:
+            self.status = "awaiting_input"
+        elif isinstance(entry, RunEnded):
+            self.status = "idle"
+        elif isinstance(entry, AssistantMessage):
+            self._tool_names = {call.key: call.name for call in entry.tool_calls}
+        elif isinstance(entry, UserMessage):
+            self.title = self.title or one_line(entry.text, 80)
+        elif isinstance(entry, Configured):
+            self.agent = entry.agent
+
+    def batch(
+        self,
+        entries: Sequence[Entry],
+        times: Sequence[float],
+        first_ref: int,
+        delivered: Sequence[str] = (),
+    ) -> Batch:
+        rows = []
+        for entry, at in zip(entries, times, strict=True):
+            self.apply(entry)
+            row = Row(at, transcript.encode(entry))
+            if isinstance(entry, Spent):
+                row = row._replace(tally="spent", label=entry.model)
+            elif isinstance(entry, ToolMessage):
+                name = one_line(self._tool_names.get(entry.call_key, ""), 64)
+                row = row._replace(
+                    tally="failed_tool" if entry.result.is_error else "tool", label=name
+                )
+            rows.append(row)
+        return Batch(
+            first_ref=first_ref,
+            rows=rows,
+            status=self.status,
+            title=self.title,
+            agent=self.agent,
+            delivered=delivered,
+        )
+
+
+class Claim:
+    def __init__(self, store: Store, session: str, lease: float, clock: Clock) -> None:
+        self._store = store
+        self._session = session
+        self._lease = lease
+        self._clock = clock
+        self._token = new_id()
+        self._flushing = threading.Lock()
+        self._timer: Timer | None = None
+        self._heartbeat: asyncio.Task[None] | None = None
+        self._taken: dict[str, int] = {}
+        """Queued messages, by the journal length at which each is delivered."""
+        self._entries: Sequence[Entry] = ()
+        self.written = 0
+        self.flags = Flags(False, False)
+        self.failure: StoreError | None = None
+        self.is_held = False
+        self.is_wanted = True
+        """Held, or about to be."""
+        self.is_closing = False
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.is_closing or self.failure is not None
+
+    async def acquire(self, interrupt: Callable[[], object]) -> None:
+        """`interrupt` is called if the claim is lost, or another process asks to cancel."""
+        self._interrupt, self.is_held, now = interrupt, True, self._clock.now()
+        # Shielded, so that `release` cannot overtake it and leave a claim with no owner.
+        self._acquiring = asyncio.ensure_future(
+            self._store.run(
+                tables.claim, self._session, self._token, this_process(), now, now + self._lease
+            )
+        )
+        try:
+            self.flags = await asyncio.shield(self._acquiring)
+        except Exception:
+            self.is_held = self.is_wanted = False
+            raise
+        self._schedule_heartbeat()
+
+    def attach(self, conversation: Conversation, times: list[float], summary: Summary) -> None:
+        """From now on, what is appended to `conversation` is written at each commit."""
+        self._entries, self._times, self._summary = conversation.entries, times, summary
+        self.written, conversation.sink = len(conversation.entries), self
+
+    def note_append(self) -> None:
+        self._times.append(self._clock.now())
+
+    async def commit(self) -> None:
+        """Return once everything appended so far is durable. After one failure, all fail."""
+        if self.failure is None and self.written < (length := len(self._entries)):
+            try:
+                await self._store.in_thread(lambda: self._flush(length))
+            except StoreError as error:
+                self.failure = self.failure or error
+        if self.failure is not None:
+            raise self.failure
+
+    async def mail(self) -> list[tuple[str, str]]:
+        waiting = await self._store.run(tables.mail, self._session)
+        return [(key, text) for key, text in waiting if key not in self._taken]
+
+    def deliver(self, mail: Sequence[tuple[str, str]], entries_ahead: int) -> list[str]:
+        """They leave the queue in the transaction that writes the next `entries_ahead` entries."""
+        self._taken |= dict.fromkeys((key for key, _ in mail), len(self._entries) + entries_ahead)
+        return [text for _, text in mail]
+
+    async def take_back_mail(self) -> list[str]:
+        mail = await self.mail()
+        await self._store.run(tables.discard, self._session, [key for key, _ in mail])
+        return [text for _, text in mail]
+
+    async def release(self, *, unless_mail: bool = False) -> None:
+        """If the store cannot be reached, the lease simply runs out."""
+        if not self.is_held:
+            return
+        await asyncio.wait([self._acquiring])
+        with suppress(StoreError):
+            await self._salvage()
+        try:
+            is_released = await self._store.run(
+                tables.release, self._session, self._token, unless_mail
+            )
+        except StoreError:
+            abandoned.append(self._token)
+            is_released = True
+        if is_released:
+            self.is_held = self.is_wanted = False
+            if self._timer is not None:
+                self._timer.cancel()
+            if self._heartbeat is not None:
+                self._heartbeat.cancel()
+
+    async def _salvage(self) -> None:
+        """After a failed write, try once more to keep finished work, and leave the run open."""
+        if self.failure is None or isinstance(self.failure, ClaimLostError):
+            return
+        unwritten = enumerate(self._entries[self.written :], self.written)
+        # A start that was never durable never ran, and must not be mistaken for one that did.
+        stops = (ref for ref, entry in unwritten if isinstance(entry, CallStarted | RunEnded))
+        length = next(stops, len(self._entries))
+        await self._store.in_thread(lambda: self._flush(length))
+
+    def _flush(self, length: int) -> None:
+        with self._flushing:
+            if (start := self.written) >= length:
+                return
+            delivered = [key for key, due in list(self._taken.items()) if start < due <= length]
+            summary = copy(self._summary)
+            batch = summary.batch(
+                self._entries[start:length], self._times[start:length], start, delivered
+            )
+            now = self._clock.now()
+            self.flags = self._store.run_here(
+                tables.append, self._session, self._token, batch, now, now + self._lease
+            )
+            vars(self._summary).update(vars(summary))
+            self.written = length
+
+    def _schedule_heartbeat(self) -> None:
+        def beat() -> None:
+            self._heartbeat = asyncio.create_task(self._renew())
+
+        self._timer = self._clock.call_later(min(self._lease / 3, _LONGEST_HEARTBEAT), beat)
+
+    async def _renew(self) -> None:
+        try:
+            until = self._clock.now() + self._lease
+            self.flags = await self._store.run(tables.renew, self._session, self._token, until)
+        except ClaimLostError as error:
+            self.failure = error
+        except StoreError:
+            pass  # the next commit will meet it too, if it lasts
+        if isinstance(self.failure, ClaimLostError) or self.flags.must_cancel:
+            self._interrupt()
+        else:
+            self._schedule_heartbeat()

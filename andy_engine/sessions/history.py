@@ -1,0 +1,87 @@
+"""A session's journal as read from the store, and what can be told from it."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from andy_engine.journal import transcript
+from andy_engine.journal.entries import (
+    Configured,
+    Entry,
+    RunEnded,
+    RunResumed,
+    RunStarted,
+    RunSuspended,
+    RunTerms,
+)
+from andy_engine.journal.messages import UserMessage
+from andy_engine.stores.errors import StoreError
+from andy_engine.stores.store import Store, tables
+
+
+@dataclass(slots=True)
+class History:
+    entries: list[Entry] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Unfinished:
+    """The latest run, if it has not ended."""
+
+    run_id: str
+    terms: RunTerms
+    entries: Sequence[Entry]
+    elapsed: float
+
+
+async def read(store: Store, session: str, first_ref: int = 0) -> History:
+    rows = await store.run(tables.load, session, first_ref)
+    try:
+        entries = (
+            await asyncio.to_thread(transcript.decode, [data for _, data in rows]) if rows else []
+        )
+    except transcript.TranscriptError as error:
+        raise StoreError(
+            f"Session {session!r} is damaged, or a newer release wrote it. {error}"
+        ) from None
+    return History(entries, [at for at, _ in rows])
+
+
+def configuration(entries: Sequence[Entry]) -> Configured:
+    return next((e for e in reversed(entries) if isinstance(e, Configured)), Configured(None, {}))
+
+
+def unfinished(entries: Sequence[Entry], times: Sequence[float]) -> Unfinished | None:
+    for start in reversed(range(len(entries))):
+        if isinstance(first := entries[start], RunEnded):
+            return None
+        if isinstance(first, RunStarted):
+            break
+    else:
+        return None
+    own = entries[start:]
+    terms = next((entry for entry in own if isinstance(entry, RunTerms)), None)
+    if terms is None or not any(isinstance(entry, UserMessage) for entry in own):
+        return None
+    return Unfinished(first.run_id, terms, own, _elapsed(own, times[start:]))
+
+
+def _elapsed(entries: Sequence[Entry], times: Sequence[float]) -> float:
+    """Time at work. What passes after the last entry before a crash or a pause is not counted."""
+    before, began, latest, is_working = 0.0, times[0], times[0], True
+    for entry, at in zip(entries, times, strict=True):
+        if isinstance(entry, RunResumed):
+            before, began, is_working = entry.elapsed, at, True
+        if is_working and entry.kind not in ("activation", "answered", "configured"):
+            latest = at
+        is_working &= not isinstance(entry, RunSuspended)
+    return before + max(latest - began, 0)
+
+
+async def is_prefix(
+    store: Store, session: str, entries: Sequence[Entry], times: Sequence[float]
+) -> bool:
+    """False if the session was deleted, and its id reused, since `entries` were read."""
+    stored = await store.run(tables.entry_at, session, len(entries) - 1)
+    return stored == (times[-1], transcript.encode(entries[-1]))

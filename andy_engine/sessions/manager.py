@@ -1,0 +1,192 @@
+"""Opening, finding, forking and removing sessions."""
+
+import asyncio
+import math
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from andy_engine.journal.calls import Calls
+from andy_engine.journal.entries import Configured, Entry, RunEnded
+from andy_engine.journal.identity import new_id
+from andy_engine.journal.messages import AssistantMessage, UserMessage
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.sessions import history, statistics, stored_options
+from andy_engine.sessions.claim import Summary
+from andy_engine.sessions.commands import CommandRegistry
+from andy_engine.sessions.session import Session
+from andy_engine.sessions.shift import Shift
+from andy_engine.sessions.workspace import Services
+from andy_engine.stores.errors import SessionBusyError
+from andy_engine.stores.records import SessionInfo
+from andy_engine.stores.store import tables
+from andy_tools.clock import Duration, to_seconds
+
+MAX_ID_CHARS = 200
+
+
+class Sessions:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._store = services.store
+        self._open: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
+        self._shifts: set[Shift] = set()
+        self.commands = commands = CommandRegistry[Session]()
+        commands.register("help", lambda *_: commands.help(), "List the commands.")
+        commands.register("model", _switch_model, "Switch to a named model instance.")
+        commands.register("compress", _compress, "Write a checkpoint now.")
+        commands.register("stats", _usage, "Show what this session has used.")
+
+    async def open(
+        self, session_id: str | None = None, *, agent: str | None = None, **options: Any
+    ) -> Session:
+        """Create or load a session. `agent` names a definition; `options` are an agent's."""
+        session_id = _checked(new_id() if session_id is None else session_id)
+        if options or agent:
+            # So that a mistake shows now, and is never stored.
+            self._services.build_agent(**{**self._services.definition(agent), **options})
+        stored, code = stored_options.dump(options)
+        await self._create(session_id, [Configured(agent, stored, tuple(sorted(code)))])
+        if (session := self._open.get(session_id)) is None:
+            session = self._open[session_id] = Session(
+                self._services, session_id, self.commands, self._shifts
+            )
+        session._workspace.configure(agent, options)
+        return session
+
+    async def list(self, limit: int | None = 100) -> Sequence[SessionInfo]:
+        """The most recently used first."""
+        return await self._store.run(tables.find, self._services.clock.now(), "", limit)
+
+    async def find(self, prefix: str) -> SessionInfo:
+        """The session with this id, or else the only one whose id starts so."""
+        found = await self._store.run(tables.find, self._services.clock.now(), _checked(prefix), 6)
+        if not found:
+            raise LookupError(f"No session's id starts with {prefix!r}.")
+        if len(found) > 1 and found[0].id != prefix:
+            raise LookupError(
+                f"{prefix!r} is ambiguous: it fits {', '.join(repr(info.id) for info in found)}."
+            )
+        return found[0]
+
+    async def fork(
+        self, session_id: str, *, at: int | None = None, copy_id: str | None = None
+    ) -> Session:
+        """Copy a session up to and including the message with ref `at`. This is also rewind."""
+        entries = (await history.read(self._store, _checked(session_id))).entries
+        now, config = self._services.clock.now(), history.configuration(entries)
+        copy_id = _checked(copy_id or f"{session_id[:150]}-{new_id()[:8]}")
+        if not await self._create(copy_id, _settled(_up_to(entries, at), config, now)):
+            raise ValueError(f"There is already a session {copy_id!r}.")
+        copy = await self.open(copy_id)
+        if (original := self._open.get(session_id)) is not None:
+            copy._workspace.configure(None, original._workspace.code_options(config))
+        return copy
+
+    async def delete(self, session_id: str) -> None:
+        await self._store.run(tables.delete, _checked(session_id), self._services.clock.now())
+        self._open.pop(session_id, None)
+
+    async def prune(self, older_than: Duration) -> Sequence[str]:
+        """Delete the idle sessions that have gone unused so long. Returns their ids."""
+        if not to_seconds(older_than) >= 0:
+            raise ValueError("older_than cannot be negative.")
+        now = self._services.clock.now()
+        return await self._store.run(tables.prune, now - to_seconds(older_than), now)
+
+    async def statistics(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        period: statistics.Period = "day",
+    ) -> statistics.Statistics:
+        if period not in statistics.FORMATS:
+            raise ValueError(f"period must be one of {', '.join(statistics.FORMATS)}.")
+        span = since.timestamp() if since else 0, until.timestamp() if until else math.inf
+        return await asyncio.to_thread(
+            statistics.add_up, await self._store.run(tables.tallies, *span), period
+        )
+
+    async def aclose(self) -> None:
+        """Stop this process's runs, and leave each of them to be resumed."""
+        if shifts := [*self._shifts]:
+            for shift in shifts:
+                shift.claim.is_closing = True
+                shift.interrupt()
+            await asyncio.wait([shift.task for shift in shifts])
+
+    async def _create(self, session_id: str, entries: Sequence[Entry]) -> bool:
+        now = self._services.clock.now()
+
+        def create() -> bool:
+            batch = Summary().batch(entries, [now] * len(entries), 0)
+            # A fork's past was spent by the original, and is counted there.
+            rows = [row._replace(tally=None, label=None) for row in batch.rows]
+            return self._store.run_here(tables.create, session_id, replace(batch, rows=rows), now)
+
+        return await self._store.in_thread(create)
+
+
+def _checked(session_id: str) -> str:
+    if (
+        not isinstance(session_id, str)
+        or not 0 < len(session_id) <= MAX_ID_CHARS
+        or not session_id.isprintable()
+    ):
+        raise ValueError(f"A session id is 1 to {MAX_ID_CHARS} printable characters.")
+    return session_id
+
+
+def _up_to(entries: Sequence[Entry], at: int | None) -> Sequence[Entry]:
+    """Through message `at`, with the results of its calls."""
+    if at is None:
+        return entries
+    if not 0 <= at < len(entries) or not isinstance(entries[at], UserMessage | AssistantMessage):
+        raise ValueError(f"{at} is not the ref of a message. Session.messages() lists them.")
+    starts_more = ("user", "notice", "turn_started", "run_started", "window_closed", "checkpoint")
+    end = next(
+        (ref for ref in range(at + 1, len(entries)) if entries[ref].kind in starts_more),
+        len(entries),
+    )
+    return entries[:end]
+
+
+def _settled(entries: Sequence[Entry], config: Configured, now: float) -> list[Entry]:
+    """A copy must have nothing to resume, or both would carry out the same calls."""
+    calls = Calls()
+    for entry in entries:
+        calls.apply(entry)
+    is_open = history.unfinished(entries, [now] * len(entries)) is not None
+    return [
+        *entries,
+        *calls.interrupted(),
+        *([RunEnded(StopReason.CANCELLED, now)] if is_open else []),
+        config,
+    ]
+
+
+async def _switch_model(session: Session, name: str) -> str:
+    if not name:
+        return "Name a model instance, as in /model fast."
+    try:
+        await session.switch_model(name)
+    except (ValueError, SessionBusyError) as problem:
+        return str(problem)
+    return f"The session now uses {name}."
+
+
+async def _compress(session: Session, _: str) -> str:
+    try:
+        await session.compact()
+    except SessionBusyError as problem:
+        return str(problem)
+    return "The conversation is compressed."
+
+
+async def _usage(session: Session, _: str) -> str:
+    usage = (await session.state()).usage
+    cost = "an unknown cost" if usage.cost is None else f"${usage.cost:.4f}"
+    return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}."

@@ -1,0 +1,51 @@
+"""A journal as Markdown."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from andy_engine.journal.entries import Checkpoint, Entry, RunEnded
+from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
+from andy_tools.text import one_line
+
+
+def render(session: str, entries: Sequence[Entry], *, is_full: bool) -> str:
+    """The readable form has a line for each call. The full one adds results and reasoning."""
+    blocks = (block for entry in entries for block in _blocks(entry, is_full))
+    return "\n\n".join([f"# Session {_code(session)}", *blocks]) + "\n"
+
+
+def _blocks(entry: Entry, is_full: bool) -> Iterator[str]:
+    match entry:
+        case UserMessage():
+            yield f"## User\n\n{_quoted(entry.text + '[image]' * len(entry.images))}"
+        case AssistantMessage():
+            if is_full and entry.reasoning:
+                yield f"Reasoning:\n\n{_fenced(entry.reasoning)}"
+            if entry.text.strip():
+                yield f"## Assistant\n\n{_quoted(entry.text)}"
+            for call in entry.tool_calls:
+                if is_full:
+                    yield f"Called {_code(call.name)} with:\n\n{_fenced(call.readable_arguments)}"
+                else:
+                    yield f"- Called {_code(f'{call.name} {call.readable_arguments}')}"
+        case ToolMessage(result=result) if is_full:
+            text = result.text + "[image]" * len(result.images)
+            yield f"{'Failed' if result.is_error else 'Result'}:\n\n{_fenced(text)}"
+        case Notice() | Checkpoint() if is_full:
+            yield f"{entry.kind.title()}:\n\n{_fenced(entry.text)}"
+        case RunEnded() if entry.stop_reason != "completed":
+            yield f"*The run stopped: {entry.stop_reason}.*"
+
+
+def _quoted(text: str) -> str:
+    """A quotation, so that a heading or an open fence in a message cannot pass for ours."""
+    return "\n".join(f"> {line}".rstrip() for line in text.splitlines())
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 3)
+    return f"{fence}\n{text}\n{fence}"
+
+
+def _code(text: str) -> str:
+    return "`" + one_line(text, 160).replace("`", "'") + "`"

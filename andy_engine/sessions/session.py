@@ -1,0 +1,267 @@
+"""`Session`: an agent whose journal is in a store."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+from andy_engine.actions.compaction import write_checkpoint
+from andy_engine.driver import Reader
+from andy_engine.events import ContinuationProgress, Event, PlanChanged, ToolCalled
+from andy_engine.journal import transcript
+from andy_engine.journal.calls import Calls
+from andy_engine.journal.entries import PlanRevised, Spent
+from andy_engine.journal.identity import new_id
+from andy_engine.journal.messages import AssistantMessage, UserInput, UserMessage, user_message
+from andy_engine.journal.plan import Plan
+from andy_engine.journal.requests import Answered, PendingRequest
+from andy_engine.journal.usage import NO_USAGE, Usage
+from andy_engine.options import Selection
+from andy_engine.result import SimpleAgentResult
+from andy_engine.run import Asked
+from andy_engine.sessions import history, markdown
+from andy_engine.sessions.claim import Claim
+from andy_engine.sessions.commands import CommandRegistry
+from andy_engine.sessions.shift import Job, Shift
+from andy_engine.sessions.workspace import Opening, Services, Workspace
+from andy_engine.signals import Listeners, Signal
+from andy_engine.stores.errors import SessionBusyError
+from andy_engine.stores.records import Status
+from andy_engine.stores.store import tables
+from andy_engine.streaming import EventStream
+from andy_tools.calls import resolved
+from andy_tools.permissions.rules import Permissions
+from andy_tools.text import clean
+
+MAX_QUEUED = 100
+_POLL_SECONDS = 0.1
+Values = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    status: Literal["started", "queued", "handled"]
+    output: str = ""
+    """What a command said."""
+    _outcome: Callable[[], Awaitable[SimpleAgentResult | None]] | None = field(
+        default=None, repr=False
+    )
+
+    async def result(self) -> SimpleAgentResult | None:
+        """Wait for the run that was started, if one was. Giving up the wait does not stop it."""
+        return None if self._outcome is None else await self._outcome()
+
+
+@dataclass(frozen=True, slots=True)
+class SessionState:
+    status: Status
+    pending: tuple[PendingRequest, ...]
+    plan: Plan | None
+    usage: Usage
+
+
+class Session:
+    """Get one from `container.sessions().open(...)`."""
+
+    def __init__(
+        self,
+        services: Services,
+        session_id: str,
+        commands: "CommandRegistry[Session]",
+        shifts: set[Shift],
+    ) -> None:
+        self.id = session_id
+        self._services = services
+        self._commands = commands
+        self._all_shifts = shifts
+        self._shift: Shift | None = None
+        listeners = Listeners()
+        self._workspace = Workspace(services, session_id, listeners)
+        self.events = Signal[Event](listeners, object)
+        self.continuation_progress = Signal[ContinuationProgress](listeners, ContinuationProgress)
+        self.plan_changed = Signal[PlanChanged](listeners, PlanChanged)
+        self.tool_called = Signal[ToolCalled](listeners, ToolCalled)
+
+    async def run(
+        self,
+        message: UserInput,
+        *,
+        values: Values = None,
+        tool_selection: Selection | None = None,
+        permissions: Permissions | None = None,
+    ) -> SimpleAgentResult:
+        """Like `process_message`. Raises SessionBusyError if a run is going anywhere."""
+        job = _starting(message, Asked(values, tool_selection, permissions), streamed=False)
+        return _present(await self._attend(job))
+
+    def stream(
+        self,
+        message: UserInput,
+        *,
+        values: Values = None,
+        tool_selection: Selection | None = None,
+        permissions: Permissions | None = None,
+    ) -> EventStream:
+        """Yields a run's events. Leaving the stream does not stop the run; `cancel` does."""
+        job = _starting(message, Asked(values, tool_selection, permissions), streamed=True)
+        return EventStream(lambda reader: self._start(job, reader).outcome())
+
+    async def submit(
+        self, text: str, *, values: Values = None, commands: bool = True
+    ) -> Submission:
+        """Handle a command, start a run, or queue the text for the one that is going."""
+        if commands and (found := self._commands.match(text)):
+            output: str | None = await resolved(found[0].handler(self, found[1]))
+            return Submission("handled", output or "")
+        message, message_id, services = user_message(text), new_id(), self._services
+        while True:
+            try:
+                shift = self._start(_starting(text, Asked(values), streamed=True))
+                await shift.begun()
+                return Submission("started", "", shift.outcome)
+            except SessionBusyError:
+                arguments = self.id, message_id, message.text, services.clock.now(), MAX_QUEUED
+                if await services.store.run(tables.enqueue, *arguments):
+                    return Submission("queued")
+                await asyncio.sleep(0.001)  # the claim is changing hands
+
+    async def resume(self, *, values: Values = None) -> SimpleAgentResult | None:
+        """Carry on an interrupted run. None if there is none."""
+        return await self._attend(lambda shift: shift.workspace.resumed_run(values, False))
+
+    async def answer(
+        self,
+        request_id: str,
+        *,
+        approve: bool | None = None,
+        text: str = "",
+        remember: Literal["always", "trust"] | None = None,
+        values: Values = None,
+    ) -> SimpleAgentResult:
+        """Answer a pending request and carry on. `text` is a reply, or a refusal's reason."""
+
+        def job(shift: Shift) -> Opening | None:
+            conversation = shift.workspace.conversation
+            request = next((r for r in conversation.calls.pending if r.id == request_id), None)
+            if request is None or (opening := shift.workspace.resumed_run(values, False)) is None:
+                raise LookupError(f"Session {self.id!r} has no pending request {request_id!r}.")
+            conversation.append(_answered(request, approve, text, remember))
+            return opening
+
+        return _present(await self._attend(job))
+
+    async def cancel(self) -> list[str]:
+        """End the run, wherever it is and even if it is paused. Returns the text left queued."""
+        handed_back: list[str] = []
+
+        async def job(shift: Shift) -> None:
+            shift.workspace.abandon_unfinished()
+            handed_back.extend(await shift.claim.take_back_mail())
+
+        while True:
+            if (shift := self._shift) is not None and shift.claim.is_wanted:
+                shift.interrupt()
+                await asyncio.wait([shift.task], timeout=_POLL_SECONDS)
+                continue
+            try:
+                await self._attend(job)
+                return handed_back
+            except SessionBusyError:
+                await self._services.store.run(tables.request_cancel, self.id)
+                await self._services.clock.sleep(_POLL_SECONDS)
+
+    async def switch_model(self, name: str) -> None:
+        """Use another named instance from the next run on. The history is kept."""
+        self._services.build_agent(model=name)
+        await self._attend(lambda _: None, model=name)
+
+    async def compact(self) -> None:
+        """Write a checkpoint now, unless a run is unfinished."""
+
+        async def job(shift: Shift) -> None:
+            if shift.workspace.has_unfinished_run:
+                raise SessionBusyError(f"Session {self.id!r} has an unfinished run.")
+            if len(shift.workspace.conversation.view.rows) > 1:
+                await write_checkpoint(shift.workspace.idle_run())
+
+        await self._attend(job)
+
+    async def state(self) -> SessionState:
+        store, calls = self._services.store, Calls()
+        entries = (await history.read(store, self.id)).entries
+        info = (await store.run(tables.find, self._services.clock.now(), self.id, 1))[0]
+        for entry in entries:
+            calls.apply(entry)
+        plan = next((e.plan for e in reversed(entries) if isinstance(e, PlanRevised)), None)
+        usage = sum((entry.usage for entry in entries if isinstance(entry, Spent)), NO_USAGE)
+        return SessionState(info.status, calls.pending, plan, usage)
+
+    async def messages(self) -> dict[int, UserMessage | AssistantMessage]:
+        """What was said, by the refs that `fork` takes."""
+        entries = (await history.read(self._services.store, self.id)).entries
+        return {
+            ref: e for ref, e in enumerate(entries) if isinstance(e, UserMessage | AssistantMessage)
+        }
+
+    async def export(self, format: Literal["json", "markdown", "full-markdown"] = "json") -> str:
+        """The JSON form is a transcript that any agent can restore."""
+        if format not in ("json", "markdown", "full-markdown"):
+            raise ValueError("format must be 'json', 'markdown' or 'full-markdown'.")
+        entries = (await history.read(self._services.store, self.id)).entries
+        if format == "json":
+            return await asyncio.to_thread(transcript.export, entries)
+        return await asyncio.to_thread(
+            markdown.render, self.id, entries, is_full=format != "markdown"
+        )
+
+    def _start(self, job: Job, reader: Reader | None = None, **options: Any) -> Shift:
+        if self._shift is not None and self._shift.claim.is_wanted:
+            raise SessionBusyError(
+                f"Session {self.id!r} has a run going. Use submit() to add to it."
+            )
+        services = self._services
+        claim = Claim(services.store, self.id, services.lease, services.clock)
+        self._shift = shift = Shift(self._workspace, claim, job, reader, options)
+        self._all_shifts.add(shift)
+        shift.task.add_done_callback(lambda _: self._end(shift))
+        return shift
+
+    def _end(self, shift: Shift) -> None:
+        self._all_shifts.discard(shift)
+        if self._shift is shift:
+            self._shift = None
+
+    async def _attend(self, job: Job, **options: Any) -> SimpleAgentResult | None:
+        """Wait for a job. Cancelling the wait cancels the job, as it does with an agent."""
+        shift = self._start(job, None, **options)
+        try:
+            return await shift.outcome()
+        except asyncio.CancelledError:
+            shift.interrupt()
+            await asyncio.wait([shift.task])
+            raise
+
+
+def _starting(message: UserInput, asked: Asked, *, streamed: bool) -> Job:
+    return partial(Shift.new_run, message=user_message(message), asked=asked, streamed=streamed)
+
+
+def _present(result: SimpleAgentResult | None) -> SimpleAgentResult:
+    if result is None:
+        raise SessionBusyError("The run was cancelled before it began.")
+    return result
+
+
+def _answered(
+    request: PendingRequest, approve: bool | None, text: str, remember: str | None
+) -> Answered:
+    if request.type == "question" and approve is not False:
+        if not text.strip():
+            raise ValueError("This request is a question: answer with text=..., or approve=False.")
+        return Answered(request.id, True, clean(text))
+    if not isinstance(approve, bool):
+        raise ValueError("This request needs approve=True or approve=False.")
+    if remember not in (None, "always", "trust"):
+        raise ValueError("remember must be 'always' or 'trust'.")
+    return Answered(request.id, approve, (remember or "once") if approve else clean(text))

@@ -1,0 +1,224 @@
+"""A session as this process holds it: the folded journal, and the runs that can be made from it."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from andy_engine.agent import SimpleAgent
+from andy_engine.conversation import Conversation
+from andy_engine.features.pausing import ask_later
+from andy_engine.hooks import RunInfo
+from andy_engine.journal.entries import (
+    Configured,
+    RunEnded,
+    RunResumed,
+    RunStarted,
+    RunTerms,
+    Spent,
+)
+from andy_engine.journal.identity import AgentIdentity, new_id
+from andy_engine.journal.messages import UserMessage
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.journal.transcript import TranscriptError
+from andy_engine.journal.usage import NO_USAGE
+from andy_engine.policies.budget import Budget
+from andy_engine.run import Asked, Run, Setup
+from andy_engine.sessions import history, stored_options
+from andy_engine.sessions.claim import Claim, Summary
+from andy_engine.signals import Listeners
+from andy_engine.stores.errors import StoreError
+from andy_engine.stores.store import Store
+from andy_tools.clock import Clock
+
+Definitions = Mapping[str, Mapping[str, Any]]
+Opening = tuple[Run, Callable[[], None]]
+"""A run, and the function that journals its first entries."""
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    store: Store
+    build_agent: Callable[..., SimpleAgent]
+    definitions: Definitions
+    lease: float
+    clock: Clock
+
+    def definition(self, name: str | None) -> Mapping[str, Any]:
+        if name is not None and name not in self.definitions:
+            raise ValueError(
+                f"No agent is defined as {name!r}. Register it with AndyContainer(agents=...); "
+                f"this container has: {', '.join(self.definitions) or 'none'}."
+            )
+        return {} if name is None else self.definitions[name]
+
+
+class Workspace:
+    def __init__(self, services: Services, session: str, listeners: Listeners) -> None:
+        self._services = services
+        self._session = session
+        self._listeners = listeners
+        self._identity = AgentIdentity(lambda _: None, services.clock)
+        self._agent_name: str | None = None
+        self._given: dict[str, Any] = {}
+        """Options passed in this process, as objects. They include what cannot be stored."""
+        self._unsaved: dict[str, Any] = {}
+        self._times: list[float] = []
+        self._summary = Summary()
+        self._options: dict[str, Any] = {}
+        self._conversation: Conversation | None = None
+        self._claim: Claim | None = None
+
+    @property
+    def conversation(self) -> Conversation:
+        assert self._conversation is not None
+        return self._conversation
+
+    @property
+    def has_unfinished_run(self) -> bool:
+        return history.unfinished(self.conversation.entries, self._times) is not None
+
+    def configure(self, agent: str | None, given: Mapping[str, Any]) -> None:
+        """Takes effect, and is stored, when the session is next claimed."""
+        self._agent_name = agent or self._agent_name
+        self._unsaved |= given
+
+    def code_options(self, config: Configured) -> dict[str, Any]:
+        return {name: v for name, v in (self._given | self._unsaved).items() if name in config.code}
+
+    def forget(self) -> None:
+        self._conversation = self._claim = None
+
+    async def catch_up(self, claim: Claim) -> None:
+        """Read what others have written since this process last held the session."""
+        held, last = self._conversation, self._claim
+        if held is not None and (last is None or last.written != len(held.entries)):
+            held = None  # it holds entries that never reached the store
+        self.forget()
+        store, known = self._services.store, held.entries if held else []
+        if held is not None and not await history.is_prefix(
+            store, self._session, known, self._times
+        ):
+            held, known = None, []
+        news = await history.read(store, self._session, len(known))
+        entries = [*known, *news.entries]
+        stored = history.configuration(entries)
+        wanted = self._merge(stored)
+        chars = self._setup(self._options).max_result_chars
+        if held is None or news.entries or held.view.max_result_chars != chars:
+            self._times = [*(self._times if held else ()), *news.times]
+            held, self._summary = await asyncio.to_thread(self._fold, chars, entries)
+            claim.attach(held, self._times, self._summary)
+            self._identity._activate(held.append, entries)
+        else:
+            claim.attach(held, self._times, self._summary)
+        self._conversation, self._claim = held, claim
+        if wanted != stored:
+            held.append(wanted)
+        self._unsaved, self._agent_name = {}, None
+
+    def new_run(
+        self, asked: Asked, messages: Callable[[], Sequence[UserMessage]], streamed: bool
+    ) -> Opening:
+        run = self._run(self._setup(self._options), new_id(), asked, streamed)
+
+        def begin() -> None:
+            self.abandon_unfinished()
+            run.record(RunStarted(run.id, self._services.clock.now()))
+            run.record(_terms(run.setup, asked))
+            for message in messages():
+                run.record(message)
+
+        return run, begin
+
+    def resumed_run(self, values: Mapping[str, Any] | None, streamed: bool) -> Opening | None:
+        if (earlier := history.unfinished(self.conversation.entries, self._times)) is None:
+            return None
+        terms = earlier.terms
+        setup = self._setup(stored_options.as_they_stood(self._options, terms.limits))
+        run = self._run(
+            setup, earlier.run_id, Asked(values, **stored_options.load(terms.scope)), streamed
+        )
+        run.take_up(earlier.entries, earlier.elapsed)
+
+        def begin() -> None:
+            lost = run.state.unanswered_turn
+            run.record(RunResumed(run.id, self._services.clock.now(), earlier.elapsed))
+            if lost is not None and lost.reserved is not None and not run.state.is_turn_paid:
+                run.record(Spent(lost.model, lost.reserved))
+            if terms.budget is not None:
+                # The host's Budget began afresh with this process, so the old one is rebuilt too.
+                stood = Budget(**terms.budget)
+                stood._settle(NO_USAGE, terms.spent_before + run.state.usage, "", "")
+                run.budgets = (stood, *run.budgets)
+            for result in run.conversation.calls.unrepeatable():
+                run.record(result)
+
+        return run, begin
+
+    def idle_run(self) -> Run:
+        return self._run(self._setup(self._options), new_id(), Asked(), False)
+
+    def abandon_unfinished(self) -> None:
+        conversation = self.conversation
+        is_open = self.has_unfinished_run
+        conversation.close_open_calls()
+        if is_open:
+            conversation.append(RunEnded(StopReason.CANCELLED, self._services.clock.now()))
+
+    def _merge(self, stored: Configured) -> Configured:
+        """Work out the options: the definition's, then the stored ones, then those just given."""
+        dumped, code = stored_options.dump(self._unsaved)
+        code |= set(stored.code) - self._unsaved.keys()
+        wanted = Configured(
+            self._agent_name or stored.agent, {**stored.options, **dumped}, tuple(sorted(code))
+        )
+        given = self._given | self._unsaved
+        if missing := code - given.keys():
+            raise ValueError(
+                f"Session {self._session!r} was opened with {min(missing)}=..., which is code and "
+                "is not stored. Pass it to open() here too, or use an agent definition."
+            )
+        # An object of this process is kept unless another process has since stored something else.
+        own, _ = stored_options.dump(given)
+        loaded = stored_options.load(wanted.options)
+        live = {
+            name: value
+            for name, value in given.items()
+            if own.get(name) == wanted.options.get(name)
+        }
+        self._given = loaded | live
+        self._options = {**self._services.definition(wanted.agent), **self._given}
+        return wanted
+
+    def _setup(self, options: Mapping[str, Any]) -> Setup:
+        return replace(self._services.build_agent(**options)._setup, fallback_prompt=ask_later)
+
+    def _run(self, setup: Setup, run_id: str, asked: Asked, streamed: bool) -> Run:
+        info = RunInfo(run_id, self._identity, dict(asked.values or {}))
+        return Run(setup, self.conversation, self._listeners, info, asked, streamed=streamed)
+
+    def _fold(self, chars: int, entries: Sequence[Any]) -> tuple[Conversation, Summary]:
+        summary = Summary()
+        for entry in entries:
+            summary.apply(entry)
+        try:
+            return Conversation(chars, entries), summary
+        except TranscriptError as error:
+            raise StoreError(f"Session {self._session!r} is damaged. {error}") from None
+
+
+def _terms(setup: Setup, asked: Asked) -> RunTerms:
+    limits, budget = setup.limits, setup.budget
+    stood = {
+        "max_turns": limits.turns_per_window,
+        "max_output_tokens": limits.output_tokens,
+        "continuation_policy": limits.policy if limits.continues else None,
+    }
+    scope = {"tool_selection": asked.tool_selection, "permissions": asked.permissions}
+    return RunTerms(
+        limits=stored_options.dump(stood)[0],
+        scope=stored_options.dump(scope)[0],
+        budget=stored_options.dump({"budget": budget})[0]["budget"],
+        spent_before=NO_USAGE if budget is None else budget.usage,
+    )

@@ -1,0 +1,1 @@
+"""Journals in SQLite or PostgreSQL. SQLAlchemy is imported only when a store is used."""

@@ -1,0 +1,13 @@
+"""What can go wrong between a session and its database."""
+
+
+class StoreError(RuntimeError):
+    """The store could not be opened, read or written."""
+
+
+class ClaimLostError(StoreError):
+    """Another process has taken the session over, so this one may do nothing more."""
+
+
+class SessionBusyError(RuntimeError):
+    """The session has a run going, here or in another process."""

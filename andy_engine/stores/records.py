@@ -1,0 +1,47 @@
+"""The values that pass between sessions and a store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Status = Literal["idle", "running", "awaiting_input", "interrupted"]
+Tally = Literal["spent", "tool", "failed_tool"]
+
+
+class Row(NamedTuple):
+    at: float
+    data: str
+    tally: Tally | None = None
+    """Set, with a model's or a tool's name as `label`, on the rows that statistics count."""
+    label: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Batch:
+    """Rows to append, and what changes with them in the same transaction."""
+
+    first_ref: int
+    rows: Sequence[Row]
+    status: Status
+    title: str
+    agent: str | None
+    delivered: Sequence[str] = ()
+    """Queued messages that these rows hold."""
+
+
+class Flags(NamedTuple):
+    """What other processes have asked of a claim's owner."""
+
+    has_mail: bool
+    must_cancel: bool
+
+
+@dataclass(frozen=True, slots=True)
+class SessionInfo:
+    id: str
+    title: str
+    """The start of its first message."""
+    agent: str | None
+    status: Status
+    created: float
+    updated: float
