@@ -4,11 +4,13 @@ import asyncio
 import inspect
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 from andy_tools.logs import log_failure
 
 E = TypeVar("E")
+_LISTENING: ContextVar[object] = ContextVar("andy_listening", default=None)
 
 
 class _Subscription:
@@ -38,6 +40,7 @@ class _Subscription:
         return returned if returned is not None and inspect.isawaitable(returned) else None
 
     async def _drain(self, pending: Awaitable[object] | None, backlog: deque[object]) -> None:
+        _LISTENING.set(self)
         while True:
             try:
                 if pending is not None:
@@ -66,8 +69,10 @@ class Listeners:
 
     async def catch_up(self, seconds: float) -> None:
         """Give async listeners time to finish. Slower ones carry on in the background."""
-        busy = {s.task for s in self.subscriptions if s.task and not s.task.done()}
-        if busy := busy and busy - {asyncio.current_task()}:  # a listener may have started this run
+        own = _LISTENING.get()  # a listener that started this run is waiting for it
+        if busy := [
+            s.task for s in self.subscriptions if s.task and not s.task.done() and s is not own
+        ]:
             await asyncio.wait(busy, timeout=seconds)
 
 

@@ -28,7 +28,7 @@ class Summary:
     def __init__(self) -> None:
         self.status: Status = "idle"
         self.title = ""
-        self.agent: str | None = None
+        self.config = Configured(None, {})
         self._tool_names: dict[str, str] = {}
 
     def apply(self, entry: Entry) -> None:
@@ -43,7 +43,7 @@ class Summary:
         elif isinstance(entry, UserMessage):
             self.title = self.title or one_line(entry.text, 80)
         elif isinstance(entry, Configured):
-            self.agent = entry.agent
+            self.config = entry
 
     def batch(
         self,
@@ -69,7 +69,8 @@ class Summary:
             rows=rows,
             status=self.status,
             title=self.title,
-            agent=self.agent,
+            agent=self.config.agent,
+            configuration=transcript.encode(self.config),
             delivered=delivered,
         )
 

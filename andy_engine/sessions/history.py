@@ -13,8 +13,10 @@ from andy_engine.journal.entries import (
     RunStarted,
     RunSuspended,
     RunTerms,
+    Spent,
 )
 from andy_engine.journal.messages import UserMessage
+from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.store import Store, tables
 
@@ -50,6 +52,17 @@ async def read(store: Store, session: str, first_ref: int = 0) -> History:
 
 def configuration(entries: Sequence[Entry]) -> Configured:
     return next((e for e in reversed(entries) if isinstance(e, Configured)), Configured(None, {}))
+
+
+def spent_under(budget: object, entries: Sequence[Entry]) -> Usage:
+    """What the session has spent since its stored budget was last changed."""
+    spent, applies = NO_USAGE, False
+    for entry in entries:
+        if isinstance(entry, Configured) and not (applies := entry.options.get("budget") == budget):
+            spent = NO_USAGE
+        elif applies and isinstance(entry, Spent):
+            spent += entry.usage
+    return spent
 
 
 def unfinished(entries: Sequence[Entry], times: Sequence[float]) -> Unfinished | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from andy_engine.journal import transcript
 from andy_engine.journal.calls import Calls
 from andy_engine.journal.entries import Configured, Entry, RunEnded
 from andy_engine.journal.identity import new_id
@@ -48,12 +49,15 @@ class Sessions:
             # So that a mistake shows now, and is never stored.
             self._services.build_agent(**{**self._services.definition(agent), **options})
         stored, code = stored_options.dump(options)
-        await self._create(session_id, [Configured(agent, stored, tuple(sorted(code)))])
+        config = Configured(agent, stored, tuple(sorted(code)))
+        is_new = await self._create(session_id, [config])
         if (session := self._open.get(session_id)) is None:
             session = self._open[session_id] = Session(
                 self._services, session_id, self.commands, self._shifts
             )
         session._workspace.configure(agent, options)
+        if (options or agent) and not is_new and await self._differs(session_id, config):
+            await session._reconfigure()
         return session
 
     async def list(self, limit: int | None = 100) -> Sequence[SessionInfo]:
@@ -117,6 +121,12 @@ class Sessions:
                 shift.claim.is_closing = True
                 shift.interrupt()
             await asyncio.wait([shift.task for shift in shifts])
+
+    async def _differs(self, session_id: str, given: Configured) -> bool:
+        (known,) = transcript.decode([await self._store.run(tables.configuration, session_id)])
+        assert isinstance(known, Configured)
+        is_same = given.agent in (None, known.agent) and set(given.code) <= set(known.code)
+        return not is_same or any(known.options.get(n, ...) != v for n, v in given.options.items())
 
     async def _create(self, session_id: str, entries: Sequence[Entry]) -> bool:
         now = self._services.clock.now()

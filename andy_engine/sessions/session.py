@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -23,7 +24,7 @@ from andy_engine.run import Asked
 from andy_engine.sessions import history, markdown
 from andy_engine.sessions.claim import Claim
 from andy_engine.sessions.commands import CommandRegistry
-from andy_engine.sessions.shift import Job, Shift
+from andy_engine.sessions.shift import NEVER_BEGAN, Job, Shift
 from andy_engine.sessions.workspace import Opening, Services, Workspace
 from andy_engine.signals import Listeners, Signal
 from andy_engine.stores.errors import SessionBusyError
@@ -35,7 +36,7 @@ from andy_tools.permissions.rules import Permissions
 from andy_tools.text import clean
 
 MAX_QUEUED = 100
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.03
 Values = Mapping[str, Any] | None
 
 
@@ -59,6 +60,7 @@ class SessionState:
     pending: tuple[PendingRequest, ...]
     plan: Plan | None
     usage: Usage
+    queued: tuple[str, ...]
 
 
 class Session:
@@ -124,11 +126,15 @@ class Session:
                 arguments = self.id, message_id, message.text, services.clock.now(), MAX_QUEUED
                 if await services.store.run(tables.enqueue, *arguments):
                     return Submission("queued")
-                await asyncio.sleep(0.001)  # the claim is changing hands
+                await asyncio.sleep(_POLL_SECONDS)  # it is claimed, but not yet or not for a run
 
     async def resume(self, *, values: Values = None) -> SimpleAgentResult | None:
         """Carry on an interrupted run. None if there is none."""
-        return await self._attend(lambda shift: shift.workspace.resumed_run(values, False))
+
+        async def job(shift: Shift) -> Opening | None:
+            return (await shift.load()).resumed_run(values, False)
+
+        return await self._attend(job)
 
     async def answer(
         self,
@@ -141,21 +147,26 @@ class Session:
     ) -> SimpleAgentResult:
         """Answer a pending request and carry on. `text` is a reply, or a refusal's reason."""
 
-        def job(shift: Shift) -> Opening | None:
-            conversation = shift.workspace.conversation
+        async def job(shift: Shift) -> Opening | None:
+            conversation = (await shift.load()).conversation
             request = next((r for r in conversation.calls.pending if r.id == request_id), None)
             if request is None or (opening := shift.workspace.resumed_run(values, False)) is None:
                 raise LookupError(f"Session {self.id!r} has no pending request {request_id!r}.")
             conversation.append(_answered(request, approve, text, remember))
             return opening
 
-        return _present(await self._attend(job))
+        while True:
+            try:
+                return _present(await self._attend(job))
+            except SessionBusyError:  # perhaps with the answer to another request of the round
+                await asyncio.sleep(_POLL_SECONDS)
 
     async def cancel(self) -> list[str]:
         """End the run, wherever it is and even if it is paused. Returns the text left queued."""
         handed_back: list[str] = []
 
         async def job(shift: Shift) -> None:
+            await shift.workspace.catch_up(shift.claim, needs_agent=False)
             shift.workspace.abandon_unfinished()
             handed_back.extend(await shift.claim.take_back_mail())
 
@@ -174,13 +185,13 @@ class Session:
     async def switch_model(self, name: str) -> None:
         """Use another named instance from the next run on. The history is kept."""
         self._services.build_agent(model=name)
-        await self._attend(lambda _: None, model=name)
+        await self._attend(partial(_store_options, {"model": name}))
 
     async def compact(self) -> None:
         """Write a checkpoint now, unless a run is unfinished."""
 
         async def job(shift: Shift) -> None:
-            if shift.workspace.has_unfinished_run:
+            if (await shift.load()).has_unfinished_run:
                 raise SessionBusyError(f"Session {self.id!r} has an unfinished run.")
             if len(shift.workspace.conversation.view.rows) > 1:
                 await write_checkpoint(shift.workspace.idle_run())
@@ -191,11 +202,12 @@ class Session:
         store, calls = self._services.store, Calls()
         entries = (await history.read(store, self.id)).entries
         info = (await store.run(tables.find, self._services.clock.now(), self.id, 1))[0]
+        queued = tuple(text for _, text in await store.run(tables.mail, self.id))
         for entry in entries:
             calls.apply(entry)
         plan = next((e.plan for e in reversed(entries) if isinstance(e, PlanRevised)), None)
         usage = sum((entry.usage for entry in entries if isinstance(entry, Spent)), NO_USAGE)
-        return SessionState(info.status, calls.pending, plan, usage)
+        return SessionState(info.status, calls.pending, plan, usage, queued)
 
     async def messages(self) -> dict[int, UserMessage | AssistantMessage]:
         """What was said, by the refs that `fork` takes."""
@@ -215,14 +227,19 @@ class Session:
             markdown.render, self.id, entries, is_full=format != "markdown"
         )
 
-    def _start(self, job: Job, reader: Reader | None = None, **options: Any) -> Shift:
+    async def _reconfigure(self) -> None:
+        """Store what open() was given, or leave that to this process's next claim."""
+        with suppress(SessionBusyError):
+            await self._attend(partial(_store_options, {}))
+
+    def _start(self, job: Job, reader: Reader | None = None) -> Shift:
         if self._shift is not None and self._shift.claim.is_wanted:
             raise SessionBusyError(
                 f"Session {self.id!r} has a run going. Use submit() to add to it."
             )
         services = self._services
         claim = Claim(services.store, self.id, services.lease, services.clock)
-        self._shift = shift = Shift(self._workspace, claim, job, reader, options)
+        self._shift = shift = Shift(self._workspace, claim, job, reader)
         self._all_shifts.add(shift)
         shift.task.add_done_callback(lambda _: self._end(shift))
         return shift
@@ -232,9 +249,9 @@ class Session:
         if self._shift is shift:
             self._shift = None
 
-    async def _attend(self, job: Job, **options: Any) -> SimpleAgentResult | None:
+    async def _attend(self, job: Job) -> SimpleAgentResult | None:
         """Wait for a job. Cancelling the wait cancels the job, as it does with an agent."""
-        shift = self._start(job, None, **options)
+        shift = self._start(job)
         try:
             return await shift.outcome()
         except asyncio.CancelledError:
@@ -247,9 +264,14 @@ def _starting(message: UserInput, asked: Asked, *, streamed: bool) -> Job:
     return partial(Shift.new_run, message=user_message(message), asked=asked, streamed=streamed)
 
 
+async def _store_options(options: Mapping[str, Any], shift: Shift) -> None:
+    shift.workspace.configure(None, options)
+    await shift.load()
+
+
 def _present(result: SimpleAgentResult | None) -> SimpleAgentResult:
     if result is None:
-        raise SessionBusyError("The run was cancelled before it began.")
+        raise RuntimeError(NEVER_BEGAN)
     return result
 
 

@@ -11,6 +11,7 @@ from andy_engine.features.pausing import ask_later
 from andy_engine.hooks import RunInfo
 from andy_engine.journal.entries import (
     Configured,
+    Entry,
     RunEnded,
     RunResumed,
     RunStarted,
@@ -31,6 +32,7 @@ from andy_engine.stores.errors import StoreError
 from andy_engine.stores.store import Store
 from andy_tools.clock import Clock
 
+_ANY_RESULT_CHARS = 16_000  # for work that sends the view to no model
 Definitions = Mapping[str, Mapping[str, Any]]
 Opening = tuple[Run, Callable[[], None]]
 """A run, and the function that journals its first entries."""
@@ -79,7 +81,7 @@ class Workspace:
         return history.unfinished(self.conversation.entries, self._times) is not None
 
     def configure(self, agent: str | None, given: Mapping[str, Any]) -> None:
-        """Takes effect, and is stored, when the session is next claimed."""
+        """Takes effect, and is stored, at the next `catch_up`."""
         self._agent_name = agent or self._agent_name
         self._unsaved |= given
 
@@ -89,22 +91,24 @@ class Workspace:
     def forget(self) -> None:
         self._conversation = self._claim = None
 
-    async def catch_up(self, claim: Claim) -> None:
+    async def catch_up(self, claim: Claim, *, needs_agent: bool = True) -> None:
         """Read what others have written since this process last held the session."""
-        held, last = self._conversation, self._claim
-        if held is not None and (last is None or last.written != len(held.entries)):
-            held = None  # it holds entries that never reached the store
+        held, last, store = self._conversation, self._claim, self._services.store
         self.forget()
-        store, known = self._services.store, held.entries if held else []
-        if held is not None and not await history.is_prefix(
-            store, self._session, known, self._times
+        if held is not None and not (
+            last is not None
+            and last.written == len(held.entries)
+            and await history.is_prefix(store, self._session, held.entries, self._times)
         ):
-            held, known = None, []
+            held = None  # it is not what the store holds
+        known = held.entries if held else []
         news = await history.read(store, self._session, len(known))
         entries = [*known, *news.entries]
-        stored = history.configuration(entries)
-        wanted = self._merge(stored)
-        chars = self._setup(self._options).max_result_chars
+        wanted = stored = history.configuration(entries)
+        chars = _ANY_RESULT_CHARS
+        if needs_agent:
+            wanted = self._merge(stored, entries)
+            chars = self._setup(self._options).max_result_chars
         if held is None or news.entries or held.view.max_result_chars != chars:
             self._times = [*(self._times if held else ()), *news.times]
             held, self._summary = await asyncio.to_thread(self._fold, chars, entries)
@@ -113,9 +117,14 @@ class Workspace:
         else:
             claim.attach(held, self._times, self._summary)
         self._conversation, self._claim = held, claim
-        if wanted != stored:
-            held.append(wanted)
-        self._unsaved, self._agent_name = {}, None
+        if needs_agent:
+            saving = self._unsaved.copy()
+            if wanted != stored:
+                held.append(wanted)
+                await claim.commit()
+            # Whatever open() has added in the meantime waits for the next claim.
+            self._unsaved = {n: v for n, v in self._unsaved.items() if saving.get(n, ...) is not v}
+            self._agent_name = None
 
     def new_run(
         self, asked: Asked, messages: Callable[[], Sequence[UserMessage]], streamed: bool
@@ -166,7 +175,7 @@ class Workspace:
         if is_open:
             conversation.append(RunEnded(StopReason.CANCELLED, self._services.clock.now()))
 
-    def _merge(self, stored: Configured) -> Configured:
+    def _merge(self, stored: Configured, entries: Sequence[Entry]) -> Configured:
         """Work out the options: the definition's, then the stored ones, then those just given."""
         dumped, code = stored_options.dump(self._unsaved)
         code |= set(stored.code) - self._unsaved.keys()
@@ -187,8 +196,10 @@ class Workspace:
             for name, value in given.items()
             if own.get(name) == wanted.options.get(name)
         }
-        self._given = loaded | live
-        self._options = {**self._services.definition(wanted.agent), **self._given}
+        if "budget" not in live and (budget := loaded.get("budget")) is not None:
+            budget._settle(NO_USAGE, history.spent_under(wanted.options["budget"], entries), "", "")
+        self._given = live
+        self._options = {**self._services.definition(wanted.agent), **loaded, **live}
         return wanted
 
     def _setup(self, options: Mapping[str, Any]) -> Setup:
@@ -198,7 +209,7 @@ class Workspace:
         info = RunInfo(run_id, self._identity, dict(asked.values or {}))
         return Run(setup, self.conversation, self._listeners, info, asked, streamed=streamed)
 
-    def _fold(self, chars: int, entries: Sequence[Any]) -> tuple[Conversation, Summary]:
+    def _fold(self, chars: int, entries: Sequence[Entry]) -> tuple[Conversation, Summary]:
         summary = Summary()
         for entry in entries:
             summary.apply(entry)

@@ -25,6 +25,7 @@ class Batch:
     status: Status
     title: str
     agent: str | None
+    configuration: str
     delivered: Sequence[str] = ()
     """Queued messages that these rows hold."""
 

@@ -20,7 +20,8 @@ sessions = sa.Table(
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("updated", sa.Double, nullable=False),
     sa.Column("length", sa.Integer, nullable=False),
-    # These three repeat the journal, so that listing needs no journal.
+    # These four repeat the journal, so that listing and opening need not read it.
+    sa.Column("configuration", sa.Text),
     sa.Column("agent", sa.Text),
     sa.Column("title", sa.Text, nullable=False, server_default=""),
     sa.Column("status", sa.Text, nullable=False, server_default="idle"),

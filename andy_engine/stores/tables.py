@@ -102,6 +102,14 @@ def load(db: sa.Connection, session: str, first_ref: int) -> Sequence[tuple[floa
 
 
 @_only_reads
+def configuration(db: sa.Connection, session: str) -> str:
+    found = db.scalar(sa.select(sessions.c.configuration).where(sessions.c.id == session))
+    if found is None:
+        raise _missing(session)
+    return str(found)
+
+
+@_only_reads
 def entry_at(db: sa.Connection, session: str, ref: int) -> tuple[float, str] | None:
     query = sa.select(entries.c.at, entries.c.data)
     row = db.execute(query.where(entries.c.session_id == session, entries.c.ref == ref)).first()
@@ -115,7 +123,7 @@ def enqueue(
     row, waiting = _locked(db, session), mail(db, session)
     if message_id in (known for known, _ in waiting):
         return True
-    if not _is_held(row, now):
+    if not _is_held(row, now) or row.status != "interrupted":  # which, while held, means running
         return False
     if len(waiting) >= limit:
         raise SessionBusyError(f"Session {session!r} already has {limit} messages queued.")
@@ -183,7 +191,13 @@ def tallies(db: sa.Connection, since: float, until: float) -> Sequence[Any]:
 
 def _summary(batch: Batch) -> dict[str, Any]:
     length = batch.first_ref + len(batch.rows)
-    return {"length": length, "status": batch.status, "title": batch.title, "agent": batch.agent}
+    return {
+        "length": length,
+        "status": batch.status,
+        "title": batch.title,
+        "agent": batch.agent,
+        "configuration": batch.configuration,
+    }
 
 
 def _insert_rows(db: sa.Connection, session: str, batch: Batch) -> None:

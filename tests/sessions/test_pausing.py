@@ -131,3 +131,24 @@ async def test_waiting_is_not_elapsed_time_and_a_run_keeps_its_limits_and_scope(
         6,
     )
     assert ran == ["A"]
+
+
+async def test_answers_may_come_together_and_from_a_listener(replica, tools, ran):
+    sessions, _ = await replica([[call("refund", what=what) for what in "AB"], "done"], tools)
+    session, answered = await sessions.open("s"), asyncio.get_running_loop().create_future()
+
+    async def approve_all(event):
+        if event.result and len(event.result.pending) == 2:
+            answers = (session.answer(request.id, approve=True) for request in event.result.pending)
+            answered.set_result(await asyncio.gather(*answers))
+
+    session.continuation_progress.subscribe(approve_all)
+    await session.run("go")
+    assert answered.done() and answered.result()[1].success and ran == ["A", "B"]
+
+
+async def test_cancelling_needs_none_of_the_session_s_code(replica, tools):
+    first, _ = await replica([call("refund", what="A")], tools)
+    await (await first.open("s", hooks=Hooks())).run("go")
+    session = await (await replica())[0].open("s")
+    assert await session.cancel() == [] and (await session.state()).status == "idle"

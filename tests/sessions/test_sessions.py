@@ -6,9 +6,19 @@ from datetime import timedelta
 
 import pytest
 
-from andy_engine import AndyContainer, Hooks, SessionBusyError, Settings, StoreError
+from andy_engine import (
+    AndyContainer,
+    AssistantMessage,
+    Budget,
+    Hooks,
+    ModelReply,
+    SessionBusyError,
+    Settings,
+    StoreError,
+    Usage,
+)
 from andy_engine.testing import FakeClock, call, hang
-from andy_tools import Image, Refuse, tool
+from andy_tools import Image, Refuse, ToolContext, tool
 from tests.support.agents import (
     PNG,
     collect,
@@ -285,3 +295,50 @@ async def test_an_older_schema_is_migrated_in_place(replica, sql, monkeypatch):
     )
     assert len(await (await (await replica())[0].open("s")).messages()) == 2
     assert sql("select version, note from andy_meta, andy_sessions") == [(2, None)]
+
+
+async def test_later_options_are_stored_at_once(replica):
+    sessions, _ = await replica()
+    for prompt in ("Old.", "New."):
+        await sessions.open("s", system_prompt=prompt)
+    other, llm = await replica(["ok"])
+    await (await other.open("s")).run("go")
+    assert llm.requests[0].system_prompt == "New."
+
+
+async def test_a_stored_budget_counts_what_other_processes_spent(replica):
+    await (await replica())[0].open(
+        "s", budget=Budget(max_total_tokens=2500), max_output_tokens=1000
+    )
+    reply, reasons = ModelReply(AssistantMessage("ok"), Usage(100, 900)), []
+    for _ in range(3):
+        reasons.append((await (await (await replica([reply]))[0].open("s")).run("go")).stop_reason)
+    assert reasons == ["completed", "completed", "token_budget_exceeded"]
+
+
+async def test_text_submitted_during_other_work_starts_its_own_run(replica):
+    def whoami(context: ToolContext) -> str:
+        return context.values["user"]
+
+    sessions, llm = await replica([call("whoami"), "ok"], [whoami])
+    session = await sessions.open("s")
+    stale, receipt = await asyncio.gather(
+        session.answer("stale", approve=True),
+        session.submit("hi", values={"user": "ada"}),
+        return_exceptions=True,
+    )
+    assert isinstance(stale, LookupError) and (await receipt.result()).success
+    assert results(llm.requests[1])[0].text == "ada"
+
+
+async def test_a_burst_of_submissions_is_delivered_once_each(replica):
+    replicas = [(await replica(["ok"] * 20))[0] for _ in range(2)]
+    handles = [await sessions.open("s") for sessions in replicas]
+    await asyncio.gather(*(handles[n % 2].submit(f"text {n}") for n in range(12)))
+    async with asyncio.timeout(30):
+        while (state := await handles[0].state()).status != "idle" or state.queued:
+            await asyncio.sleep(0.01)
+    said = [
+        message.text for message in (await handles[0].messages()).values() if message.kind == "user"
+    ]
+    assert sorted(said) == sorted(f"text {n}" for n in range(12))
