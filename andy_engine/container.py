@@ -1,33 +1,22 @@
 """Wires settings, tools and providers into agents. It holds no run state."""
 
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dependency_injector import containers, providers
 
-from andy_engine.agent import SimpleAgent
-from andy_engine.llm.config import Endpoint, vendor_keys
+from andy_engine import wiring
 from andy_engine.llm.pool import ProviderPool
-from andy_engine.llm.provider import LlmProvider
-from andy_engine.llm.retry import RetryPolicy
 from andy_engine.settings import Settings
-from andy_engine.stores.store import Store
-from andy_tools.builtin.catalogue import BuiltinTools
 from andy_tools.builtin.services import Resolver, WebSearch
-from andy_tools.clock import SYSTEM_CLOCK, Clock
-from andy_tools.executor import ToolExecutor
-from andy_tools.lifecycle import Toolset
-from andy_tools.permissions.grants import data_directory
+from andy_tools.clock import SYSTEM_CLOCK
 from andy_tools.prompts import Prompt
-from andy_tools.registry import ToolRegistry
 
 if TYPE_CHECKING:
-    from andy_engine.sessions.manager import Sessions
+    from andy_tools.mcp.connections import Credentials
 
 T = TypeVar("T")
-Tools = Iterable[Callable[..., Any] | Toolset]
 
 
 class _Shared:
@@ -50,182 +39,94 @@ class _Shared:
         return built
 
 
-def _pool(settings: Settings, clock: Clock) -> ProviderPool:
-    endpoints = {
-        name: Endpoint(
-            instance,
-            idle_timeout=settings.stream_idle_timeout,
-            request_timeout=settings.request_timeout,
-            environment=settings._environment(),
-        )
-        for name, instance in settings._instances().items()
-    }
-    return ProviderPool(
-        endpoints, settings.model_name, settings.fallback, settings.summary_model, clock
-    )
-
-
-def _builtins(
-    settings: Settings, web_search: WebSearch | None, resolver: Resolver | None, clock: Clock
-) -> BuiltinTools:
-    names = ["*"] if settings.builtin_tools is True else settings.builtin_tools or []
-    return BuiltinTools(names, web_search=web_search, resolver=resolver, clock=clock)
-
-
-def _registry(tools: Tools, builtins: BuiltinTools) -> ToolRegistry:
-    return ToolRegistry([*builtins.tools, *(t for t in tools if not isinstance(t, Toolset))])
-
-
-def _executor(
-    registry: ToolRegistry, settings: Settings, prompt: Prompt | None, clock: Clock
-) -> ToolExecutor:
-    keys = [settings.api_key, *(instance.api_key for instance in settings.models.values())]
-    return ToolExecutor(
-        registry,
-        permissions=settings.permissions,
-        prompt=prompt,
-        data_directory=settings.data_directory,
-        working_directory=settings.working_directory,
-        timeout=settings.tool_timeout,
-        max_threads=settings.max_tool_threads,
-        secrets=[key.get_secret_value() for key in keys if key]
-        + vendor_keys(settings._environment()),
-        clock=clock,
-    )
-
-
-def _agent(
-    settings: Settings,
-    default_llm: Callable[[], LlmProvider],
-    pool: ProviderPool,
-    registry: ToolRegistry,
-    executor: ToolExecutor,
-    default_clock: Clock,
-    /,
-    *,
-    model: str | None = None,
-    summarizer: LlmProvider | str | bool | None = None,
-    **options: Any,
-) -> SimpleAgent:
-    llm = default_llm() if model is None else pool.get(model)
-    wired: dict[str, Any] = {
-        "working_directory": settings.working_directory,
-        "fallbacks": pool.fallbacks_for(llm),
-        "retry": RetryPolicy(
-            settings.max_retries, settings.retry_base_delay, settings.retry_max_delay
-        ),
-        "summarizer": pool.summarizer_for(llm, summarizer),
-        "clock": default_clock,
-    }
-    return SimpleAgent(llm, registry, executor, **wired | options)
-
-
-def _store(settings: Settings) -> Store:
-    if settings.store is not None:
-        return Store(settings.store.get_secret_value())
-    return Store(f"sqlite:///{data_directory(settings.data_directory) / 'sessions.db'}")
-
-
-class _Closers(list[Callable[[], Awaitable[None]]]):
-    """What the lifespan must close, of the things that are built only when first asked for."""
-
-
-def _sessions(
-    store: Store,
-    settings: Settings,
-    agents: Mapping[str, Mapping[str, Any]],
-    clock: Clock,
-    build_agent: Callable[..., SimpleAgent],
-    closers: _Closers,
-) -> "Sessions":
-    from andy_engine.sessions.manager import Sessions
-    from andy_engine.sessions.workspace import Services
-
-    sessions = Sessions(Services(store, build_agent, agents, settings.session_lease, clock))
-    closers += [sessions.aclose, store.aclose]
-    return sessions
-
-
-async def _close_all(closers: _Closers) -> None:
-    for close in closers:
-        await close()
-
-
-@asynccontextmanager
-async def _lifespan(
-    tools: Tools,
-    builtins: BuiltinTools,
-    registry: ToolRegistry,
-    executor: ToolExecutor,
-    pool: ProviderPool,
-    closers: _Closers,
-) -> AsyncIterator[None]:
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(pool.aclose)
-        stack.callback(executor.close)
-        stack.push_async_callback(builtins.aclose)
-        for toolset in tools:
-            if isinstance(toolset, Toolset):
-                await stack.enter_async_context(toolset.registered(registry))
-        stack.push_async_callback(_close_all, closers)  # runs stop before their tools close
-        executor.warn_of_misspelt_rules()
-        yield
+def _once(
+    cache: providers.Provider[_Shared], build: Callable[..., T], *inputs: Any
+) -> providers.Provider[T]:
+    """An input that is itself shared goes in as it is. Any other goes in as its `.provider`."""
+    return providers.Callable(_Shared.get, cache, build, *inputs)
 
 
 class AndyContainer(containers.DeclarativeContainer):
     """Every provider is synchronous, and can be overridden by keyword or with `.override()`."""
 
     _shared = providers.ThreadSafeSingleton(_Shared)
+    _closers = providers.ThreadSafeSingleton(wiring.Closers)
+
     settings = providers.Singleton(Settings)
-    tools: providers.Provider[Tools] = providers.Object(())
+    tools: providers.Provider[wiring.Tools] = providers.Object(())
+    agents: providers.Provider[Mapping[str, Mapping[str, Any]]] = providers.Object({})
     clock = providers.Object(SYSTEM_CLOCK)
     prompt: providers.Provider[Prompt | None] = providers.Object(None)
     web_search: providers.Provider[WebSearch | None] = providers.Object(None)
     resolver: providers.Provider[Resolver | None] = providers.Object(None)
-    _builtin_tools: providers.Provider[BuiltinTools] = providers.Callable(
-        _Shared.get,
+    mcp_credentials: "providers.Provider[Credentials | None]" = providers.Object(None)
+    mcp_token_store: providers.Provider[object] = providers.Object(None)
+
+    llm_providers = _once(_shared, wiring.build_pool, settings.provider, clock.provider)
+    llm_provider = providers.Callable(ProviderPool.get, llm_providers)
+
+    _builtin_tools = _once(
         _shared,
-        _builtins,
+        wiring.build_builtins,
         settings.provider,
         web_search.provider,
         resolver.provider,
         clock.provider,
     )
-    llm_providers: providers.Provider[ProviderPool] = providers.Callable(
-        _Shared.get, _shared, _pool, settings.provider, clock.provider
-    )
-    llm_provider = providers.Callable(ProviderPool.get, llm_providers)
-    tool_registry: providers.Provider[ToolRegistry] = providers.Callable(
-        _Shared.get, _shared, _registry, tools.provider, _builtin_tools
-    )
-    tool_executor: providers.Provider[ToolExecutor] = providers.Callable(
-        _Shared.get,
+    tool_registry = _once(_shared, wiring.build_registry, tools.provider, _builtin_tools)
+    tool_executor = _once(
         _shared,
-        _executor,
+        wiring.build_executor,
         tool_registry,
         settings.provider,
         prompt.provider,
         clock.provider,
     )
-    agent = providers.Factory(
-        _agent, settings, llm_provider.provider, llm_providers, tool_registry, tool_executor, clock
+    skills = _once(_shared, wiring.build_skills, settings.provider, tool_registry)
+    plugins = _once(
+        _shared, wiring.build_plugins, settings.provider, tool_registry, prompt.provider, _closers
     )
-    agents: providers.Provider[Mapping[str, Mapping[str, Any]]] = providers.Object({})
-    _closers = providers.ThreadSafeSingleton(_Closers)
-    store: providers.Provider[Store] = providers.Callable(
-        _Shared.get, _shared, _store, settings.provider
-    )
-    sessions: "providers.Provider[Sessions]" = providers.Callable(
-        _Shared.get,
+    mcp = _once(
         _shared,
-        _sessions,
+        wiring.build_mcp,
+        settings.provider,
+        tool_registry,
+        skills,
+        mcp_credentials.provider,
+        mcp_token_store.provider,
+        clock.provider,
+    )
+
+    agent = providers.Factory(
+        wiring.build_agent,
+        settings,
+        llm_provider.provider,
+        llm_providers,
+        tool_registry,
+        tool_executor,
+        clock,
+    )
+    store = _once(_shared, wiring.build_store, settings.provider)
+    sessions = _once(
+        _shared,
+        wiring.build_sessions,
         store.provider,
         settings.provider,
         agents.provider,
         clock.provider,
         providers.Delegate(providers.Delegate(agent)),
-        _closers.provider,
+        _closers,
     )
+
     lifespan = providers.Factory(
-        _lifespan, tools, _builtin_tools, tool_registry, tool_executor, llm_providers, _closers
+        wiring.build_lifespan,
+        settings,
+        tools,
+        _builtin_tools,
+        tool_executor,
+        llm_providers,
+        _closers,
+        skills.provider,
+        plugins.provider,
+        mcp.provider,
     )

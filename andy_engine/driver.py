@@ -11,8 +11,8 @@ from andy_engine.journal.stop_reason import StopReason
 from andy_engine.loop import PendingInput, drive
 from andy_engine.result import SimpleAgentResult
 from andy_engine.run import Run
-from andy_engine.signals import Signal
 from andy_tools.logs import bound_run_id, is_enabled
+from andy_tools.signals import Signal
 
 Reader = Callable[[Event], None]
 _LISTENER_GRACE = (0.1, 5.0)  # least and most real seconds that a run waits for async listeners

@@ -10,6 +10,7 @@ from typing import Any, Self
 import pydantic_settings
 from pydantic import (
     BaseModel,
+    ConfigDict,
     Field,
     PrivateAttr,
     SecretStr,
@@ -26,7 +27,7 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
-from andy_engine.llm.config import VENDORS, ModelSettings, Seconds, instance_key
+from andy_engine.llm.config import ModelSettings, Seconds, instance_key
 from andy_engine.settings_files import SettingsError, read_dotenv, read_toml
 from andy_engine.stores.store import check_url
 from andy_tools.builtin.catalogue import check_names
@@ -34,6 +35,18 @@ from andy_tools.permissions.rules import Permissions
 from andy_tools.text import did_you_mean, one_line
 
 _PREFIX = "ANDY_"
+_YES = ("true", "t", "yes", "y", "on", "1")
+
+
+McpSource = Path | dict[str, Any]
+
+
+class PluginSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, defer_build=True)
+
+    source: str | Path
+    digest: str | None = None
+    settings: dict[str, Any] = Field(default={}, repr=False)
 
 
 class Settings(BaseSettings, ModelSettings):
@@ -58,9 +71,15 @@ class Settings(BaseSettings, ModelSettings):
     permissions: Permissions = Field(default_factory=Permissions)
     tool_timeout: Seconds = Field(default=300.0, gt=0)
     max_tool_threads: int = Field(default=32, gt=0)
+    mcp_config: McpSource | list[McpSource] | None = Field(default=None, repr=False)
+    mcp_startup_timeout: Seconds = Field(default=15.0, gt=0)
+    skills: bool | list[Path] = False
+    project_instructions: bool = False
+    plugins: list[PluginSettings] = []
+
     local_files: bool = True
     """False turns off the current folder's `.env` and `andy.toml`."""
-    _dotenv_keys: dict[str, str] = PrivateAttr(default_factory=dict)
+    _dotenv: dict[str, str] = PrivateAttr(default_factory=dict)
 
     def __init__(self, **values: Any) -> None:
         try:
@@ -73,8 +92,7 @@ class Settings(BaseSettings, ModelSettings):
                 f"Invalid settings: {error}. A list or table must be JSON."
             ) from None
         if self.local_files:
-            found = read_dotenv(Path.cwd())
-            self._dotenv_keys = {name: found[name] for _, name in VENDORS.values() if name in found}
+            self._dotenv = read_dotenv(Path.cwd())
 
     @classmethod
     def settings_customise_sources(
@@ -86,7 +104,7 @@ class Settings(BaseSettings, ModelSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         sources = [init_settings, _Variables(settings_cls, os.environ, "the environment")]
         switch = init_settings().get("local_files", os.environ.get("ANDY_LOCAL_FILES") or True)
-        if str(switch).strip().lower() in ("true", "t", "yes", "y", "on", "1"):
+        if str(switch).strip().lower() in _YES:
             sources.append(_Variables(settings_cls, read_dotenv(Path.cwd()), ".env"))
             sources.append(InitSettingsSource(settings_cls, read_toml(Path.cwd())))
         return tuple(sources)
@@ -108,6 +126,20 @@ class Settings(BaseSettings, ModelSettings):
     @classmethod
     def _check_builtins(cls, chosen: bool | list[str]) -> bool | list[str]:
         return chosen if isinstance(chosen, bool) else check_names(chosen)
+
+    @field_validator("skills", mode="before")
+    @classmethod
+    def _list_folders(cls, given: object) -> object:
+        is_switch = str(given).lower() in (*_YES, "false", "no", "off", "0")
+        return [given] if isinstance(given, str | Path) and not is_switch else given
+
+    @field_validator("skills")
+    @classmethod
+    def _check_folders(cls, folders: bool | list[Path]) -> bool | list[Path]:
+        for folder in folders if isinstance(folders, list) else ():
+            if not folder.expanduser().is_dir():
+                raise ValueError(f"{str(folder)!r} is not a folder")
+        return folders
 
     @field_validator("working_directory")
     @classmethod
@@ -155,7 +187,7 @@ class Settings(BaseSettings, ModelSettings):
         )
 
     def _environment(self) -> Mapping[str, str]:
-        return ChainMap(os.environ, self._dotenv_keys)
+        return ChainMap(os.environ, self._dotenv)
 
 
 class _Variables(EnvSettingsSource):

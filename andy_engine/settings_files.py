@@ -8,7 +8,7 @@ from typing import Any
 from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 
-from andy_tools.text import decode_file
+from andy_tools.text import file_named, read_text
 
 MAX_FILE_BYTES = 1_000_000
 
@@ -40,19 +40,10 @@ def read_toml(folder: Path) -> dict[str, Any]:
 
 
 def _read(folder: Path, name: str) -> str:
-    path = folder / name
-    if not path.exists():
-        path = next(folder.glob("".join(f"[{c}{c.upper()}]" for c in name)), path)
-    if not path.is_file():
-        return ""
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise SettingsError(f"Cannot read {name}: {error.strerror}.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise SettingsError(f"{name} is over {MAX_FILE_BYTES:,} bytes.")
-    return decode_file(data).replace("\r\n", "\n").replace("\r", "\n")
+        return read_text(path, MAX_FILE_BYTES) if (path := file_named(folder, name)) else ""
+    except ValueError as problem:
+        raise SettingsError(f"{name}: {problem}.") from None
 
 
 def _normalised(table: dict[str, Any]) -> dict[str, Any]:
@@ -62,5 +53,7 @@ def _normalised(table: dict[str, Any]) -> dict[str, Any]:
         key = written.lower().replace("-", "_")
         if key in result:
             raise SettingsError(f"andy.toml sets {key!r} twice, in different spellings.")
-        result[key] = _normalised(value) if isinstance(value, dict) else value
+        result[key] = (
+            _normalised(value) if isinstance(value, dict) and key != "mcp_config" else value
+        )
     return result

@@ -10,6 +10,10 @@ from andy_tools.tool import Tool
 
 RECALL = "recall"
 WRITE_NOTE = "write_note"
+ENGINE_NAMES = (
+    *(RECALL, WRITE_NOTE, "update_plan", "final_answer", "find_tools", "call_tool", "skill"),
+    *("agent", "agent_send", "task_list", "task_output", "task_stop"),
+)
 
 
 @dataclass(frozen=True, slots=True)

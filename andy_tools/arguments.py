@@ -1,13 +1,14 @@
 """Reading and checking the arguments that a model wrote."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from andy_tools.text import one_line
+from andy_tools.text import clean, one_line
 
 Schema = Mapping[str, Any]
 Validator = Callable[[Mapping[str, Any]], dict[str, Any]]
@@ -113,12 +114,33 @@ def _compile(schema: Schema) -> Any:
     import jsonschema
     import referencing
 
-    dialect = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    dialect: Any = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     try:
-        dialect.check_schema(dict(schema))
+        dialect.check_schema(dict(schema), format_checker=None)
     except jsonschema.SchemaError as error:
         raise ValueError(f"`parameters` is not a valid JSON Schema: {error.message}") from None
     if schema.get("type", "object") != "object":
         raise ValueError('`parameters` must describe an object: set "type": "object"')
+    dialect = jsonschema.validators.extend(dialect, {"pattern": _check_pattern})  # type: ignore[no-untyped-call]
     # An empty registry keeps a remote $ref from being fetched.
     return dialect(schema, registry=referencing.Registry())
+
+
+def _check_pattern(_: object, pattern: str, value: object, __: object) -> Iterator[Exception]:
+    """RE2 where it can, since it takes linear time. A pattern that neither engine reads passes."""
+    import jsonschema
+    import re2
+
+    if not isinstance(value, str):
+        return
+    quiet = re2.Options()
+    quiet.log_errors = False
+    try:
+        is_match = re2.search(pattern, clean(value), quiet)
+    except re2.error:
+        try:
+            is_match = re.search(pattern, value)
+        except re.error:
+            return
+    if not is_match:
+        yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")

@@ -37,6 +37,9 @@ class Refuse:
 class CallDeferred(BaseException):
     """The call gets no result yet. Like cancellation, it passes a tool's `except Exception`."""
 
+    state: Mapping[str, Any] | None = None
+    """JSON from a tool that stopped half way, and can carry on from it without repeating work."""
+
 
 BeforeTool = Callable[[Invocation], MaybeAwaitable[Mapping[str, Any] | Refuse | None]]
 AfterTool = Callable[[Invocation, ToolResult], MaybeAwaitable[ToolResult | Refuse | None]]

@@ -35,6 +35,7 @@ class ToolContext:
     # Set by the executor for the built-in tools. Their types live in higher layers.
     _clearance: Any = field(default=None, init=False, repr=False)
     _prompt: Any = field(default=None, init=False, repr=False)
+    _parked: Mapping[str, Any] | None = field(default=None, repr=False)
 
     def report_progress(self, message: str, fraction: float | None = None) -> None:
         """Tell the host's listeners how the call is going. Safe to call from a thread."""

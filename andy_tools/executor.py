@@ -20,11 +20,10 @@ from andy_tools.prompts import Prompt
 from andy_tools.registry import Toolbox, ToolRegistry
 from andy_tools.results import ToolResult, failure, from_value, sanitised
 from andy_tools.runner import Runner
-from andy_tools.text import did_you_mean, one_line, redact
+from andy_tools.text import SHORTEST_SECRET, did_you_mean, one_line, redact
 from andy_tools.tool import Tool
 
 Arguments = Mapping[str, Any]
-_SHORTEST_SECRET = 12  # shorter keys are placeholders such as "ollama", and ordinary words
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,16 +67,20 @@ class ToolExecutor:
         secrets: Iterable[str] = (),
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
-        self._registry = registry
+        self.registry = registry
         self._permissions = permissions or Permissions()
         self._prompt = prompt
         self._folder = working_directory and working_directory.expanduser()
         self._gate = Gate(GrantStore(data_directory))
-        self._secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+        self._secrets = [secret for secret in secrets if len(secret) >= SHORTEST_SECRET]
         self._clock = clock
         self._runner = Runner(clock, timeout, max_threads)
         self.statistics: dict[str, ToolStatistics] = {}
         """By tool name, over the calls that ran."""
+
+    @property
+    def working_directory(self) -> Path:
+        return self._folder or Path.cwd()
 
     async def execute(
         self,
@@ -89,11 +92,11 @@ class ToolExecutor:
         on_start: Callable[[Invocation], Awaitable[None]] | None = None,
     ) -> ToolResult:
         """Run one call. `arguments` is a mapping or the JSON text that a model wrote."""
-        scope = scope or Scope(self._registry.toolbox)
+        scope = scope or Scope(self.registry.toolbox)
         try:
             tool = _find(name, scope.toolbox)
             given, validated = _validate(tool, arguments)
-            context = context or ToolContext(working_directory=self._folder or Path.cwd())
+            context = context or ToolContext(working_directory=self.working_directory)
             call = Invocation(tool, validated, context, given)
             for before in scope.before:
                 call = await _apply_before(before, call)
@@ -112,7 +115,7 @@ class ToolExecutor:
 
     def warn_of_misspelt_rules(self) -> None:
         """A deny rule with a typo would silently protect nothing."""
-        known = [tool.name.lower() for tool in self._registry]
+        known = [n.lower() for t in self.registry for n in (t.name, t.true_name) if n]
         for rule in map(parse_rule, (*self._permissions.deny, *self._permissions.ask)):
             is_absent = not rule.names(*known, *BUILTIN_NAMES)
             if is_absent and (hint := did_you_mean(rule.tool, [*known, *BUILTIN_NAMES], 0.8)):

@@ -1,7 +1,7 @@
 """What a host's one prompt callback is asked."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from andy_tools.calls import MaybeAwaitable, Refuse
@@ -25,11 +25,15 @@ class PermissionRequest:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Question:
-    """From the `ask_user` tool. Answer with text, or `Refuse(reason)`."""
+    """From `ask_user` or an MCP server. Answer with text, or `Refuse(reason)`."""
 
     text: str
     options: tuple[str, ...] = ()
+    form: Mapping[str, Any] | None = None
+    """A JSON Schema, when the answer should be a JSON object."""
     context: ToolContext
+    _serial: str = field(default="", repr=False)
+    """Tells apart questions of one call that have the same text."""
 
 
 Prompt = Callable[[PermissionRequest | Question], MaybeAwaitable[str | Refuse]]

@@ -1,8 +1,12 @@
 """The tools that exist, and the fixed views of them that runs use."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
+from pydantic_core import to_json
+
+from andy_tools.arguments import ArgumentError, parse
 from andy_tools.selection import ToolSelection
 from andy_tools.tool import Tool, as_tool
 
@@ -14,11 +18,16 @@ class Toolbox:
         self.tools = tuple(tools)
         self.by_name = {tool.name: tool for tool in self.tools}
         self.withheld = withheld
-        self.declared = self.tools
+        self.declared = tuple(tool for tool in self.tools if not tool.is_unlisted)
         """Those whose schemas the model is sent."""
 
     def route(self, name: str, arguments: str) -> tuple[str, str]:
         """The tool that a call is really for, and its arguments."""
+        # Unwrapped here, so that scheduling, hooks and the gate all see the real tool.
+        if (tool := self.by_name.get(name)) is not None and tool.forwards:
+            with suppress(ArgumentError):  # the executor reports it
+                wrapped = tool.validate(parse(arguments))
+                return wrapped["name"], to_json(wrapped["arguments"]).decode()
         return name, arguments
 
     def narrowed(self, selection: ToolSelection) -> "Toolbox":
@@ -38,7 +47,11 @@ class Toolbox:
 class ToolRegistry:
     """Tools by name. Changes reach running agents at their next model request."""
 
-    def __init__(self, tools: Iterable[Callable[..., Any]] = ()) -> None:
+    def __init__(
+        self, tools: Iterable[Callable[..., Any]] = (), *, reserved: Iterable[str] = ()
+    ) -> None:
+        """`reserved` names are kept from MCP servers and plugins."""
+        self._reserved = frozenset(reserved)
         self.toolbox = Toolbox()
         for tool in tools:
             self.register(tool)
@@ -50,6 +63,16 @@ class ToolRegistry:
 
     def unregister(self, name: str) -> None:
         self.toolbox = Toolbox(tool for tool in self if tool.name != name)
+
+    def replace(self, old: Iterable[Tool], new: Iterable[Tool]) -> None:
+        """Swap one source's tools in a single step, so that no run sees half of them."""
+        leaving = set(old)
+        self.toolbox = Toolbox(tool for tool in self if tool not in leaving).extended(new)
+
+    def names_in_use(self, excepting: Iterable[Tool] = ()) -> frozenset[str]:
+        """In lower case, which is how permission rules match them."""
+        own = set(excepting)
+        return self._reserved | {tool.name.lower() for tool in self if tool not in own}
 
     def get(self, name: str) -> Tool | None:
         return self.toolbox.by_name.get(name)

@@ -6,9 +6,6 @@ from copy import copy
 from functools import cache, partial
 from typing import Any
 
-from pydantic_core import to_json
-
-from andy_tools.arguments import ArgumentError, parse
 from andy_tools.registry import Toolbox
 from andy_tools.results import ToolError
 from andy_tools.text import one_line
@@ -19,22 +16,12 @@ _MAX_FOUND = 5
 
 class TieredToolbox(Toolbox):
     def __init__(self, toolbox: Toolbox, core: Container[str]) -> None:
-        declared = [tool for tool in toolbox.tools if tool.name in core]
+        declared = [tool for tool in toolbox.declared if tool.name in core]
         template, call = _fixed_tools()
         find = copy(template)  # the schema is costly to build, and the same for everyone
-        find.function = partial(find_tools, [t for t in toolbox.tools if t.name not in core])
+        find.function = partial(find_tools, [t for t in toolbox.tools if t not in declared])
         super().__init__(toolbox.extended([find, call]).tools, toolbox.withheld)
         self.declared = (*declared, find, call)
-
-    def route(self, name: str, arguments: str) -> tuple[str, str]:
-        # Unwrapped here, so that scheduling, hooks and the gate all see the real tool.
-        if name == "call_tool":
-            try:
-                wrapped = self.by_name[name].validate(parse(arguments))
-            except ArgumentError:
-                return name, arguments  # the executor reports it
-            return wrapped["name"], to_json(wrapped["arguments"]).decode()
-        return name, arguments
 
 
 async def find_tools(others: Sequence[Tool], query: str) -> str:
@@ -53,9 +40,11 @@ async def find_tools(others: Sequence[Tool], query: str) -> str:
 
 async def call_tool(name: str, arguments: dict[str, Any] = {}) -> str:  # noqa: B006
     """Run a tool that find_tools described."""
-    raise ToolError("call_tool cannot call itself. Name a tool that find_tools described.")
+    raise ToolError("This tool cannot call itself. Name a tool that the search described.")
 
 
 @cache
 def _fixed_tools() -> tuple[Tool, Tool]:
-    return Tool(partial(find_tools, ()), effect="read"), Tool(call_tool, effect="read")
+    return Tool(partial(find_tools, ()), effect="read"), Tool(
+        call_tool, effect="read", _forwards=True
+    )

@@ -30,6 +30,9 @@ class ToolOptions(TypedDict, total=False):
     parameters: Mapping[str, Any]
     _accesses: Accesses
     _uses_network: bool
+    _true_name: str
+    _is_unlisted: bool
+    _forwards: bool
 
 
 class Tool:
@@ -55,6 +58,11 @@ class Tool:
         self.needs_approval = options.get("needs_approval", False)
         self.accesses = options.get("_accesses")
         self.uses_network = options.get("_uses_network", False)
+        self.true_name = options.get("_true_name")
+        """Set on another party's tool, which therefore asks unless a rule allows it."""
+        self.is_unlisted = options.get("_is_unlisted", False)
+        self.forwards = options.get("_forwards", False)
+        """Its arguments name the tool that is really called."""
         self.parallel = self.effect == "read" or options.get("parallel", False)
         timeout = options.get("timeout")
         self.timeout = None if timeout is None else to_seconds(timeout)

@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 from andy_engine import AndyContainer, Settings
 from andy_engine.testing import FakeClock
 from tests.support.agents import look
+from tests.support.needs import need
+from tests.support.postgres import Postgres, programs
 from tests.support.server import ModelServer
 
 settings.register_profile(
@@ -45,7 +47,15 @@ def isolated(monkeypatch, tmp_path):
         if name.startswith("ANDY_") or name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")):
             monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("ANDY_DATA_DIRECTORY", str(tmp_path / "data"))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    need(programs(), "PostgreSQL")
+    with Postgres() as server:
+        yield server
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ from contextlib import suppress
 from functools import partial
 
 from andy_engine.events import ToolProgress
-from andy_engine.journal.entries import CallStarted
+from andy_engine.journal.entries import CallParked, CallStarted
 from andy_engine.journal.messages import ToolCall, ToolMessage
 from andy_engine.run import Run, RunToolContext
 from andy_tools.calls import CallDeferred, Invocation
 from andy_tools.results import failure
-from andy_tools.text import clean
+from andy_tools.text import clean, map_strings
 
 MAX_CONCURRENT_CALLS = 32
 _NOT_RUN = {
@@ -71,6 +71,7 @@ async def _run_call(run: Run, call: ToolCall, is_held: bool) -> None:
         identity=run.info.identity,
         values=run.info.values,
         on_progress=partial(_report, run, call, asyncio.get_running_loop()),
+        _parked=run.conversation.calls.parked.get(call.key),
         _run=run,
     )
     arguments = call.broken_arguments or call.arguments
@@ -78,8 +79,10 @@ async def _run_call(run: Run, call: ToolCall, is_held: bool) -> None:
         result = await setup.executor.execute(
             call.name, arguments, context, scope=run.scope, on_start=record_start
         )
-    except CallDeferred:
+    except CallDeferred as deferral:
         run.deferred.add(call.key)
+        if deferral.state is not None:
+            run.record(CallParked(call.key, map_strings(deferral.state, clean)))
     else:
         run.record(ToolMessage(call.key, result))
         await run.commit()

@@ -28,7 +28,8 @@ def _request(asked: PermissionRequest | Question) -> PendingRequest:
     is_question = isinstance(asked, Question)
     text = asked.text if isinstance(asked, Question) else "\n".join(asked.reasons)
     given = {} if isinstance(asked, Question) else to_jsonable_python(asked.arguments, fallback=str)
-    bound_to = json.dumps([key, tool, is_question, text, given], sort_keys=True)
+    serial = [asked._serial] if isinstance(asked, Question) and asked._serial else []
+    bound_to = json.dumps([key, tool, is_question, text, given, *serial], sort_keys=True)
     return PendingRequest(
         id=hashlib.sha256(bound_to.encode()).hexdigest()[:24],
         call_key=key,
@@ -37,6 +38,7 @@ def _request(asked: PermissionRequest | Question) -> PendingRequest:
         arguments=map_strings(given, clean),
         text=clean(text),
         options=tuple(map(clean, getattr(asked, "options", ()))),
+        form=map_strings(getattr(asked, "form", None), clean),
         always_rules=getattr(asked, "always_rules", ()),
         can_trust=getattr(asked, "can_trust", False),
     )

@@ -1,8 +1,11 @@
 """The pairing of calls and results: every call gets a name of its own and exactly one result."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from pydantic_core import to_json
 
-from andy_engine.journal.entries import CallStarted, Entry
+from andy_engine.journal.entries import CallParked, CallStarted, Entry
 from andy_engine.journal.messages import (
     AssistantMessage,
     Notice,
@@ -24,6 +27,7 @@ class Calls:
         """The calls of the latest reply, by key."""
         self.open: dict[str, ToolCall] = {}
         self.started: dict[str, CallStarted] = {}
+        self.parked: dict[str, Mapping[str, Any]] = {}
         self.answers: dict[str, Answered] = {}
         self._requests: dict[str, PendingRequest] = {}
         self._wire_ids: set[str] = set()
@@ -40,8 +44,12 @@ class Calls:
                 raise ValueError(f"its call {entry.call_key!r} is not open")
             case ToolMessage():
                 del self.open[entry.call_key]
+                self.parked.pop(entry.call_key, None)
             case CallStarted():
                 self.started[entry.call_key] = entry
+                self.parked.pop(entry.call_key, None)
+            case CallParked():
+                self.parked[entry.call_key] = entry.state
             case AssistantMessage() | UserMessage() | Notice() if self.open:
                 raise ValueError(f"the call {next(iter(self.open))!r} before it has no result")
             case AssistantMessage():
@@ -84,7 +92,7 @@ class Calls:
     def unrepeatable(self) -> list[ToolMessage]:
         """The same, for just the calls that were started and must not run a second time."""
         started = {k for k, s in self.started.items() if s.effect in ("write", "destructive")}
-        return [result for result in self.interrupted() if result.call_key in started]
+        return [r for r in self.interrupted() if r.call_key in started - self.parked.keys()]
 
 
 def check_arguments(entry: Entry) -> None:

@@ -105,6 +105,15 @@ class CallStarted:
 
 
 @dataclass(frozen=True, slots=True)
+class CallParked:
+    """A started call waits for a person, and will carry on from `state`."""
+
+    call_key: str
+    state: Mapping[str, Any]
+    kind: Literal["call_parked"] = field(default="call_parked", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
 class ImagesWithheld:
     """The provider refused the images so far, and accepted the request without them."""
 
@@ -190,6 +199,7 @@ Entry = (
     | Spent
     | Filtered
     | CallStarted
+    | CallParked
     | ImagesWithheld
     | Masked
     | Clipped

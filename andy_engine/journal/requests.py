@@ -16,6 +16,7 @@ class PendingRequest:
     text: str
     """The question, or why the call needs approval."""
     options: tuple[str, ...] = ()
+    form: Mapping[str, Any] | None = None
     always_rules: tuple[str, ...] = ()
     can_trust: bool = False
     kind: Literal["request"] = field(default="request", repr=False)

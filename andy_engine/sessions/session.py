@@ -26,13 +26,13 @@ from andy_engine.sessions.claim import Claim
 from andy_engine.sessions.commands import CommandRegistry
 from andy_engine.sessions.shift import NEVER_BEGAN, Job, Shift
 from andy_engine.sessions.workspace import Opening, Services, Workspace
-from andy_engine.signals import Listeners, Signal
 from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.records import Status
 from andy_engine.stores.store import tables
 from andy_engine.streaming import EventStream
 from andy_tools.calls import resolved
 from andy_tools.permissions.rules import Permissions
+from andy_tools.signals import Listeners, Signal
 from andy_tools.text import clean
 
 MAX_QUEUED = 100

@@ -27,10 +27,10 @@ from andy_engine.policies.budget import Budget
 from andy_engine.run import Asked, Run, Setup
 from andy_engine.sessions import history, stored_options
 from andy_engine.sessions.claim import Claim, Summary
-from andy_engine.signals import Listeners
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.store import Store
 from andy_tools.clock import Clock
+from andy_tools.signals import Listeners
 
 _ANY_RESULT_CHARS = 16_000  # for work that sends the view to no model
 Definitions = Mapping[str, Mapping[str, Any]]

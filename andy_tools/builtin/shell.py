@@ -22,15 +22,11 @@ from andy_tools.builtin.process import MAX_OUTPUT_BYTES, Process
 from andy_tools.clock import Clock, Timeout
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult, failure
-from andy_tools.text import one_line
+from andy_tools.text import looks_secret, one_line
 from andy_tools.tool import tool
 
 MAX_RUNNING_TASKS = 16
 _MAX_REMEMBERED_TASKS = 64
-_SECRET_NAME = re.compile(
-    r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH(?!OR_)|(^|_)(PASS|PAT|DSN)($|_)|^ANDY_", re.I
-)
-_SECRET_VALUE = re.compile(r"://[^/\s]*:[^/\s]*@|^sk-")
 # These would make a command mean something other than what the gate read.
 _CHANGES_MEANING = re.compile(
     r"BASH_FUNC_.*|BASH_ENV|BASHOPTS|CDPATH|ENV|GLOBIGNORE|POSIXLY_CORRECT|SHELLOPTS"
@@ -154,11 +150,7 @@ class Shell:
         environment = {
             name: value
             for name, value in os.environ.items()
-            if not (
-                _SECRET_NAME.search(name)
-                or _SECRET_VALUE.search(value)
-                or _CHANGES_MEANING.fullmatch(name)
-            )
+            if not (looks_secret(name, value) or _CHANGES_MEANING.fullmatch(name))
         }
         scratch = ""
         if policy.permissions.sandbox:

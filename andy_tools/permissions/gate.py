@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from andy_tools.calls import Invocation, Refuse, resolved
+from andy_tools.globs import has_wildcard
 from andy_tools.logs import log_failure
 from andy_tools.permissions.grants import GrantStore
-from andy_tools.permissions.rules import Permissions, parse_rule
+from andy_tools.permissions.rules import Permissions, Rule, parse_rule
 from andy_tools.permissions.rulings import Ruling
 from andy_tools.prompts import PermissionRequest, Prompt
 from andy_tools.tool import Tool
@@ -15,6 +16,7 @@ from andy_tools.tool import Tool
 if TYPE_CHECKING:
     from andy_tools.permissions.clearance import Clearance
 
+NEEDS_APPROVAL = "it always needs a person's approval"
 _MAX_REASONS_SHOWN = 5
 
 
@@ -46,7 +48,17 @@ class Gate:
             clearance = await asyncio.to_thread(self._clearance, call, permissions)
             call.context._clearance = clearance
             rulings += clearance.rulings
+        elif call.tool.true_name is not None and not rulings:
+            rulings = await self._judge_foreign(call, permissions)
         return rulings
+
+    async def _judge_foreign(self, call: Invocation, permissions: Permissions) -> list[Ruling]:
+        if _is_allowed(call.tool, permissions.allow):
+            return []
+        folder = call.context.working_directory.resolve()
+        if _is_allowed(call.tool, (await asyncio.to_thread(self._grants.load, folder)).allow):
+            return []
+        return [Ruling("ask", call.name, "no rule allows it", call.name, True)]
 
     def _clearance(self, call: Invocation, permissions: Permissions) -> "Clearance":
         from andy_tools.permissions.clearance import Clearance
@@ -91,21 +103,37 @@ def _by_name(tool: Tool, permissions: Permissions) -> list[Ruling]:
     for text in (*permissions.deny, *permissions.ask):
         rule = parse_rule(text)
         # A host's tool has no subject to match, so a rule that names it covers all its calls.
-        is_whole = rule.subject is None or (
-            tool.accesses is None and rule.tool == tool.name.lower()
-        )
-        if is_whole and rule.names(tool.name):
+        is_whole = rule.subject is None or (tool.accesses is None and _is_exact(rule, tool))
+        if is_whole and rule.names(*_names(tool)):
             cause = f"the rule {text} covers it"
             rulings.append(Ruling("deny" if text in permissions.deny else "ask", tool.name, cause))
     if tool.needs_approval:
-        rulings.append(Ruling("ask", tool.name, "it always needs a person's approval"))
+        rulings.append(Ruling("ask", tool.name, NEEDS_APPROVAL))
     if tool.uses_network and not permissions.network:
         rulings.append(Ruling("deny", tool.name, "the network is switched off"))
-    if tool.effect == "destructive" and tool.accesses is None and not rulings:
-        rules = map(parse_rule, permissions.allow)
-        if not any(rule.subject is None and rule.names(tool.name) for rule in rules):
+    if tool.effect == "destructive" and tool.accesses is None and not _denials(rulings):
+        is_asked = bool(rulings) if tool.true_name is None else _is_allowed(tool, permissions.ask)
+        if not (is_asked or _is_allowed(tool, permissions.allow)):
             rulings.append(Ruling("deny", tool.name, "it is destructive", tool.name))
     return rulings
+
+
+def _is_allowed(tool: Tool, rules: Sequence[str]) -> bool:
+    """A pattern never covers another party's destructive tool."""
+    must_be_named = tool.true_name is not None and tool.effect == "destructive"
+    return any(
+        _is_exact(rule, tool) if must_be_named else rule.names(*_names(tool))
+        for rule in map(parse_rule, rules)
+        if rule.subject is None
+    )
+
+
+def _is_exact(rule: Rule, tool: Tool) -> bool:
+    return not has_wildcard(rule.tool) and rule.names(*_names(tool))
+
+
+def _names(tool: Tool) -> tuple[str, ...]:
+    return (tool.name,) if tool.true_name is None else (tool.name, tool.true_name)
 
 
 def _denials(rulings: Sequence[Ruling]) -> list[Ruling]:

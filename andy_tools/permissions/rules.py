@@ -11,6 +11,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 _RULE = re.compile(r"\s*([A-Za-z0-9_*?-]+)\s*(?:\((.*\S.*)\))?\s*", re.DOTALL)
+# An MCP tool's true name may hold dots, slashes or spaces. "run_shell git status" is a slip.
+_TRUE_NAME = re.compile(r"(?!\w+_\w+[ :])(?=.*_)(\w[\w .:/@*?-]*)()")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +27,11 @@ class Rule:
 
 @lru_cache(maxsize=4096)
 def parse_rule(text: str) -> Rule:
-    if (found := _RULE.fullmatch(text)) is None:
+    if (found := _RULE.fullmatch(text) or _TRUE_NAME.fullmatch(text.strip())) is None:
         raise ValueError(
             f"{text[:80]!r} is not a rule such as 'edit_file' or 'run_shell(git status *)'"
         )
-    return Rule(text, found[1].lower(), found[2] and found[2].strip())
+    return Rule(text, found[1].lower(), (found[2] or "").strip() or None)
 
 
 def _checked(rules: Sequence[str]) -> Sequence[str]:

@@ -1,4 +1,3 @@
-import os
 from contextlib import AsyncExitStack
 
 import pytest
@@ -7,15 +6,6 @@ import sqlalchemy as sa
 from andy_engine import AndyContainer, Settings
 from andy_engine.testing import ScriptedProvider
 from tests.support.agents import look
-from tests.support.postgres import Postgres, programs
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    if programs() is None and not os.environ.get("CI"):
-        pytest.skip("PostgreSQL's server programs are not installed")
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -1,0 +1,221 @@
+"""How each of the container's parts is built from the settings."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from andy_engine.agent import SimpleAgent
+from andy_engine.llm.config import Endpoint, vendor_keys
+from andy_engine.llm.pool import ProviderPool
+from andy_engine.llm.provider import LlmProvider
+from andy_engine.llm.retry import RetryPolicy
+from andy_engine.settings import Settings
+from andy_engine.stores.store import Store
+from andy_engine.toolkit import ENGINE_NAMES
+from andy_tools.builtin.catalogue import BuiltinTools
+from andy_tools.builtin.services import Resolver, WebSearch
+from andy_tools.clock import Clock
+from andy_tools.executor import ToolExecutor
+from andy_tools.lifecycle import Toolset
+from andy_tools.permissions.grants import data_directory
+from andy_tools.prompts import Prompt
+from andy_tools.registry import ToolRegistry
+
+if TYPE_CHECKING:
+    from andy_engine.sessions.manager import Sessions
+    from andy_tools.mcp.connections import Credentials, McpConnections
+    from andy_tools.plugins import Plugins
+    from andy_tools.skills import Skills
+
+Tools = Iterable[Callable[..., Any] | Toolset]
+
+
+def build_pool(settings: Settings, clock: Clock) -> ProviderPool:
+    endpoints = {
+        name: Endpoint(
+            instance,
+            idle_timeout=settings.stream_idle_timeout,
+            request_timeout=settings.request_timeout,
+            environment=settings._environment(),
+        )
+        for name, instance in settings._instances().items()
+    }
+    return ProviderPool(
+        endpoints, settings.model_name, settings.fallback, settings.summary_model, clock
+    )
+
+
+def build_builtins(
+    settings: Settings, web_search: WebSearch | None, resolver: Resolver | None, clock: Clock
+) -> BuiltinTools:
+    names = ["*"] if settings.builtin_tools is True else settings.builtin_tools or []
+    return BuiltinTools(names, web_search=web_search, resolver=resolver, clock=clock)
+
+
+def build_registry(tools: Tools, builtins: BuiltinTools) -> ToolRegistry:
+    return ToolRegistry(
+        [*builtins.tools, *(t for t in tools if not isinstance(t, Toolset))], reserved=ENGINE_NAMES
+    )
+
+
+def build_executor(
+    registry: ToolRegistry, settings: Settings, prompt: Prompt | None, clock: Clock
+) -> ToolExecutor:
+    keys = [settings.api_key, *(instance.api_key for instance in settings.models.values())]
+    return ToolExecutor(
+        registry,
+        permissions=settings.permissions,
+        prompt=prompt,
+        data_directory=settings.data_directory,
+        working_directory=settings.working_directory,
+        timeout=settings.tool_timeout,
+        max_threads=settings.max_tool_threads,
+        secrets=[key.get_secret_value() for key in keys if key]
+        + vendor_keys(settings._environment()),
+        clock=clock,
+    )
+
+
+def build_agent(
+    settings: Settings,
+    default_llm: Callable[[], LlmProvider],
+    pool: ProviderPool,
+    registry: ToolRegistry,
+    executor: ToolExecutor,
+    default_clock: Clock,
+    /,
+    *,
+    model: str | None = None,
+    summarizer: LlmProvider | str | bool | None = None,
+    **options: Any,
+) -> SimpleAgent:
+    llm = default_llm() if model is None else pool.get(model)
+    wired: dict[str, Any] = {
+        "working_directory": settings.working_directory,
+        "fallbacks": pool.fallbacks_for(llm),
+        "retry": RetryPolicy(
+            settings.max_retries, settings.retry_base_delay, settings.retry_max_delay
+        ),
+        "summarizer": pool.summarizer_for(llm, summarizer),
+        "clock": default_clock,
+    }
+    options = wired | options
+    if settings.project_instructions:
+        from andy_tools.skills.places import project_instructions
+
+        project = project_instructions(Path(options["working_directory"] or "."))
+        options["system_prompt"] = f"{options.get('system_prompt') or ''}\n\n{project}".strip()
+    return SimpleAgent(llm, registry, executor, **options)
+
+
+def build_skills(settings: Settings, registry: ToolRegistry) -> "Skills":
+    from andy_tools.skills import Skills, places
+
+    if settings.skills is True:
+        return Skills(
+            places.usual_folders(settings.working_directory or Path(), "skills"), registry
+        )
+    return Skills(settings.skills or (), registry)
+
+
+def build_mcp(
+    settings: Settings,
+    registry: ToolRegistry,
+    skills: "Skills",
+    credentials: "Credentials | None",
+    token_store: object,
+    clock: Clock,
+) -> "McpConnections":
+    from andy_tools.mcp import McpConnections
+
+    return McpConnections(
+        settings.mcp_config or (),
+        registry,
+        skills=skills,
+        credentials=credentials,
+        token_store=token_store,
+        working_directory=settings.working_directory,
+        data_directory=settings.data_directory,
+        environment=settings._environment(),
+        startup_timeout=settings.mcp_startup_timeout,
+        timeout=settings.tool_timeout,
+        clock=clock,
+    )
+
+
+def build_plugins(
+    settings: Settings, registry: ToolRegistry, prompt: Prompt | None, closers: "Closers"
+) -> "Plugins":
+    from andy_tools.plugins import Plugins
+
+    plugins = Plugins(registry, prompt=prompt, data_directory=settings.data_directory)
+    closers.of_tools.append(plugins.aclose)
+    return plugins
+
+
+def build_store(settings: Settings) -> Store:
+    if settings.store is not None:
+        return Store(settings.store.get_secret_value())
+    return Store(f"sqlite:///{data_directory(settings.data_directory) / 'sessions.db'}")
+
+
+class Closers:
+    """What the lifespan must close, last first, of the parts that are built only when asked for."""
+
+    def __init__(self) -> None:
+        self.of_runs: list[Callable[[], Awaitable[None]]] = []
+        self.of_tools: list[Callable[[], Awaitable[None]]] = []
+
+
+def build_sessions(
+    store: Store,
+    settings: Settings,
+    agents: Mapping[str, Mapping[str, Any]],
+    clock: Clock,
+    new_agent: Callable[..., SimpleAgent],
+    closers: Closers,
+) -> "Sessions":
+    from andy_engine.sessions.manager import Sessions
+    from andy_engine.sessions.workspace import Services
+
+    sessions = Sessions(Services(store, new_agent, agents, settings.session_lease, clock))
+    closers.of_runs += [store.aclose, sessions.aclose]
+    return sessions
+
+
+async def _close_all(closers: Iterable[Callable[[], Awaitable[None]]]) -> None:
+    async with AsyncExitStack() as stack:
+        for close in closers:
+            stack.push_async_callback(close)
+
+
+@asynccontextmanager
+async def build_lifespan(
+    settings: Settings,
+    tools: Tools,
+    builtins: BuiltinTools,
+    executor: ToolExecutor,
+    pool: ProviderPool,
+    closers: Closers,
+    skills: Callable[[], "Skills"],
+    plugins: Callable[[], "Plugins"],
+    mcp: Callable[[], "McpConnections"],
+) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(pool.aclose)
+        stack.callback(executor.close)
+        stack.push_async_callback(builtins.aclose)
+        for toolset in tools:
+            if isinstance(toolset, Toolset):
+                await stack.enter_async_context(toolset.registered(executor.registry))
+        stack.push_async_callback(_close_all, closers.of_tools)
+        for plugin in settings.plugins:
+            await plugins().load(plugin.source, digest=plugin.digest, settings=plugin.settings)
+        if settings.skills:
+            skills()
+        if settings.mcp_config:
+            await stack.enter_async_context(mcp())
+        stack.push_async_callback(_close_all, closers.of_runs)  # runs stop before their tools close
+        executor.warn_of_misspelt_rules()
+        yield

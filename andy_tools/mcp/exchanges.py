@@ -1,0 +1,90 @@
+"""Calls in flight on one connection, and the questions that 2025-era servers send during them."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextvars import ContextVar, copy_context
+from typing import Any
+
+from andy_tools.clock import Clock, Timer
+from andy_tools.context import ToolContext
+from andy_tools.mcp import sdk
+
+HOLD_SECONDS = 3600
+_CURRENT: ContextVar["Exchange | None"] = ContextVar("andy_mcp_exchange", default=None)
+
+
+class Exchange:
+    """One request. It is a task, so that it can stay open while its run is paused."""
+
+    def __init__(
+        self, context: ToolContext, send: Callable[["Exchange"], Coroutine[Any, Any, Any]]
+    ) -> None:
+        self.context = context
+        self.questions: deque[tuple[dict[str, Any], asyncio.Future[dict[str, Any]]]] = deque()
+        self.answered = 0
+        self.has_news = asyncio.Event()
+        self.expiry: Timer | None = None
+        variables = copy_context()
+        variables.run(_CURRENT.set, self)
+        self.task = asyncio.create_task(send(self), context=variables)
+        self.task.add_done_callback(self._finish)
+
+    async def on_progress(self, progress: float, total: float | None, message: str | None) -> None:
+        fraction = min(max(progress / total, 0), 1) if total else None
+        self.context.report_progress(message or f"{progress:g}", fraction)
+
+    def _finish(self, task: asyncio.Task[Any]) -> None:
+        if not task.cancelled():
+            task.exception()  # a held call's failure may never be read
+        self.has_news.set()
+
+
+class Exchanges:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.open: dict[str, Exchange] = {}
+
+    def begin(
+        self, context: ToolContext, send: Callable[[Exchange], Coroutine[Any, Any, Any]]
+    ) -> Exchange:
+        self.open[context.call_key] = exchange = Exchange(context, send)
+        return exchange
+
+    def hold(self, exchange: Exchange) -> None:
+        exchange.expiry = self._clock.call_later(HOLD_SECONDS, lambda: self.end(exchange))
+
+    def take_up(self, context: ToolContext) -> Exchange | None:
+        if (exchange := self.open.get(context.call_key)) is not None and exchange.expiry:
+            exchange.expiry.cancel()
+            exchange.context = context
+        return exchange
+
+    def end(self, exchange: Exchange) -> None:
+        self.open.pop(exchange.context.call_key, None)
+        exchange.task.cancel()
+        if exchange.expiry is not None:
+            exchange.expiry.cancel()
+        for _, reply in exchange.questions:
+            if not reply.done():
+                reply.set_result({"action": "cancel"})
+
+    def close(self) -> None:
+        for exchange in list(self.open.values()):
+            self.end(exchange)
+
+    async def on_question(self, context: object, params: Any) -> sdk.types.ElicitResult:
+        if (exchange := self._asker()) is None:
+            return sdk.types.ElicitResult(action="cancel")
+        reply: asyncio.Future[dict[str, Any]] = asyncio.get_running_loop().create_future()
+        exchange.questions.append((params.model_dump(mode="json", by_alias=True), reply))
+        exchange.has_news.set()
+        return sdk.types.ElicitResult.model_validate(await reply)
+
+    def _asker(self) -> Exchange | None:
+        """Over a pipe a question does not name its call. It must never reach another run's user."""
+        if (known := _CURRENT.get()) in self.open.values():
+            return known
+        waiting = [e for e in self.open.values() if not (e.questions or e.task.done())]
+        runs = {e.context.run_id or e.context.call_key for e in waiting}
+        return waiting[0] if len(runs) == 1 else None

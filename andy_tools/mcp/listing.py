@@ -1,0 +1,84 @@
+"""Fetching what a server offers, whatever the state of its lists."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+
+from andy_tools.mcp import sdk
+from andy_tools.mcp.config import ServerConfig
+from andy_tools.text import one_line
+
+MAX_PAGES = 100
+MAX_TOOLS = 2000
+_SKIPPED = "andy/skipped"
+
+
+@dataclass(slots=True)
+class Listing:
+    tools: list[sdk.types.Tool] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    has_resources: bool = False
+    skills: list[Any] = field(default_factory=list)
+
+
+async def fetch(client: sdk.Client, config: ServerConfig) -> Listing:
+    listing, offers = Listing(), client.server_capabilities
+    if offers.tools is not None:
+        found: dict[str, sdk.types.Tool] = {}
+        for page in await pages(client.list_tools):
+            listing.skipped += (page.meta or {}).get(_SKIPPED, ())
+            for tool in page.tools:
+                found.setdefault(tool.name, tool)
+        listing.tools = list(found.values())[:MAX_TOOLS]
+        if len(found) > MAX_TOOLS:
+            listing.skipped.append(f"every tool after the first {MAX_TOOLS:,}")
+    if config.resources and offers.resources is not None:
+        with suppress(sdk.MCPError, ValueError):
+            uris = [str(resource.uri) for resource in (await client.list_resources()).resources]
+            listing.has_resources = any(not uri.startswith("skill://") for uri in uris) or bool(
+                (await client.list_resource_templates()).resource_templates
+            )
+    if config.skills:
+        with suppress(sdk.MCPError, ValueError):  # ValueError: it publishes none
+            listing.skills = (
+                await client.extension(sdk.SkillsClientExtension).list_skills()
+            ).skills
+    return listing
+
+
+async def pages(list_from: Callable[..., Awaitable[Any]]) -> list[Any]:
+    found: dict[str | None, Any] = {}
+    cursor = None
+    while cursor not in found and len(found) < MAX_PAGES:
+        found[cursor] = page = await list_from(cursor=cursor)
+        cursor = page.next_cursor or None
+    return list(found.values())
+
+
+async def drop_bad_tools(message: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
+    """Client middleware. The SDK would refuse a whole list for one bad tool."""
+    result = await call_next(message)
+    if message.method != "tools/list" or not isinstance(result.get("tools"), list):
+        return result
+    good, skipped = [], []
+    for tool in result["tools"]:
+        try:
+            tool = {**tool, "inputSchema": {"type": "object", **(tool.get("inputSchema") or {})}}
+            if tool["inputSchema"]["type"] != "object":
+                raise TypeError
+            sdk.types.Tool.model_validate(tool)
+            good.append(
+                {
+                    key: value
+                    for key, value in tool.items()
+                    if key != "outputSchema" and value is not None
+                }
+            )
+        except (TypeError, AttributeError, ValidationError) as error:
+            name = tool.get("name") if isinstance(tool, dict) else tool
+            cause = "is not valid" if isinstance(error, ValidationError) else "takes no object"
+            skipped.append(f"{one_line(str(name), 80)}: its definition {cause}")
+    return {**result, "tools": good, "_meta": {_SKIPPED: skipped}}

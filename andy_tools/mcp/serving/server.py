@@ -1,0 +1,162 @@
+"""`McpServer`: an executor's tools, for any MCP client."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from importlib.metadata import version
+from typing import Any
+
+from pydantic_core import to_json
+from starlette.types import Receive, Send
+from starlette.types import Scope as AsgiScope
+
+from andy_tools.calls import CallDeferred, MaybeAwaitable, resolved
+from andy_tools.context import ToolContext
+from andy_tools.executor import Scope, ToolExecutor
+from andy_tools.mcp import content, sdk
+from andy_tools.mcp.serving import declarations
+from andy_tools.mcp.serving.asking import Asker
+from andy_tools.mcp.serving.callers import Authenticate, Caller, JwtAuth
+from andy_tools.mcp.serving.http import CALLER, HttpApp
+from andy_tools.registry import Toolbox, ToolRegistry
+from andy_tools.results import failure
+from andy_tools.selection import ToolSelection
+from andy_tools.skills.library import Skills
+from andy_tools.text import clean, one_line
+
+types = sdk.types
+Request = sdk.ServerRequestContext[Any, Any]
+ToolsFor = Callable[[Caller | None], MaybeAwaitable[ToolSelection | Iterable[str]]]
+
+
+class McpServer:
+    """An ASGI app, or use `run_stdio`. Every call passes the executor's gate."""
+
+    def __init__(
+        self,
+        tools: ToolExecutor | ToolRegistry | Iterable[Callable[..., Any]],
+        *,
+        name: str = "andy",
+        instructions: str | None = None,
+        authenticate: Authenticate | None = None,
+        tools_for: ToolsFor | None = None,
+        confirm: Iterable[str] = (),
+        caller_approves: bool = False,
+        skills: Skills | None = None,
+        allowed_hosts: Sequence[str] = (),
+    ) -> None:
+        if not isinstance(tools, ToolExecutor):
+            tools = ToolExecutor(tools if isinstance(tools, ToolRegistry) else ToolRegistry(tools))
+        self._executor = tools
+        self._authenticate = authenticate
+        self._tools_for = tools_for
+        self._confirm = ToolSelection(confirm)
+        self._confirm.check_against(tools.registry.toolbox.by_name)
+        self._caller_approves = caller_approves
+        self._server: sdk.Server[Any] = sdk.Server(
+            name,
+            version=version("andy-engine"),
+            instructions=instructions,
+            on_list_tools=self._list,
+            on_call_tool=self._call,
+        )
+        if skills is not None:
+            sdk.apply_extensions(
+                self._server, [sdk.SkillsExtension(declarations.catalogue(skills))]
+            )
+        self._http = HttpApp(self._server, authenticate, allowed_hosts)
+
+    async def __call__(self, scope: AsgiScope, receive: Receive, send: Send) -> None:
+        await self._http(scope, receive, send)
+
+    async def run_stdio(self) -> None:
+        """Serve until the input closes. Meanwhile, anything printed goes to stderr."""
+        async with sdk.stdio_server() as (incoming, outgoing):
+            await self._server.run(incoming, outgoing, self._server.create_initialization_options())
+
+    async def aclose(self) -> None:
+        """End the HTTP sessions and the calls in them."""
+        await self._http.aclose()
+
+    async def _toolbox(self, caller: Caller | None) -> Toolbox:
+        toolbox = self._executor.registry.toolbox
+        if self._tools_for is None:
+            return toolbox
+        chosen: Any = await resolved(self._tools_for(caller))
+        return toolbox.narrowed(
+            chosen if isinstance(chosen, ToolSelection) else ToolSelection(chosen or ())
+        )
+
+    async def _list(self, request: Request, _: object) -> types.ListToolsResult:
+        toolbox = await self._toolbox(_caller(request))
+        return types.ListToolsResult(tools=[declarations.declare(t) for t in toolbox.declared])
+
+    async def _call(
+        self, request: Request, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        toolbox = await self._toolbox(caller := _caller(request))
+        name, arguments = toolbox.route(params.name, to_json(params.arguments or {}).decode())
+        if (tool := toolbox.by_name.get(name)) is None:
+            raise sdk.MCPError(types.INVALID_PARAMS, f"Unknown tool: {one_line(name, 80)}")
+        auth = self._authenticate
+        if (
+            caller
+            and isinstance(auth, JwtAuth)
+            and (lacking := auth.scopes_for(name) - caller.scopes)
+        ):
+            result = failure(f"{name} needs the scope {min(lacking)}.")
+            return types.CallToolResult.model_validate(content.to_call(result))
+
+        asker = Asker(
+            request,
+            params,
+            can_repeat=tool.effect in ("read", "idempotent"),
+            may_approve_all=self._caller_approves,
+        )
+        confirmations = [asker.confirm] if self._confirm.allows(name) else []
+        async with _Progress(request, self._executor.redacted) as progress:
+            context = ToolContext(
+                working_directory=self._executor.working_directory,
+                values={} if caller is None else {"caller": caller, "user_id": caller.id},
+                on_progress=progress.report,
+            )
+            scope = Scope(toolbox, confirmations, prompt=asker.prompt)
+            try:
+                result = await self._executor.execute(name, arguments, context, scope=scope)
+            except CallDeferred:
+                return asker.input_required()
+        return types.CallToolResult.model_validate(content.to_call(result))
+
+
+def _caller(request: Request) -> Caller | None:
+    return None if request.request is None else request.request.scope.get(CALLER)
+
+
+class _Progress:
+    """Sends a call's reports in order, and before its result."""
+
+    def __init__(self, request: Request, redacted: Callable[[str], str]) -> None:
+        self._session, self._redacted = request.session, redacted
+        self._reports: asyncio.Queue[tuple[str, float | None] | None] = asyncio.Queue()
+        self._loop = asyncio.get_running_loop()
+
+    def report(self, message: str, fraction: float | None) -> None:
+        self._loop.call_soon_threadsafe(self._reports.put_nowait, (message, fraction))
+
+    async def __aenter__(self) -> "_Progress":
+        self._task = asyncio.create_task(self._send())
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                self._loop.call_soon(self._reports.put_nowait, None)
+                await asyncio.wait([self._task])
+        finally:
+            self._task.cancel()
+
+    async def _send(self) -> None:
+        count = 0
+        while (report := await self._reports.get()) is not None:
+            count, (message, fraction) = count + 1, report
+            done, total = (count, None) if fraction is None else (fraction * 100, 100)
+            await self._session.report_progress(done, total, self._redacted(clean(str(message))))

@@ -1,0 +1,22 @@
+"""One skill, wherever it comes from."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from andy_tools.context import ToolContext
+from andy_tools.results import ToolResult
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Skill:
+    name: str
+    description: str
+    source: str
+    """Its file, or the server that publishes it."""
+    for_model: bool = True
+    """False with `disable-model-invocation`, which leaves it to the user."""
+    _read: Callable[[ToolContext, str | None], Awaitable[ToolResult]] = field(
+        repr=False, compare=False
+    )
+    _file: Path | None = field(default=None, repr=False)
