@@ -3,6 +3,9 @@
 from andy_engine.agent import AgentBusyError, SimpleAgent
 from andy_engine.container import AndyContainer
 from andy_engine.context.checkpoint import AgentCheckpointContext
+from andy_engine.delegation.children import ChildInfo
+from andy_engine.delegation.tools import Delegation
+from andy_engine.delegation.types import AgentType
 from andy_engine.events import (
     AttemptDiscarded,
     ContinuationProgress,
@@ -45,11 +48,14 @@ __all__ = [
     "AgentBusyError",
     "AgentCheckpointContext",
     "AgentContinuationPolicy",
+    "AgentType",
     "AndyContainer",
     "AssistantMessage",
     "AttemptDiscarded",
     "Budget",
+    "ChildInfo",
     "ContinuationProgress",
+    "Delegation",
     "DeltaSink",
     "Event",
     "Hooks",

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -10,6 +11,9 @@ from typing import Any
 from andy_engine import options
 from andy_engine.actions.compaction import write_checkpoint
 from andy_engine.conversation import Conversation
+from andy_engine.delegation.aside import ask_aside
+from andy_engine.delegation.children import Children, Work
+from andy_engine.delegation.tools import Delegation, wrapping_tool
 from andy_engine.driver import Reader, execute
 from andy_engine.events import ContinuationProgress, Event, PlanChanged, ToolCalled
 from andy_engine.features.memory import memory_tools
@@ -38,6 +42,7 @@ from andy_tools.permissions.rules import Permissions
 from andy_tools.registry import ToolRegistry
 from andy_tools.signals import Listeners, Signal
 from andy_tools.text import clean
+from andy_tools.tool import Tool
 
 
 class AgentBusyError(RuntimeError):
@@ -68,18 +73,23 @@ class SimpleAgent:
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
         core_tools: Selection | None = None,
+        delegation: Delegation | None = None,
         summarizer: LlmProvider | None = None,
         fallbacks: Sequence[LlmProvider] = (),
         retry: RetryPolicy | None = None,
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         require_count("max_tool_result_chars", max_tool_result_chars)
-        hooks = [hooks] if isinstance(hooks, Hooks) else list(hooks or ())
+        host_hooks = [hooks] if isinstance(hooks, Hooks) else list(hooks or ())
+        hooks = [*host_hooks]
         engine_tools = [planning_tool()] if enable_planning else []
         output = None if output_type is None else typed_output(output_type, output_mode)
         if output is not None:
             engine_tools += output.tools
             hooks.insert(0, output.hooks)
+        if delegation is not None:
+            engine_tools += delegation._tools
+            hooks.insert(0, delegation._hooks)
         selections = options.selection(tool_selection), options.selection(core_tools)
         self._setup = Setup(
             providers=(llm, *fallbacks),
@@ -98,9 +108,15 @@ class SimpleAgent:
             equipment=Equipment(registry, *selections, engine_tools, memory_tools),
             permissions=options.permissions(permissions, None),
             parse_output=None if output is None else output.parse,
+            host_hooks=host_hooks,
+            on_start=delegation,
         )
-        self._conversation = Conversation(max_tool_result_chars)
-        self._identity = AgentIdentity(self._conversation.append, clock)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._conversation = Conversation(self._setup.max_result_chars)
+        self._identity = AgentIdentity(self._conversation.append, self._setup.clock)
+        self._live: Run | None = None
         self._busy = threading.Lock()
         self._stream_task: asyncio.Task[Any] | None = None
         self._listeners = listeners = Listeners()
@@ -118,6 +134,10 @@ class SimpleAgent:
     @property
     def current_plan(self) -> Plan | None:
         return self._conversation.plan
+
+    @property
+    def children(self) -> Children:
+        return Children(lambda: self._live, self._while_idle, self._present)
 
     async def process_message(
         self,
@@ -163,10 +183,27 @@ class SimpleAgent:
         await self._claim_after_dropped_stream()
         try:
             if len(self._conversation.view.rows) > 1:
-                self._conversation.close_open_calls()
+                self._conversation.settle(self._setup.clock.now())
                 await write_checkpoint(self._new_run(Asked(), streamed=False))
         finally:
             self._busy.release()
+
+    async def side_question(
+        self, text: str, *, values: Mapping[str, Any] | None = None
+    ) -> SimpleAgentResult:
+        """Ask a read-only copy of the agent, even during a run. The conversation is unchanged."""
+        beside = self._live or self._new_run(Asked(values), streamed=False)
+        return await ask_aside(beside, text, values, [])
+
+    def as_tool(self, *, name: str = "ask_agent", description: str) -> Tool:
+        """Each call is a fresh conversation with an agent like this one."""
+
+        async def alone(task: str, values: Mapping[str, Any]) -> SimpleAgentResult:
+            twin = copy(self)
+            twin._start_afresh()
+            return await twin.process_message(task, values=values)
+
+        return wrapping_tool(self._setup, alone, name, description)
 
     def export_transcript(self) -> str:
         """The whole journal, as versioned JSON."""
@@ -197,19 +234,31 @@ class SimpleAgent:
         except BaseException:
             self._busy.release()
             raise
-        self._stream_task = asyncio.current_task() if reader else None
+        self._live, self._stream_task = run, asyncio.current_task() if reader else None
 
         async def begin() -> None:
-            self._conversation.close_open_calls()
+            self._conversation.settle(self._setup.clock.now())
             run.record(RunStarted(run.id, self._setup.clock.now()))
             run.record(request)
 
         return await execute(run, begin, self._release, self.pending_input_provider, reader)
 
     async def _release(self, result: SimpleAgentResult) -> SimpleAgentResult:
-        self._stream_task = None
+        self._live = self._stream_task = None
         self._busy.release()
         return result
+
+    async def _while_idle(self, values: Mapping[str, Any] | None, work: Work) -> None:
+        await self._claim_after_dropped_stream()
+        try:
+            self._live = self._new_run(Asked(values), streamed=False)
+            await work(self._live)
+        finally:
+            self._live = None
+            self._busy.release()
+
+    async def _present(self) -> Conversation:
+        return self._conversation
 
     def _new_run(self, asked: Asked, *, streamed: bool) -> Run:
         info = RunInfo(new_id(), self._identity, dict(asked.values or {}))

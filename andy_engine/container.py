@@ -64,6 +64,10 @@ class AndyContainer(containers.DeclarativeContainer):
 
     llm_providers = _once(_shared, wiring.build_pool, settings.provider, clock.provider)
     llm_provider = providers.Callable(ProviderPool.get, llm_providers)
+    judge = providers.Factory(
+        wiring.build_judge, settings, llm_provider.provider, llm_providers, clock
+    )
+    _delegation = _once(_shared, wiring.build_delegation, settings.provider, llm_providers)
 
     _builtin_tools = _once(
         _shared,
@@ -81,6 +85,7 @@ class AndyContainer(containers.DeclarativeContainer):
         settings.provider,
         prompt.provider,
         clock.provider,
+        providers.Delegate(providers.Delegate(judge)),
     )
     skills = _once(_shared, wiring.build_skills, settings.provider, tool_registry)
     plugins = _once(
@@ -105,6 +110,8 @@ class AndyContainer(containers.DeclarativeContainer):
         tool_registry,
         tool_executor,
         clock,
+        _delegation.provider,
+        _closers,
     )
     store = _once(_shared, wiring.build_store, settings.provider)
     sessions = _once(

@@ -8,9 +8,21 @@ from andy_engine.context.digest import Digest
 from andy_engine.context.gauge import Gauges
 from andy_engine.context.view import View
 from andy_engine.journal.calls import Calls, check_arguments
-from andy_engine.journal.entries import Entry, PlanRevised
+from andy_engine.journal.entries import (
+    ChildEntry,
+    Delegated,
+    Entry,
+    PlanRevised,
+    Received,
+    Reported,
+    RunEnded,
+)
+from andy_engine.journal.members import AboutChild, Member
 from andy_engine.journal.plan import Plan
+from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.transcript import TranscriptError
+
+_ABOUT_CHILDREN = (ChildEntry, Delegated, Reported, Received)
 
 
 class Sink(Protocol):
@@ -34,6 +46,9 @@ class Conversation:
         self.plan: Plan | None = None
         self.memo: dict[object, Any] = {}
         self.sink: Sink | None = None
+        self.children: dict[str, tuple[Member, Conversation]] = {}
+        self.name = ""
+        self._parent: Conversation | None = None
         self._digest: Digest | None = None
         self._lock = threading.Lock()  # a sync tool may rename the agent from its thread
         for place, entry in enumerate(entries):
@@ -46,20 +61,56 @@ class Conversation:
                 ) from None
 
     def append(self, entry: Entry) -> None:
+        if self._parent is not None:  # it comes back through the root
+            return self._parent.append(ChildEntry(self.name, entry))
         with self._lock:
-            self.calls.apply(entry)
-            self.view.apply(entry, len(self.entries))
-            self.gauges.apply(entry)
-            if isinstance(entry, PlanRevised):
-                self.plan = entry.plan
+            self._fold(entry)
             if self.sink is not None:
                 self.sink.note_append()
             self.entries.append(entry)
 
-    def close_open_calls(self) -> None:
-        """A crash, a pause or an export during a round leaves calls with no result."""
+    @property
+    def root(self) -> "Conversation":
+        return self if self._parent is None else self._parent.root
+
+    def settle(self, now: float) -> None:
+        """A crash, a pause or an export during a round leaves calls and children unfinished."""
+        for name in self.children:
+            self.end_child(name, now)
         for result in self.calls.interrupted():
             self.append(result)
+
+    def end_child(self, name: str, now: float) -> None:
+        """For a child that no task is running."""
+        member, child = self.children[name]
+        if member.is_at_work:
+            child.settle(now)
+            if member.run_start is not None:
+                child.append(RunEnded(StopReason.CANCELLED, now))
+            self.append(Reported(name, StopReason.CANCELLED, ""))
+            self.append(Received(name))
+
+    def _fold(self, entry: Entry) -> None:
+        self.calls.apply(entry)
+        self.view.apply(entry, len(self.entries))
+        self.gauges.apply(entry)
+        if isinstance(entry, PlanRevised):
+            self.plan = entry.plan
+        elif isinstance(entry, _ABOUT_CHILDREN):
+            self._fold_into_child(entry)
+
+    def _fold_into_child(self, entry: AboutChild) -> None:
+        if entry.child not in self.children:
+            if not isinstance(entry, Delegated):
+                raise ValueError(f"there is no child {entry.child!r}")
+            child = Conversation(self.view.max_result_chars)
+            child._parent, child.name = self, entry.child
+            self.children[entry.child] = Member(entry), child
+        member, child = self.children[entry.child]
+        member.apply(entry, len(child.entries))
+        if isinstance(entry, ChildEntry):
+            child._fold(entry.entry)
+            child.entries.append(entry.entry)
 
     @property
     def digest(self) -> Digest:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
+from functools import partial
 
 from andy_engine import ending
 from andy_engine.events import Event
@@ -10,7 +11,8 @@ from andy_engine.features.log_listener import log_event
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.loop import PendingInput, drive
 from andy_engine.result import SimpleAgentResult
-from andy_engine.run import Run
+from andy_engine.run import CURRENT, Run
+from andy_tools.calls import CallDeferred
 from andy_tools.logs import bound_run_id, is_enabled
 from andy_tools.signals import Signal
 
@@ -38,7 +40,7 @@ async def execute(
                 listening.callback(events.subscribe(log_event))
             try:
                 await begin()
-                outcome = await drive(run, pending_input)
+                outcome = await attend(run, partial(drive, run, pending_input))
                 if outcome is StopReason.COMPLETED and run.setup.parse_output is not None:
                     output = run.setup.parse_output(run.state.answer or "")
             except Exception as error:
@@ -53,3 +55,23 @@ async def execute(
     finally:
         await run.listeners.catch_up(grace)
     return result
+
+
+async def attend(run: Run, work: Callable[[], Awaitable[StopReason]]) -> StopReason:
+    """Do a run's work. Its helpers end with it, but before a pause they finish or pause too."""
+    run.is_live, token = True, CURRENT.set(run)
+    try:
+        if run.setup.on_start is not None:
+            run.setup.on_start(run)
+        try:
+            reason = await work()
+        except CallDeferred:
+            reason = StopReason.AWAITING_INPUT
+        if run.helpers is not None and reason is StopReason.AWAITING_INPUT:
+            await run.helpers.wait()
+        return reason
+    finally:
+        run.is_live = False
+        CURRENT.reset(token)
+        if run.helpers is not None:
+            await run.helpers.aclose()

@@ -30,11 +30,13 @@ def settle(run: Run, outcome: StopReason | Exception, output: Any = None) -> Sim
         reason, error, detail = StopReason.ERROR, outcome, type(outcome).__name__
     if provider_error is not None:  # its frames hold the request and headers; a result must not
         provider_error.__traceback__ = provider_error.__context__ = None
-    sink, calls, now = run.conversation.sink, run.conversation.calls, run.setup.clock.now()
+    sink, calls, now = run.conversation.root.sink, run.conversation.calls, run.setup.clock.now()
     is_given_up = sink is not None and sink.is_leaving and reason in _GIVING_UP
     if reason is StopReason.AWAITING_INPUT or is_given_up:
         run.record(RunSuspended(reason, now))
     else:
+        for name in run.conversation.children:
+            run.conversation.end_child(name, now)
         for result in calls.interrupted():
             run.record(result)
         run.record(RunEnded(reason, now, detail))

@@ -1,6 +1,6 @@
 """What a run tells its listeners."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from andy_engine.journal.messages import AssistantMessage, ToolCall
@@ -28,6 +28,8 @@ class _Stamped:
     run_id: str
     timestamp: float
     """Seconds since the Unix epoch."""
+    origin: tuple[str, ...] = field(default=(), kw_only=True)
+    """The path to the child that it comes from. Empty for the agent's own events."""
 
 
 @dataclass(frozen=True, slots=True)

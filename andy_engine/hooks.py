@@ -37,10 +37,17 @@ class Hooks:
 class HookChains:
     """The hooks of each point, in the order given."""
 
-    __slots__ = ("after_model", "after_tool", "before_finish", "before_model", "before_tool")
+    __slots__ = (
+        "after_model",
+        "after_tool",
+        "before_finish",
+        "before_model",
+        "before_tool",
+        "given",
+    )
 
     def __init__(self, hooks: Iterable[Hooks]) -> None:
-        hooks = list(hooks)
+        self.given = hooks = list(hooks)
         if not all(isinstance(item, Hooks) for item in hooks):
             raise TypeError("`hooks` takes Hooks objects, such as Hooks(before_tool=check).")
         self.before_model = [h.before_model for h in hooks if h.before_model]

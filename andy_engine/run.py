@@ -1,9 +1,11 @@
 """One run: its fixed set-up, its state, and the one way to add to its journal."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from andy_engine import options
 from andy_engine.announcements import events_of
@@ -13,11 +15,9 @@ from andy_engine.events import (
     ContinuationProgress,
     ProgressKind,
 )
-from andy_engine.hooks import HookChains, RunInfo
+from andy_engine.hooks import HookChains, Hooks, RunInfo
 from andy_engine.journal.calls import Calls
-from andy_engine.journal.entries import (
-    Entry,
-)
+from andy_engine.journal.entries import Entry, RunResumed, Spent
 from andy_engine.journal.messages import ToolCall
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider
@@ -61,6 +61,16 @@ class Setup:
     parse_output: Callable[[str], Any] | None
     fallback_prompt: Prompt | None = None
     """Used if the executor has no prompt of its own."""
+    host_hooks: Sequence[Hooks] = ()
+    on_start: Callable[["Run"], None] | None = None
+
+
+class Helpers(Protocol):
+    """Tasks that work for a run, and never outlive it."""
+
+    async def wait(self) -> None: ...
+
+    async def aclose(self) -> None: ...
 
 
 class Asked(NamedTuple):
@@ -81,6 +91,7 @@ class Run:
         asked: Asked,
         *,
         streamed: bool = False,
+        parent: "Run | None" = None,
     ) -> None:
         self.setup = setup
         self.conversation = conversation
@@ -96,6 +107,12 @@ class Run:
         self.last_overflow: ProviderError | None = None
         self.asked = asked
         self.budgets: tuple[Budget, ...] = () if setup.budget is None else (setup.budget,)
+        self.parent = parent
+        self.asking: asyncio.Lock = asyncio.Lock() if parent is None else parent.asking
+        if parent is not None:
+            self.budgets = tuple(dict.fromkeys((*parent.budgets, *self.budgets)))
+        self.is_live = False
+        self.helpers: Helpers | None = None
         self.deferred: set[str] = set()
         """Calls of the open round that wait for a person, or for a call that does."""
         self._toolkit = Toolkit(
@@ -106,23 +123,32 @@ class Run:
         self._offer_tools()
 
     @property
+    def name(self) -> str:
+        return self.info.identity.name or self.info.identity.id
+
+    @property
     def elapsed(self) -> float:
         return self.setup.clock.monotonic() - self._started
 
     def time_left(self) -> float:
-        return self.setup.limits.policy.hard_seconds - self.elapsed
+        own = self.setup.limits.policy.hard_seconds - self.elapsed
+        return own if self.parent is None else min(own, self.parent.time_left())
 
     def record(self, entry: Entry) -> None:
         self.conversation.append(entry)
         self.state.apply(entry)
+        above = self.parent
+        while above is not None and isinstance(entry, Spent):
+            above.state.usage += entry.usage
+            above = above.parent
         if self.listeners.subscriptions:
             for event in events_of(entry, self.state, self.id, self.setup.clock.now(), self.routed):
                 self.listeners.emit(event)
 
     async def commit(self) -> None:
         """In a session, wait until what has been recorded is durable."""
-        if self.conversation.sink is not None:
-            await self.conversation.sink.commit()
+        if (sink := self.conversation.root.sink) is not None:
+            await sink.commit()
 
     def take_up(self, entries: Sequence[Entry], elapsed: float) -> None:
         """Resuming is folding again."""
@@ -132,6 +158,11 @@ class Run:
             self.state.apply(entry)
         self.state.calls = self.conversation.calls
         self._started -= elapsed
+
+    def record_resumption(self) -> None:
+        self.record(RunResumed(self.id, self.setup.clock.now(), self.elapsed))
+        for result in self.conversation.calls.unrepeatable():
+            self.record(result)
 
     def fit(self) -> Fit:
         """Measure the request that would be sent now."""
@@ -166,6 +197,7 @@ class Run:
             hooks.after_tool,
             self._permissions,
             self.setup.fallback_prompt,
+            self.asking,
         )
         self._fixed_weight = fixed_weight(self.setup.system_prompt, self.toolbox.declared)
 
@@ -180,3 +212,12 @@ class RunToolContext(ToolContext):
 def run_of(context: ToolContext) -> Run:
     assert isinstance(context, RunToolContext), "this tool works only inside an agent"
     return context._run
+
+
+CURRENT: ContextVar[Run | None] = ContextVar("andy_run", default=None)
+
+
+def current_run() -> Run | None:
+    """The run whose hook or tool this is. A task that outlives its run has none."""
+    run = CURRENT.get()
+    return run if run is not None and run.is_live else None

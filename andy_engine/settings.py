@@ -27,6 +27,7 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
+from andy_engine.delegation.types import AgentType, with_shipped
 from andy_engine.llm.config import ModelSettings, Seconds, instance_key
 from andy_engine.settings_files import SettingsError, read_dotenv, read_toml
 from andy_engine.stores.store import check_url
@@ -58,6 +59,12 @@ class Settings(BaseSettings, ModelSettings):
 
     models: dict[str, ModelSettings] = {}
     summary_model: str | None = None
+    reviewer_model: str | None = None
+
+    agent_types: dict[str, AgentType] = {}
+    max_agents: int = Field(default=32, gt=0)
+    max_concurrent_agents: int = Field(default=4, gt=0)
+    max_agent_depth: int = Field(default=2, gt=0, le=8)
     max_retries: int = Field(default=3, ge=0)
     retry_base_delay: Seconds = 1.0
     retry_max_delay: Seconds = 60.0
@@ -117,6 +124,12 @@ class Settings(BaseSettings, ModelSettings):
                 raise ValueError(f"instance {name!r} needs `model`")
         return {instance_key(name): instance for name, instance in models.items()}
 
+    @field_validator("agent_types")
+    @classmethod
+    def _check_types(cls, types: dict[str, AgentType]) -> dict[str, AgentType]:
+        with_shipped(types)
+        return types
+
     @field_validator("store")
     @classmethod
     def _check_store(cls, url: SecretStr | None) -> SecretStr | None:
@@ -168,7 +181,9 @@ class Settings(BaseSettings, ModelSettings):
             and (hint := did_you_mean(name, self.models, 0.74))
         ):
             raise ValueError(f"model {name!r} is not in `models`.{hint}")
-        named = [("summary_model", self.summary_model)] if self.summary_model else []
+        chosen = {"summary_model": self.summary_model, "reviewer_model": self.reviewer_model}
+        chosen |= {f"agent_types.{key}.model": t.model for key, t in self.agent_types.items()}
+        named = [(setting, name) for setting, name in chosen.items() if name]
         for others in (self.fallback, *(instance.fallback for instance in self.models.values())):
             named += [("fallback", name) for name in others or ()]
         for setting, name in named:
@@ -237,6 +252,8 @@ def _mergeable(values: Mapping[str, Any]) -> dict[str, Any]:
 def _explain(problem: ErrorDetails) -> str:
     place = one_line(".".join(map(str, problem["loc"])), 120)
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        known = {*Settings.model_fields, *Permissions.model_fields} - {problem["loc"][-1]}
+        known = {*Settings.model_fields, *Permissions.model_fields, *AgentType.model_fields} - {
+            problem["loc"][-1]
+        }
         return f"{place} is not a setting.{did_you_mean(str(problem['loc'][-1]), map(str, known))}"
     return f"{place}: {problem['msg'].removeprefix('Value error, ')}".removeprefix(": ")

@@ -10,9 +10,10 @@ from andy_tools.tool import Tool
 
 RECALL = "recall"
 WRITE_NOTE = "write_note"
+DELEGATION = ("agent", "agent_send", "task_list", "task_output", "task_stop")
 ENGINE_NAMES = (
     *(RECALL, WRITE_NOTE, "update_plan", "final_answer", "find_tools", "call_tool", "skill"),
-    *("agent", "agent_send", "task_list", "task_output", "task_stop"),
+    *DELEGATION,
 )
 
 
@@ -25,6 +26,9 @@ class Equipment:
     core: ToolSelection | None
     engine_tools: Sequence[Tool]
     memory_tools: Callable[[], Sequence[Tool]]
+    ceiling: Sequence[ToolSelection] = ()
+    """What the runs above a child were narrowed to."""
+    only_reads: bool = False
 
 
 class Toolkit:
@@ -37,12 +41,14 @@ class Toolkit:
         self._remembers = always_remembers
         self._source = equipment.registry.toolbox
         own = {RECALL, WRITE_NOTE, *(tool.name for tool in equipment.engine_tools)}
-        if taken := own & self._source.by_name.keys():
+        if taken := {
+            n for n in own & self._source.by_name.keys() if not self._source.by_name[n].yields
+        }:
             raise ValueError(
                 f"The engine has a tool called {min(taken)!r}. Rename yours with @tool(name=...)."
             )
         for each in filter(None, (*self._selections, equipment.core)):
-            each.check_against(own | self._source.by_name.keys())
+            each.check_against({*ENGINE_NAMES, *self._source.by_name})
 
     def has_changed(self, view_is_partial: bool) -> bool:
         return (
@@ -53,13 +59,18 @@ class Toolkit:
     def build(self, view_is_partial: bool) -> Toolbox:
         toolbox = self._source = self._equipment.registry.toolbox
         self._remembers |= view_is_partial
-        for selection in self._selections:
+        selections = [*self._selections, *self._equipment.ceiling]
+        for selection in selections:
             toolbox = toolbox.narrowed(selection)
+        if self._equipment.only_reads:  # another party's word that a tool only reads is not taken
+            reads = (t.name for t in toolbox.tools if t.effect == "read" and t.true_name is None)
+            toolbox = toolbox.narrowed(ToolSelection(reads))
+        excluded = {name for s in selections for name in s.exclude if name in DELEGATION}
         own = [
-            *self._equipment.engine_tools,
+            *(tool for tool in self._equipment.engine_tools if tool.name not in excluded),
             *(self._equipment.memory_tools() if self._remembers else ()),
         ]
-        toolbox = toolbox.extended(own)
+        toolbox = toolbox.fronted(own)
         if self._equipment.core is None:
             return toolbox
         core = {

@@ -1,11 +1,13 @@
 """How each of the container's parts is built from the settings."""
 
+import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from andy_engine.agent import SimpleAgent
+from andy_engine.delegation.tools import Delegation
 from andy_engine.llm.config import Endpoint, vendor_keys
 from andy_engine.llm.pool import ProviderPool
 from andy_engine.llm.provider import LlmProvider
@@ -15,14 +17,16 @@ from andy_engine.stores.store import Store
 from andy_engine.toolkit import ENGINE_NAMES
 from andy_tools.builtin.catalogue import BuiltinTools
 from andy_tools.builtin.services import Resolver, WebSearch
+from andy_tools.calls import Refuse
 from andy_tools.clock import Clock
 from andy_tools.executor import ToolExecutor
 from andy_tools.lifecycle import Toolset
 from andy_tools.permissions.grants import data_directory
-from andy_tools.prompts import Prompt
+from andy_tools.prompts import PermissionRequest, Prompt
 from andy_tools.registry import ToolRegistry
 
 if TYPE_CHECKING:
+    from andy_engine.judging import Judge
     from andy_engine.sessions.manager import Sessions
     from andy_tools.mcp.connections import Credentials, McpConnections
     from andy_tools.plugins import Plugins
@@ -60,13 +64,23 @@ def build_registry(tools: Tools, builtins: BuiltinTools) -> ToolRegistry:
 
 
 def build_executor(
-    registry: ToolRegistry, settings: Settings, prompt: Prompt | None, clock: Clock
+    registry: ToolRegistry,
+    settings: Settings,
+    prompt: Prompt | None,
+    clock: Clock,
+    judge: Callable[..., "Judge"],
 ) -> ToolExecutor:
+    async def review(request: PermissionRequest) -> bool | Refuse:
+        from andy_engine.judging.reviewer import review
+
+        return await review(judge(model=settings.reviewer_model), request)
+
     keys = [settings.api_key, *(instance.api_key for instance in settings.models.values())]
     return ToolExecutor(
         registry,
         permissions=settings.permissions,
         prompt=prompt,
+        reviewer=review,
         data_directory=settings.data_directory,
         working_directory=settings.working_directory,
         timeout=settings.tool_timeout,
@@ -77,6 +91,36 @@ def build_executor(
     )
 
 
+def _retry(settings: Settings) -> RetryPolicy:
+    return RetryPolicy(settings.max_retries, settings.retry_base_delay, settings.retry_max_delay)
+
+
+def build_judge(
+    settings: Settings,
+    default_llm: Callable[[], LlmProvider],
+    pool: ProviderPool,
+    clock: Clock,
+    /,
+    *,
+    model: str | None = None,
+    **options: Any,
+) -> "Judge":
+    from andy_engine.judging import Judge
+
+    llm = default_llm() if model is None else pool.get(model)
+    return Judge(llm, **{"retry": _retry(settings), "clock": clock, **options})
+
+
+def build_delegation(settings: Settings, pool: ProviderPool) -> Delegation:
+    return Delegation(
+        settings.agent_types,
+        models=lambda name: [llm := pool.get(name), *pool.fallbacks_for(llm)],
+        max_agents=settings.max_agents,
+        max_concurrent=settings.max_concurrent_agents,
+        max_depth=settings.max_agent_depth,
+    )
+
+
 def build_agent(
     settings: Settings,
     default_llm: Callable[[], LlmProvider],
@@ -84,9 +128,12 @@ def build_agent(
     registry: ToolRegistry,
     executor: ToolExecutor,
     default_clock: Clock,
+    shared_delegation: Callable[[], Delegation],
+    closers: "Closers",
     /,
     *,
     model: str | None = None,
+    enable_delegation: bool = False,
     summarizer: LlmProvider | str | bool | None = None,
     **options: Any,
 ) -> SimpleAgent:
@@ -94,13 +141,18 @@ def build_agent(
     wired: dict[str, Any] = {
         "working_directory": settings.working_directory,
         "fallbacks": pool.fallbacks_for(llm),
-        "retry": RetryPolicy(
-            settings.max_retries, settings.retry_base_delay, settings.retry_max_delay
-        ),
+        "retry": _retry(settings),
         "summarizer": pool.summarizer_for(llm, summarizer),
         "clock": default_clock,
+        "delegation": shared_delegation() if enable_delegation else None,
     }
     options = wired | options
+    if not closers.is_open and (settings.mcp_config or settings.plugins or settings.skills):
+        warnings.warn(
+            "MCP servers, plugins and skills are offered only inside `async with "
+            "container.lifespan()`, which has not been entered.",
+            stacklevel=2,
+        )
     if settings.project_instructions:
         from andy_tools.skills.places import project_instructions
 
@@ -164,6 +216,7 @@ class Closers:
     """What the lifespan must close, last first, of the parts that are built only when asked for."""
 
     def __init__(self) -> None:
+        self.is_open = False
         self.of_runs: list[Callable[[], Awaitable[None]]] = []
         self.of_tools: list[Callable[[], Awaitable[None]]] = []
 
@@ -218,4 +271,6 @@ async def build_lifespan(
             await stack.enter_async_context(mcp())
         stack.push_async_callback(_close_all, closers.of_runs)  # runs stop before their tools close
         executor.warn_of_misspelt_rules()
+        closers.is_open = True
+        stack.callback(setattr, closers, "is_open", False)
         yield

@@ -34,6 +34,7 @@ class ToolContext:
     output: list[str] = field(default_factory=list)
     # Set by the executor for the built-in tools. Their types live in higher layers.
     _clearance: Any = field(default=None, init=False, repr=False)
+    _permissions: Any = field(default=None, init=False, repr=False)
     _prompt: Any = field(default=None, init=False, repr=False)
     _parked: Mapping[str, Any] | None = field(default=None, repr=False)
 

@@ -16,7 +16,7 @@ from andy_tools.logs import log_failure
 from andy_tools.permissions.gate import Gate
 from andy_tools.permissions.grants import GrantStore
 from andy_tools.permissions.rules import Permissions, parse_rule
-from andy_tools.prompts import Prompt
+from andy_tools.prompts import Prompt, Reviewer
 from andy_tools.registry import Toolbox, ToolRegistry
 from andy_tools.results import ToolResult, failure, from_value, sanitised
 from andy_tools.runner import Runner
@@ -60,6 +60,7 @@ class ToolExecutor:
         *,
         permissions: Permissions | None = None,
         prompt: Prompt | None = None,
+        reviewer: Reviewer | None = None,
         data_directory: Path | None = None,
         working_directory: Path | None = None,
         timeout: float | None = 300,
@@ -71,7 +72,7 @@ class ToolExecutor:
         self._permissions = permissions or Permissions()
         self._prompt = prompt
         self._folder = working_directory and working_directory.expanduser()
-        self._gate = Gate(GrantStore(data_directory))
+        self._gate = Gate(GrantStore(data_directory), reviewer)
         self._secrets = [secret for secret in secrets if len(secret) >= SHORTEST_SECRET]
         self._clock = clock
         self._runner = Runner(clock, timeout, max_threads)
@@ -98,10 +99,10 @@ class ToolExecutor:
             given, validated = _validate(tool, arguments)
             context = context or ToolContext(working_directory=self.working_directory)
             call = Invocation(tool, validated, context, given)
+            context._prompt = prompt = self._prompt or scope.prompt
             for before in scope.before:
                 call = await _apply_before(before, call)
-            context._prompt = prompt = self._prompt or scope.prompt
-            permissions = self._permissions.plus(scope.permissions)
+            context._permissions = permissions = self._permissions.plus(scope.permissions)
             if reason := await self._gate.refusal(call, permissions, prompt, scope.asking):
                 raise _NotRunError(f"{name} was refused: {reason}")
         except _NotRunError as reason:

@@ -36,4 +36,7 @@ class Question:
     """Tells apart questions of one call that have the same text."""
 
 
+Reviewer = Callable[[PermissionRequest], MaybeAwaitable[bool | Refuse]]
+"""True allows the one call, `Refuse` refuses it, and False leaves it to a person."""
+
 Prompt = Callable[[PermissionRequest | Question], MaybeAwaitable[str | Refuse]]

@@ -1,6 +1,6 @@
 """The tools that exist, and the fixed views of them that runs use."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +18,7 @@ class Toolbox:
         self.tools = tuple(tools)
         self.by_name = {tool.name: tool for tool in self.tools}
         self.withheld = withheld
+        self.behind: Mapping[str, Tool] = {}
         self.declared = tuple(tool for tool in self.tools if not tool.is_unlisted)
         """Those whose schemas the model is sent."""
 
@@ -31,7 +32,15 @@ class Toolbox:
         return name, arguments
 
     def narrowed(self, selection: ToolSelection) -> "Toolbox":
-        dropped = {name for name in self.by_name if not selection.allows(name)}
+        by_plain_name = ToolSelection(exclude=selection.exclude)
+        dropped = {
+            t.name
+            for t in self.tools
+            if not (
+                selection.allows(t.name)
+                and (t.plain_name is t.name or by_plain_name.allows(t.plain_name))
+            )
+        }
         return Toolbox((t for t in self.tools if t.name not in dropped), self.withheld | dropped)
 
     def extended(self, tools: Iterable[Tool]) -> "Toolbox":
@@ -42,6 +51,16 @@ class Toolbox:
                     f"Two tools are called {tool.name!r}. Rename yours with @tool(name=...)."
                 )
         return Toolbox(self.tools + added, self.withheld) if added else self
+
+    def fronted(self, tools: Sequence[Tool]) -> "Toolbox":
+        """Add tools that stand in front of those of the same name, and may pass calls on."""
+        names = {tool.name for tool in tools}
+        if not names:
+            return self
+        kept = (tool for tool in self.tools if tool.name not in names)
+        fronted = Toolbox((*kept, *tools), self.withheld - names)
+        fronted.behind = {name: self.by_name[name] for name in names & self.by_name.keys()}
+        return fronted
 
 
 class ToolRegistry:

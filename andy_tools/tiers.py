@@ -21,6 +21,7 @@ class TieredToolbox(Toolbox):
         find = copy(template)  # the schema is costly to build, and the same for everyone
         find.function = partial(find_tools, [t for t in toolbox.tools if t not in declared])
         super().__init__(toolbox.extended([find, call]).tools, toolbox.withheld)
+        self.behind = toolbox.behind
         self.declared = (*declared, find, call)
 
 

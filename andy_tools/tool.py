@@ -31,8 +31,10 @@ class ToolOptions(TypedDict, total=False):
     _accesses: Accesses
     _uses_network: bool
     _true_name: str
+    _plain_name: str
     _is_unlisted: bool
     _forwards: bool
+    _yields: bool
 
 
 class Tool:
@@ -60,9 +62,13 @@ class Tool:
         self.uses_network = options.get("_uses_network", False)
         self.true_name = options.get("_true_name")
         """Set on another party's tool, which therefore asks unless a rule allows it."""
+        self.plain_name = options.get("_plain_name", self.name)
+        """What it would be called but for a clash. Whatever restricts that name restricts it."""
         self.is_unlisted = options.get("_is_unlisted", False)
         self.forwards = options.get("_forwards", False)
         """Its arguments name the tool that is really called."""
+        self.yields = options.get("_yields", False)
+        """A tool of the engine's may take its name, and pass calls on to it."""
         self.parallel = self.effect == "read" or options.get("parallel", False)
         timeout = options.get("timeout")
         self.timeout = None if timeout is None else to_seconds(timeout)

@@ -91,3 +91,8 @@ async def test_with_a_model_the_quickstart_answers_with_its_tools(server, flags)
     output = await asyncio.to_thread(subprocess.check_output, command, env=environment, text=True)
     assert "At 09:42." in output and "\x1b" not in output
     assert "platform 7" in server.bodies[1]["messages"][-1]["content"]
+
+
+def test_the_fan_out_example_runs_with_no_model():
+    output = subprocess.check_output([sys.executable, ROOT / "examples/fan_out.py"], text=True)
+    assert output.count("product") == 3 and "'agent-3'" in output and "The lamp" in output

@@ -2,16 +2,19 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from andy_engine.context.gauge import Gauge
 from andy_engine.context.tokens import fixed_weight, message_weight
 from andy_engine.events import AttemptDiscarded, ReasoningDelta, TextDelta
-from andy_engine.journal.entries import Spent
+from andy_engine.journal.entries import Entry, Reserved, Spent
+from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider, ModelProfile, ModelRequest
+from andy_engine.policies.budget import Budget
 from andy_engine.run import Run
 from andy_tools.calls import Refuse, resolved
 from andy_tools.text import clean
@@ -55,32 +58,48 @@ def worst_case(profile: ModelProfile, input_tokens: int, output_tokens: int) -> 
     return Usage(input_tokens, output_tokens, cost=cost, estimated=True)
 
 
+class Payer(Protocol):
+    """A run, or whatever else a request is made for."""
+
+    @property
+    def budgets(self) -> Sequence[Budget]: ...
+
+    @property
+    def name(self) -> str: ...
+
+    def record(self, entry: Entry) -> None: ...
+
+    async def commit(self) -> None: ...
+
+
 async def attempt(
-    run: Run,
+    payer: Payer,
     provider: LlmProvider,
     request: ModelRequest,
     *,
     view_weight: int = 0,
+    gauge: Gauge | None = None,
     deltas: Deltas | None = None,
-    on_send: Callable[[Usage | None], None] | None = None,
+    on_send: Callable[[], None] | None = None,
 ) -> AssistantMessage:
     """Reserve, send and settle. `view_weight` is given when the request is the view unchanged."""
-    profile = provider.profile
-    weight, gauge = view_weight, run.conversation.gauges.by_model[profile.name]
-    if not weight:
+    profile, weight = provider.profile, view_weight
+    if not weight or gauge is None:
         weight, gauge = fixed_weight(request.system_prompt, request.tools), Gauge()
         weight += sum(map(message_weight, request.messages))
     worst = NO_USAGE
-    if run.budgets:
+    if payer.budgets:
         worst = worst_case(profile, gauge.worst_tokens(weight), request.max_output_tokens)
-    used, counted_weight, holding, is_sent = None, 0, [], False
+    used, counted_weight, holding, reservation, is_sent = None, 0, [], None, False
     try:
-        for budget in run.budgets:
+        for budget in payer.budgets:
             await budget._reserve(worst)
             holding.append(budget)
         if on_send is not None:
-            on_send(worst if holding else None)
-        await run.commit()
+            on_send()
+        if holding:
+            payer.record(Reserved(reservation := new_id(), profile.name, worst))
+        await payer.commit()
         is_sent = True
         reply = await provider.complete(request, deltas)
         if reply.usage is None:
@@ -98,10 +117,9 @@ async def attempt(
     finally:
         used = used and _priced(used, profile)
         for budget in holding:
-            identity = run.info.identity
-            budget._settle(worst, used, profile.name, identity.name or identity.id)
-        if used is not None:
-            run.record(Spent(profile.name, used, counted_weight))
+            budget._settle(worst, used, profile.name, payer.name)
+        if used is not None or reservation is not None:
+            payer.record(Spent(profile.name, used or NO_USAGE, counted_weight, reservation))
 
 
 def _lost(error: BaseException, input_tokens: int, chars: int, worst: Usage) -> Usage | None:

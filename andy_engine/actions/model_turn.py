@@ -7,7 +7,6 @@ from andy_engine.actions.attempt import Deltas, attempt, through_hooks, worst_ca
 from andy_engine.context.view import without_images
 from andy_engine.journal.entries import Filtered, ImagesWithheld, TurnStarted
 from andy_engine.journal.messages import AssistantMessage
-from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError, stated_sizes
 from andy_engine.llm.provider import ModelRequest
 from andy_engine.llm.retry import with_retries
@@ -127,14 +126,15 @@ class _Turn:
             self._run.providers[0],
             self._request,
             view_weight=self._view_weight,
+            gauge=self._run.conversation.gauges.by_model[self._run.providers[0].profile.name],
             deltas=self._deltas,
             on_send=self._count,
         )
 
-    def _count(self, reserved: Usage | None) -> None:
+    def _count(self) -> None:
         if not self._is_counted:
             self._is_counted = True
-            self._run.record(TurnStarted(self._run.providers[0].profile.name, reserved))
+            self._run.record(TurnStarted(self._run.providers[0].profile.name))
 
     def _announce_retry(self, error: ProviderError, seconds: float) -> None:
         run = self._run

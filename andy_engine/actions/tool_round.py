@@ -85,7 +85,7 @@ async def _run_call(run: Run, call: ToolCall, is_held: bool) -> None:
             run.record(CallParked(call.key, map_strings(deferral.state, clean)))
     else:
         run.record(ToolMessage(call.key, result))
-        await run.commit()
+    await run.commit()
 
 
 def _report(

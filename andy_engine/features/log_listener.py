@@ -9,6 +9,8 @@ from andy_tools.text import one_line
 
 def log_event(event: Event) -> None:
     match event:
+        case _ if event.origin:
+            pass  # a child logs its own
         case ContinuationProgress(result=None):
             log(INFO, event.kind, window=event.window_number, turns=event.total_turns)
         case ContinuationProgress(result=result) if result is not None:

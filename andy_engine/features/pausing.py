@@ -6,7 +6,7 @@ import json
 from pydantic_core import to_jsonable_python
 
 from andy_engine.journal.requests import PendingRequest
-from andy_engine.run import run_of
+from andy_engine.run import RunToolContext, run_of
 from andy_tools.calls import CallDeferred, Refuse
 from andy_tools.prompts import PermissionRequest, Question
 from andy_tools.text import clean, map_strings
@@ -20,6 +20,14 @@ async def ask_later(asked: PermissionRequest | Question) -> str | Refuse:
     if request.id not in (pending.id for pending in calls.pending):
         run.record(request)
     raise CallDeferred
+
+
+def was_put_off(asked: PermissionRequest | Question) -> bool:
+    """A person has been asked this, so no model may now settle it in their place."""
+    if not isinstance(asked.context, RunToolContext):
+        return False
+    calls, key = run_of(asked.context).conversation.calls, _request(asked).id
+    return key in calls.answers or key in (pending.id for pending in calls.pending)
 
 
 def _request(asked: PermissionRequest | Question) -> PendingRequest:

@@ -1,11 +1,12 @@
 """The pairing of calls and results: every call gets a name of its own and exactly one result."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_json
 
-from andy_engine.journal.entries import CallParked, CallStarted, Entry
+from andy_engine.journal.entries import CallParked, CallStarted, ChildEntry, Entry, innermost
 from andy_engine.journal.messages import (
     AssistantMessage,
     Notice,
@@ -31,11 +32,15 @@ class Calls:
         self.answers: dict[str, Answered] = {}
         self._requests: dict[str, PendingRequest] = {}
         self._wire_ids: set[str] = set()
+        self._children: dict[str, Calls] = {}
 
     @property
     def pending(self) -> tuple[PendingRequest, ...]:
         asked = self._requests.values()
-        return tuple(r for r in asked if r.call_key in self.open and r.id not in self.answers)
+        own = [r for r in asked if r.call_key in self.open and r.id not in self.answers]
+        for name, child in self._children.items():
+            own += [replace(request, origin=(name, *request.origin)) for request in child.pending]
+        return tuple(own)
 
     def apply(self, entry: Entry) -> None:
         """Raises ValueError, before changing anything, if `entry` would break the pairing."""
@@ -64,6 +69,10 @@ class Calls:
                 self._requests[entry.call_key] = entry
             case Answered():
                 self.answers[entry.request_id] = entry
+            case ChildEntry():
+                if entry.child not in self._children:
+                    self._children[entry.child] = Calls()
+                self._children[entry.child].apply(entry.entry)
 
     def admit(self, reply: AssistantMessage, key_prefix: str) -> AssistantMessage:
         """Return the reply as it is journalled: clean, with keyed calls that any provider takes."""
@@ -97,6 +106,7 @@ class Calls:
 
 def check_arguments(entry: Entry) -> None:
     """For entries from outside: raise ValueError unless their calls are as `admit` leaves them."""
+    entry = innermost(entry)
     for call in entry.tool_calls if isinstance(entry, AssistantMessage) else ():
         try:
             parse(call.arguments)

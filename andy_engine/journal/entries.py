@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from andy_engine.journal.identity import Activation, Naming
 from andy_engine.journal.messages import Message
@@ -70,9 +72,17 @@ class Configured:
 @dataclass(frozen=True, slots=True)
 class TurnStarted:
     model: str = ""
-    reserved: Usage | None = None
-    """What the request is charged if a crash loses its outcome."""
     kind: Literal["turn_started"] = field(default="turn_started", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Reserved:
+    """What a request under a budget is charged, if a crash loses its outcome."""
+
+    key: str
+    model: str
+    usage: Usage
+    kind: Literal["reserved"] = field(default="reserved", kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +93,7 @@ class Spent:
     usage: Usage
     weight: int = 0
     """Andy's raw estimate of the input, when `usage` is a true count of the same view."""
+    settles: str | None = None
     kind: Literal["spent"] = field(default="spent", kw_only=True)
 
 
@@ -185,6 +196,43 @@ class PlanRevised:
     kind: Literal["plan_revised"] = field(default="plan_revised", kw_only=True)
 
 
+@dataclass(frozen=True, slots=True)
+class Delegated:
+    """A message for a child, which the first one creates. The host's have no `call_key`."""
+
+    child: str
+    type: str
+    text: str
+    call_key: str | None
+    is_background: bool
+    kind: Literal["delegated"] = field(default="delegated", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class ChildEntry:
+    """A child's journal is kept within its parent's, so one claim and one commit cover a tree."""
+
+    child: str
+    entry: "Annotated[Entry, Field(discriminator='kind')]"
+    kind: Literal["child"] = field(default="child", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Reported:
+    child: str
+    stop_reason: StopReason
+    text: str
+    kind: Literal["reported"] = field(default="reported", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Received:
+    """The parent's model has been given a child's report."""
+
+    child: str
+    kind: Literal["received"] = field(default="received", kw_only=True)
+
+
 Entry = (
     Message
     | RunStarted
@@ -196,6 +244,7 @@ Entry = (
     | PendingRequest
     | Answered
     | TurnStarted
+    | Reserved
     | Spent
     | Filtered
     | CallStarted
@@ -211,4 +260,14 @@ Entry = (
     | PlanRevised
     | Activation
     | Naming
+    | Delegated
+    | ChildEntry
+    | Reported
+    | Received
 )
+
+
+def innermost(entry: Entry) -> Entry:
+    while isinstance(entry, ChildEntry):
+        entry = entry.entry
+    return entry

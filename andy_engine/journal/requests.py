@@ -19,6 +19,8 @@ class PendingRequest:
     form: Mapping[str, Any] | None = None
     always_rules: tuple[str, ...] = ()
     can_trust: bool = False
+    origin: tuple[str, ...] = ()
+    """The path to the child that asks. Empty for the root."""
     kind: Literal["request"] = field(default="request", repr=False)
 
 

@@ -30,7 +30,7 @@ class ModelRequest:
     extra_body: Mapping[str, Any] | None = None
     cache_key: str | None = None
     """Names the conversation to the provider's prompt cache. None turns caching off."""
-    purpose: Literal["turn", "summary"] = "turn"
+    purpose: Literal["turn", "summary", "judgment"] = "turn"
     memo: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
     """Lasts as long as the conversation. Providers keep encoded messages here."""
 

@@ -33,7 +33,7 @@ class Budget:
         self._by_agent: dict[str, Usage] = {}
         self._reserved_tokens = 0
         self._reserved_cost = Decimal(0)
-        self._waiters: set[asyncio.Future[None]] = set()
+        self._waiters: dict[asyncio.Future[None], None] = {}  # woken in order
         self._lock = threading.Lock()
 
     @property
@@ -71,11 +71,11 @@ class Budget:
                 if not self._passed_by(tokens, cost):
                     self._reserved_tokens, self._reserved_cost = tokens, cost
                     return
-                self._waiters.add(waiter := asyncio.get_running_loop().create_future())
+                self._waiters[waiter := asyncio.get_running_loop().create_future()] = None
             try:
                 await waiter
             finally:
-                self._waiters.discard(waiter)
+                self._waiters.pop(waiter, None)
 
     def _settle(self, worst: Usage, used: Usage | None, model: str, agent: str) -> None:
         with self._lock:

@@ -5,6 +5,7 @@ from typing import Literal
 from andy_engine.journal.calls import Calls
 from andy_engine.journal.entries import (
     Checkpoint,
+    ChildEntry,
     Entry,
     Filtered,
     Overflowed,
@@ -13,6 +14,7 @@ from andy_engine.journal.entries import (
     TurnStarted,
     WindowClosed,
     WindowOpened,
+    innermost,
 )
 from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
 from andy_engine.journal.usage import NO_USAGE
@@ -35,8 +37,7 @@ class RunState:
         self.is_compacted = False
         """A checkpoint was written since the last request."""
         self.overflows_in_a_row = 0
-        self.unanswered_turn: TurnStarted | None = None
-        self.is_turn_paid = False
+        self._is_turn_open = False
         self.usage = NO_USAGE
         self.reply: AssistantMessage | None = None
         self.pieces: list[str] = []
@@ -60,15 +61,16 @@ class RunState:
                 self.window_turns += 1
                 self.accepts_input = False
                 self.is_compacted = False
-                self.unanswered_turn, self.is_turn_paid = entry, False
-            case RunResumed() if self.unanswered_turn is not None:
+                self._is_turn_open = True
+            case RunResumed() if self._is_turn_open:
                 self._refund_turn()  # asking again is a retry
             case Overflowed():
                 self._refund_turn()
                 self.overflows_in_a_row += 1
             case Spent():
                 self.usage += entry.usage
-                self.is_turn_paid = True
+            case ChildEntry() if isinstance(spent := innermost(entry), Spent):
+                self.usage += spent.usage
             case AssistantMessage():
                 self._add_reply(entry)
             case ToolMessage():
@@ -95,10 +97,10 @@ class RunState:
 
     def _refund_turn(self) -> None:
         self.turns, self.window_turns = self.turns - 1, self.window_turns - 1
-        self.unanswered_turn = None
+        self._is_turn_open = False
 
     def _add_reply(self, reply: AssistantMessage) -> None:
-        self.reply, self.is_fresh, self.unanswered_turn = reply, False, None
+        self.reply, self.is_fresh, self._is_turn_open = reply, False, False
         self.overflows_in_a_row = 0
         self.told.clear()
         is_cut = reply.finish == "length"

@@ -8,7 +8,7 @@ from copy import copy
 
 from andy_engine.conversation import Conversation
 from andy_engine.journal import transcript
-from andy_engine.journal.entries import CallStarted, Configured, Entry, RunEnded, Spent
+from andy_engine.journal.entries import CallStarted, Configured, Entry, RunEnded, Spent, innermost
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage, ToolMessage, UserMessage
 from andy_engine.journal.stop_reason import StopReason
@@ -38,8 +38,12 @@ class Summary:
             self.status = "awaiting_input"
         elif isinstance(entry, RunEnded):
             self.status = "idle"
-        elif isinstance(entry, AssistantMessage):
-            self._tool_names = {call.key: call.name for call in entry.tool_calls}
+        elif isinstance(inner := innermost(entry), AssistantMessage):
+            self._tool_names = self._tool_names | {
+                c.key: one_line(c.name, 64) for c in inner.tool_calls
+            }
+        elif isinstance(inner, ToolMessage):  # replaced, not changed: a failed write drops a copy
+            self._tool_names = {k: n for k, n in self._tool_names.items() if k != inner.call_key}
         elif isinstance(entry, UserMessage):
             self.title = self.title or one_line(entry.text, 80)
         elif isinstance(entry, Configured):
@@ -54,14 +58,14 @@ class Summary:
     ) -> Batch:
         rows = []
         for entry, at in zip(entries, times, strict=True):
+            name = self._tool_names.get(getattr(innermost(entry), "call_key", ""), "")
             self.apply(entry)
             row = Row(at, transcript.encode(entry))
-            if isinstance(entry, Spent):
-                row = row._replace(tally="spent", label=entry.model)
-            elif isinstance(entry, ToolMessage):
-                name = one_line(self._tool_names.get(entry.call_key, ""), 64)
+            if isinstance(inner := innermost(entry), Spent):
+                row = row._replace(tally="spent", label=inner.model)
+            elif isinstance(inner, ToolMessage):
                 row = row._replace(
-                    tally="failed_tool" if entry.result.is_error else "tool", label=name
+                    tally="failed_tool" if inner.result.is_error else "tool", label=name
                 )
             rows.append(row)
         return Batch(
@@ -175,7 +179,7 @@ class Claim:
             return
         unwritten = enumerate(self._entries[self.written :], self.written)
         # A start that was never durable never ran, and must not be mistaken for one that did.
-        stops = (ref for ref, entry in unwritten if isinstance(entry, CallStarted | RunEnded))
+        stops = (ref for ref, e in unwritten if isinstance(innermost(e), CallStarted | RunEnded))
         length = next(stops, len(self._entries))
         await self._store.in_thread(lambda: self._flush(length))
 

@@ -8,12 +8,14 @@ from andy_engine.journal import transcript
 from andy_engine.journal.entries import (
     Configured,
     Entry,
+    Reserved,
     RunEnded,
     RunResumed,
     RunStarted,
     RunSuspended,
     RunTerms,
     Spent,
+    innermost,
 )
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.usage import NO_USAGE, Usage
@@ -60,9 +62,20 @@ def spent_under(budget: object, entries: Sequence[Entry]) -> Usage:
     for entry in entries:
         if isinstance(entry, Configured) and not (applies := entry.options.get("budget") == budget):
             spent = NO_USAGE
-        elif applies and isinstance(entry, Spent):
-            spent += entry.usage
+        elif applies and isinstance(inner := innermost(entry), Spent):
+            spent += inner.usage
     return spent
+
+
+def lost_requests(entries: Sequence[Entry]) -> list[Entry]:
+    """A charge, at its reservation, for each request whose outcome a crash has lost."""
+    unsettled: dict[str | None, Reserved] = {}
+    for entry in map(innermost, entries):
+        if isinstance(entry, Reserved):
+            unsettled[entry.key] = entry
+        elif isinstance(entry, Spent):
+            unsettled.pop(entry.settles, None)
+    return [Spent(lost.model, lost.usage, settles=lost.key) for lost in unsettled.values()]
 
 
 def unfinished(entries: Sequence[Entry], times: Sequence[float]) -> Unfinished | None:
@@ -86,7 +99,7 @@ def _elapsed(entries: Sequence[Entry], times: Sequence[float]) -> float:
     for entry, at in zip(entries, times, strict=True):
         if isinstance(entry, RunResumed):
             before, began, is_working = entry.elapsed, at, True
-        if is_working and entry.kind not in ("activation", "answered", "configured"):
+        if is_working and entry.kind not in ("activation", "answered", "configured", "spent"):
             latest = at
         is_working &= not isinstance(entry, RunSuspended)
     return before + max(latest - began, 0)

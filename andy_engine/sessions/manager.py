@@ -8,8 +8,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from andy_engine.conversation import Conversation
 from andy_engine.journal import transcript
-from andy_engine.journal.calls import Calls
 from andy_engine.journal.entries import Configured, Entry, RunEnded
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage, UserMessage
@@ -19,7 +19,7 @@ from andy_engine.sessions.claim import Summary
 from andy_engine.sessions.commands import CommandRegistry
 from andy_engine.sessions.session import Session
 from andy_engine.sessions.shift import Shift
-from andy_engine.sessions.workspace import Services
+from andy_engine.sessions.workspace import ANY_RESULT_CHARS, Services
 from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.records import SessionInfo
 from andy_engine.stores.store import tables
@@ -82,7 +82,8 @@ class Sessions:
         entries = (await history.read(self._store, _checked(session_id))).entries
         now, config = self._services.clock.now(), history.configuration(entries)
         copy_id = _checked(copy_id or f"{session_id[:150]}-{new_id()[:8]}")
-        if not await self._create(copy_id, _settled(_up_to(entries, at), config, now)):
+        kept = await asyncio.to_thread(_settled, _up_to(entries, at), config, now)
+        if not await self._create(copy_id, kept):
             raise ValueError(f"There is already a session {copy_id!r}.")
         copy = await self.open(copy_id)
         if (original := self._open.get(session_id)) is not None:
@@ -166,13 +167,10 @@ def _up_to(entries: Sequence[Entry], at: int | None) -> Sequence[Entry]:
 
 def _settled(entries: Sequence[Entry], config: Configured, now: float) -> list[Entry]:
     """A copy must have nothing to resume, or both would carry out the same calls."""
-    calls = Calls()
-    for entry in entries:
-        calls.apply(entry)
+    (copy := Conversation(ANY_RESULT_CHARS, entries)).settle(now)
     is_open = history.unfinished(entries, [now] * len(entries)) is not None
     return [
-        *entries,
-        *calls.interrupted(),
+        *copy.entries,
         *([RunEnded(StopReason.CANCELLED, now)] if is_open else []),
         config,
     ]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from andy_engine.journal.entries import Checkpoint, Entry, RunEnded
+from andy_engine.journal.entries import Checkpoint, ChildEntry, Entry, RunEnded
 from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
 from andy_tools.text import one_line
 
@@ -33,6 +33,8 @@ def _blocks(entry: Entry, is_full: bool) -> Iterator[str]:
             yield f"{'Failed' if result.is_error else 'Result'}:\n\n{_fenced(text)}"
         case Notice() | Checkpoint() if is_full:
             yield f"{entry.kind.title()}:\n\n{_fenced(entry.text)}"
+        case ChildEntry() if is_full and (blocks := list(_blocks(entry.entry, True))):
+            yield _quoted("\n\n".join([f"{_code(entry.child)}:", *blocks]))
         case RunEnded() if entry.stop_reason != "completed":
             yield f"*The run stopped: {entry.stop_reason}.*"
 

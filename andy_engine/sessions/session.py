@@ -1,18 +1,21 @@
 """`Session`: an agent whose journal is in a store."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
 from andy_engine.actions.compaction import write_checkpoint
+from andy_engine.conversation import Conversation
+from andy_engine.delegation.aside import ask_aside
+from andy_engine.delegation.children import Children, Work
 from andy_engine.driver import Reader
 from andy_engine.events import ContinuationProgress, Event, PlanChanged, ToolCalled
 from andy_engine.journal import transcript
 from andy_engine.journal.calls import Calls
-from andy_engine.journal.entries import PlanRevised, Spent
+from andy_engine.journal.entries import PlanRevised, Spent, innermost
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage, UserInput, UserMessage, user_message
 from andy_engine.journal.plan import Plan
@@ -20,12 +23,12 @@ from andy_engine.journal.requests import Answered, PendingRequest
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.options import Selection
 from andy_engine.result import SimpleAgentResult
-from andy_engine.run import Asked
+from andy_engine.run import Asked, Run
 from andy_engine.sessions import history, markdown
 from andy_engine.sessions.claim import Claim
 from andy_engine.sessions.commands import CommandRegistry
 from andy_engine.sessions.shift import NEVER_BEGAN, Job, Shift
-from andy_engine.sessions.workspace import Opening, Services, Workspace
+from andy_engine.sessions.workspace import ANY_RESULT_CHARS, Opening, Services, Workspace
 from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.records import Status
 from andy_engine.stores.store import tables
@@ -152,6 +155,8 @@ class Session:
             request = next((r for r in conversation.calls.pending if r.id == request_id), None)
             if request is None or (opening := shift.workspace.resumed_run(values, False)) is None:
                 raise LookupError(f"Session {self.id!r} has no pending request {request_id!r}.")
+            for name in request.origin:
+                _, conversation = conversation.children[name]
             conversation.append(_answered(request, approve, text, remember))
             return opening
 
@@ -190,13 +195,24 @@ class Session:
     async def compact(self) -> None:
         """Write a checkpoint now, unless a run is unfinished."""
 
-        async def job(shift: Shift) -> None:
-            if (await shift.load()).has_unfinished_run:
-                raise SessionBusyError(f"Session {self.id!r} has an unfinished run.")
-            if len(shift.workspace.conversation.view.rows) > 1:
-                await write_checkpoint(shift.workspace.idle_run())
+        async def work(run: Run) -> None:
+            if len(run.conversation.view.rows) > 1:
+                await write_checkpoint(run)
 
-        await self._attend(job)
+        await self._while_idle(None, work)
+
+    @property
+    def children(self) -> Children:
+        return Children(self._live, self._while_idle, self._present)
+
+    async def side_question(self, text: str, *, values: Values = None) -> SimpleAgentResult:
+        """Ask a read-only copy of the session, even during a run. Only its cost is kept."""
+        beside = self._live() or (await self._workspace.snapshot()).idle_run(values)
+        spent: list[Spent] = []
+        try:
+            return await ask_aside(beside, text, values, spent)
+        finally:
+            await self._charge(spent)
 
     async def state(self) -> SessionState:
         store, calls = self._services.store, Calls()
@@ -206,7 +222,7 @@ class Session:
         for entry in entries:
             calls.apply(entry)
         plan = next((e.plan for e in reversed(entries) if isinstance(e, PlanRevised)), None)
-        usage = sum((entry.usage for entry in entries if isinstance(entry, Spent)), NO_USAGE)
+        usage = sum((e.usage for e in map(innermost, entries) if isinstance(e, Spent)), NO_USAGE)
         return SessionState(info.status, calls.pending, plan, usage, queued)
 
     async def messages(self) -> dict[int, UserMessage | AssistantMessage]:
@@ -226,6 +242,42 @@ class Session:
         return await asyncio.to_thread(
             markdown.render, self.id, entries, is_full=format != "markdown"
         )
+
+    def _live(self) -> Run | None:
+        run = self._shift.run if self._shift is not None else None
+        return run if run is not None and run.is_live else None
+
+    async def _present(self) -> Conversation:
+        if (run := self._live()) is not None:
+            return run.conversation
+        entries = (await history.read(self._services.store, self.id)).entries
+        return await asyncio.to_thread(Conversation, ANY_RESULT_CHARS, entries)
+
+    async def _while_idle(self, values: Values, work: Work) -> None:
+        async def job(shift: Shift) -> None:
+            if (await shift.load()).has_unfinished_run:
+                raise SessionBusyError(f"Session {self.id!r} has an unfinished run.")
+            shift.run = shift.workspace.idle_run(values)
+            await work(shift.run)
+
+        await self._attend(job)
+
+    async def _charge(self, spent: Sequence[Spent]) -> None:
+        """If another process holds the session, the cost goes unrecorded."""
+
+        async def job(shift: Shift) -> None:
+            conversation = (await shift.load()).conversation
+            for entry in spent:
+                conversation.append(entry)
+
+        while self._shift is not None and self._shift.claim.is_wanted and self._live() is None:
+            await asyncio.sleep(_POLL_SECONDS)
+        if (run := self._live()) is not None:
+            for entry in spent:
+                run.conversation.append(entry)
+        elif spent:
+            with suppress(SessionBusyError):
+                await self._attend(job)
 
     async def _reconfigure(self) -> None:
         """Store what open() was given, or leave that to this process's next claim."""

@@ -8,7 +8,7 @@ from andy_engine.driver import Reader, execute
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.result import SimpleAgentResult
-from andy_engine.run import Asked
+from andy_engine.run import Asked, Run
 from andy_engine.sessions.claim import Claim
 from andy_engine.sessions.workspace import Opening, Workspace
 from andy_engine.stores.errors import StoreError
@@ -23,6 +23,7 @@ class Shift:
     def __init__(self, workspace: Workspace, claim: Claim, job: Job, reader: Reader | None) -> None:
         self.workspace = workspace
         self.claim = claim
+        self.run: Run | None = None
         self._first: SimpleAgentResult | None = None
         self._error: Exception | None = None
         self._has_begun = asyncio.Event()
@@ -92,6 +93,7 @@ class Shift:
 
     async def _drive(self, opening: Opening, reader: Reader | None) -> None:
         run, record_opening = opening
+        self.run = run
 
         async def begin() -> None:
             record_opening()

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from andy_engine.journal import transcript
-from andy_engine.journal.entries import Spent
+from andy_engine.journal.entries import Spent, innermost
 from andy_engine.journal.usage import NO_USAGE, Usage
 
 Period = Literal["hour", "day", "week", "month"]
@@ -37,7 +37,7 @@ def add_up(rows: Sequence[Any], period: Period) -> Statistics:
             count = found.by_tool.setdefault(label, ToolCount())
             count.calls += 1
             count.failures += tally == "failed_tool"
-        elif isinstance(spent := transcript.decode([data])[0], Spent):
+        elif isinstance(spent := innermost(transcript.decode([data])[0]), Spent):
             found.total += spent.usage
             when = datetime.fromtimestamp(at, UTC).strftime(FORMATS[period])
             for table, key in (

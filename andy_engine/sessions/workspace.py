@@ -13,10 +13,8 @@ from andy_engine.journal.entries import (
     Configured,
     Entry,
     RunEnded,
-    RunResumed,
     RunStarted,
     RunTerms,
-    Spent,
 )
 from andy_engine.journal.identity import AgentIdentity, new_id
 from andy_engine.journal.messages import UserMessage
@@ -32,7 +30,7 @@ from andy_engine.stores.store import Store
 from andy_tools.clock import Clock
 from andy_tools.signals import Listeners
 
-_ANY_RESULT_CHARS = 16_000  # for work that sends the view to no model
+ANY_RESULT_CHARS = 16_000  # for work that sends the view to no model
 Definitions = Mapping[str, Mapping[str, Any]]
 Opening = tuple[Run, Callable[[], None]]
 """A run, and the function that journals its first entries."""
@@ -104,10 +102,11 @@ class Workspace:
         known = held.entries if held else []
         news = await history.read(store, self._session, len(known))
         entries = [*known, *news.entries]
+        lost = history.lost_requests(entries) if news.entries else []
         wanted = stored = history.configuration(entries)
-        chars = _ANY_RESULT_CHARS
+        chars = ANY_RESULT_CHARS
         if needs_agent:
-            wanted = self._merge(stored, entries)
+            wanted = self._merge(stored, [*entries, *lost])
             chars = self._setup(self._options).max_result_chars
         if held is None or news.entries or held.view.max_result_chars != chars:
             self._times = [*(self._times if held else ()), *news.times]
@@ -117,6 +116,8 @@ class Workspace:
         else:
             claim.attach(held, self._times, self._summary)
         self._conversation, self._claim = held, claim
+        for charge in lost:
+            held.append(charge)
         if needs_agent:
             saving = self._unsaved.copy()
             if wanted != stored:
@@ -151,27 +152,34 @@ class Workspace:
         run.take_up(earlier.entries, earlier.elapsed)
 
         def begin() -> None:
-            lost = run.state.unanswered_turn
-            run.record(RunResumed(run.id, self._services.clock.now(), earlier.elapsed))
-            if lost is not None and lost.reserved is not None and not run.state.is_turn_paid:
-                run.record(Spent(lost.model, lost.reserved))
+            run.record_resumption()
             if terms.budget is not None:
                 # The host's Budget began afresh with this process, so the old one is rebuilt too.
                 stood = Budget(**terms.budget)
                 stood._settle(NO_USAGE, terms.spent_before + run.state.usage, "", "")
                 run.budgets = (stood, *run.budgets)
-            for result in run.conversation.calls.unrepeatable():
-                run.record(result)
 
         return run, begin
 
-    def idle_run(self) -> Run:
-        return self._run(self._setup(self._options), new_id(), Asked(), False)
+    def idle_run(self, values: Mapping[str, Any] | None = None) -> Run:
+        """For the host's own work. It cannot pause, since nothing would resume it."""
+        setup = replace(self._setup(self._options), fallback_prompt=None)
+        return self._run(setup, new_id(), Asked(values), False)
+
+    async def snapshot(self) -> "Workspace":
+        """A copy as the store has it now. It needs no claim, and nothing added to it is kept."""
+        copy = Workspace(self._services, self._session, self._listeners)
+        copy._given, copy._unsaved = self._given, self._unsaved
+        entries = (await history.read(self._services.store, self._session)).entries
+        copy._merge(history.configuration(entries), entries)
+        chars = copy._setup(copy._options).max_result_chars
+        copy._conversation, _ = await asyncio.to_thread(self._fold, chars, entries)
+        return copy
 
     def abandon_unfinished(self) -> None:
         conversation = self.conversation
         is_open = self.has_unfinished_run
-        conversation.close_open_calls()
+        conversation.settle(self._services.clock.now())
         if is_open:
             conversation.append(RunEnded(StopReason.CANCELLED, self._services.clock.now()))
 

@@ -61,9 +61,9 @@ class Shell:
                 timeout=math.inf,
                 _accesses=lambda a: [Access("shell", a["command"])],
             ),
-            tool(self.task_list, effect="read", polling=True),
-            tool(self.task_output, effect="read", polling=True),
-            tool(self.task_stop, effect="idempotent"),
+            tool(self.task_list, effect="read", polling=True, _yields=True),
+            tool(self.task_output, effect="read", polling=True, _yields=True),
+            tool(self.task_stop, effect="idempotent", _yields=True),
         ]
 
     async def aclose(self) -> None:

@@ -45,6 +45,7 @@ class Call:
         self._context = context
         self._send = send
         self._is_safe = is_safe
+        self._secrets = [*target.route.secrets]
         self._state: dict[str, Any] = deepcopy(dict(context._parked or {}))
         """All that another process needs to carry on after a pause."""
 
@@ -57,7 +58,7 @@ class Call:
             raise
         except McpError as error:
             result = self._failure(str(error), is_unknown="round" in self._state)
-        return sanitised(result, self._target.route.secrets)
+        return sanitised(result, self._secrets)
 
     async def _rounds(self) -> Any:
         state = self._state
@@ -116,10 +117,12 @@ class Call:
             link.exchanges.hold(exchange)
             raise
         except TimeoutError:
+            link.wake.set()  # listing again shows whether the server is stuck
             return self._failure(f"The call timed out after {self._target.timeout:g} s.", True)
         except Exception as error:
-            return await self._interpret(error, connection, link)
+            return await self._interpret(error, connection, link, exchange.is_accepted)
         finally:
+            self._secrets += link.tokens
             if not self._state.get("is_held"):
                 link.exchanges.end(exchange)
 
@@ -141,12 +144,18 @@ class Call:
             raise ConnectionError("the connection was closed")
         return exchange.task.result()
 
-    async def _interpret(self, error: Exception, connection: Connection, link: Link) -> ToolResult:
+    async def _interpret(
+        self, error: Exception, connection: Connection, link: Link, is_accepted: bool
+    ) -> ToolResult:
+        is_unreached = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+        is_gone = is_unreached or isinstance(error, sdk.SessionNotFoundError)
+        if is_gone:
+            link.end()
+        if is_accepted and (is_gone or isinstance(error, sdk.oauth.OAuthError)):
+            return self._failure(str(connection.explain(error, link)), True)  # while resuming
         if isinstance(error, sdk.oauth.OAuthError):
             raise connection.explain(error, link)
-        is_unreached = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-        if is_unreached or isinstance(error, sdk.SessionNotFoundError):
-            link.end()
+        if is_gone:
             raise _NotSentError(connection.explain(error, link))
         if isinstance(error, sdk.ConnectionClosedError | ConnectionError):
             if link.process is not None:

@@ -253,6 +253,7 @@ def _secrets(config: ServerConfig, filled_in: list[str]) -> tuple[str, ...]:
     flags = [arg.partition("=")[::2] for arg in config.args] + [*pairwise(config.args)]
     named = [*config.env.items(), *config.headers.items(), *parse_qsl(address.query)]
     named += [(flag, value) for flag, value in flags if flag.startswith("--")]
+    named += [("", arg) for arg in config.args]
     found = [value.split(" ")[-1] for name, value in named if looks_secret(name, value)]
     found += [
         *filled_in,

@@ -1,6 +1,7 @@
 """One connection to a server. A task of its own opens and closes it; callers only borrow it."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from contextvars import Context
@@ -16,13 +17,14 @@ from andy_tools.clock import Clock, Timeout
 from andy_tools.mcp import sdk, transports
 from andy_tools.mcp.config import ServerConfig
 from andy_tools.mcp.errors import LoginRequiredError, McpError
-from andy_tools.mcp.exchanges import Exchanges
-from andy_tools.text import one_line, redact
+from andy_tools.mcp.exchanges import CURRENT, Exchanges
+from andy_tools.text import SHORTEST_SECRET, one_line, redact
 
 CONNECT_SECONDS = 60
 MAX_BACKOFF_SECONDS = 60
 _LONGEST_WAIT = 4  # a caller sits out a shorter backoff, and is refused during a longer one
 _CLOSE_SECONDS = 6
+_PROBE_SECONDS = 20
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,6 +49,7 @@ class Link:
         self.is_up = False
         self.is_over = False
         self.wake = asyncio.Event()
+        self.tokens: deque[str] = deque(maxlen=8)
         self.process: child.Child | None = None
         self.status: int | None = None
         """Of the latest POST."""
@@ -58,6 +61,11 @@ class Link:
     def observe(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self.status = response.status_code
+            if response.is_success and (exchange := CURRENT.get()) is not None:
+                exchange.is_accepted = True
+        token = response.request.headers.get("authorization", "").rpartition(" ")[2]
+        if len(token) >= SHORTEST_SECRET and token not in self.tokens:
+            self.tokens.append(token)
 
     async def on_message(self, message: object) -> None:
         types = sdk.types
@@ -186,8 +194,10 @@ class Connection:
             link.wake.clear()
             if not link.is_over:
                 # If the new lists cannot be had, the old ones stand.
-                with suppress(Exception), Timeout(self._route.clock, CONNECT_SECONDS):
+                with suppress(Exception), Timeout(self._route.clock, _PROBE_SECONDS) as patience:
                     await self._on_news(link.client)
+                if patience.expired and not link.exchanges.open:
+                    raise McpError("it has stopped answering")
                 await asyncio.sleep(0.1)  # a server may announce a change on every listing
 
     async def _listen(self, link: Link, is_listening: asyncio.Event) -> None:
@@ -219,6 +229,8 @@ class Connection:
         server = f"The MCP server {self._route.name!r}"
         if isinstance(error, sdk.oauth.AuthorizationRequiredError):
             return LoginRequiredError(f"{server} needs a login.", error.challenge)
+        if self._route.config.per_user and link.status in (401, 403):
+            return LoginRequiredError(f"{server} needs a user's token.")
         is_cut = isinstance(error, sdk.ConnectionClosedError | ConnectionError)
         if isinstance(error, TimeoutError):
             cause = f"it did not answer within {CONNECT_SECONDS} s"
@@ -232,5 +244,5 @@ class Connection:
             cause = f"it answered HTTP {link.status}"
         else:
             cause = str(error) or type(error).__name__
-        cause = one_line(redact(cause, self._route.secrets), 500).removesuffix(".")
+        cause = one_line(redact(cause, [*self._route.secrets, *link.tokens]), 500).removesuffix(".")
         return McpError(f"{server} is not available: {cause}.")

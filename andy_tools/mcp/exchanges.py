@@ -11,7 +11,8 @@ from andy_tools.context import ToolContext
 from andy_tools.mcp import sdk
 
 HOLD_SECONDS = 3600
-_CURRENT: ContextVar["Exchange | None"] = ContextVar("andy_mcp_exchange", default=None)
+_ECHO_SECONDS = 600
+CURRENT: ContextVar["Exchange | None"] = ContextVar("andy_mcp_exchange", default=None)
 
 
 class Exchange:
@@ -23,12 +24,18 @@ class Exchange:
         self.context = context
         self.questions: deque[tuple[dict[str, Any], asyncio.Future[dict[str, Any]]]] = deque()
         self.answered = 0
+        self.is_accepted = False
+        """An HTTP server has begun its reply, so whatever fails now, the request was sent."""
         self.has_news = asyncio.Event()
         self.expiry: Timer | None = None
         variables = copy_context()
-        variables.run(_CURRENT.set, self)
+        variables.run(CURRENT.set, self)
         self.task = asyncio.create_task(send(self), context=variables)
         self.task.add_done_callback(self._finish)
+
+    @property
+    def owner(self) -> str:
+        return self.context.run_id or self.context.call_key
 
     async def on_progress(self, progress: float, total: float | None, message: str | None) -> None:
         fraction = min(max(progress / total, 0), 1) if total else None
@@ -44,6 +51,7 @@ class Exchanges:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self.open: dict[str, Exchange] = {}
+        self._abandoned: deque[tuple[float, str]] = deque(maxlen=100)
 
     def begin(
         self, context: ToolContext, send: Callable[[Exchange], Coroutine[Any, Any, Any]]
@@ -62,7 +70,8 @@ class Exchanges:
 
     def end(self, exchange: Exchange) -> None:
         self.open.pop(exchange.context.call_key, None)
-        exchange.task.cancel()
+        if exchange.task.cancel():  # the server may carry on, and still ask something
+            self._abandoned.append((self._clock.monotonic() + _ECHO_SECONDS, exchange.owner))
         if exchange.expiry is not None:
             exchange.expiry.cancel()
         for _, reply in exchange.questions:
@@ -83,8 +92,11 @@ class Exchanges:
 
     def _asker(self) -> Exchange | None:
         """Over a pipe a question does not name its call. It must never reach another run's user."""
-        if (known := _CURRENT.get()) in self.open.values():
+        if (known := CURRENT.get()) in self.open.values():
             return known
-        waiting = [e for e in self.open.values() if not (e.questions or e.task.done())]
-        runs = {e.context.run_id or e.context.call_key for e in waiting}
-        return waiting[0] if len(runs) == 1 else None
+        waiting = [exchange for exchange in self.open.values() if not exchange.task.done()]
+        owners = {owner for until, owner in self._abandoned if until > self._clock.monotonic()}
+        owners |= {exchange.owner for exchange in waiting}
+        return (
+            min(waiting, key=lambda e: len(e.questions)) if waiting and len(owners) == 1 else None
+        )

@@ -10,8 +10,10 @@ from andy_tools.context import ToolContext
 from andy_tools.mcp import content, listing, sdk
 from andy_tools.mcp.calling import Call, Send, Target
 from andy_tools.mcp.exchanges import Exchange
+from andy_tools.mcp.names import prefix_of
 from andy_tools.mcp.schemas import for_models
-from andy_tools.results import ToolResult
+from andy_tools.permissions.rules import Permissions, parse_rule
+from andy_tools.results import ToolError, ToolResult
 from andy_tools.skills.skill import Skill
 from andy_tools.text import clean, map_strings, one_line, shorten
 from andy_tools.tool import Effect, Tool
@@ -49,16 +51,25 @@ class Adapter:
         async def login(context: ToolContext) -> ToolResult:
             return await Call(self._target, context, connect, True).run(lambda result: result)
 
-        text = (
-            f"Have the user log in to {self._server}, to get its tools. {self._config.description}"
-        )
+        text = f"Log in to {self._server}, to get its tools. {self._config.description}"
         name, _ = self._name("login")
         return Tool(
-            login, name=name, description=text.strip(), effect="idempotent", timeout=math.inf
+            login,
+            name=name,
+            description=text.strip(),
+            effect="idempotent",
+            timeout=math.inf,
+            _uses_network=True,
         )
 
     def skills(self, offered: listing.Listing) -> list[Skill]:
         async def read(entry: Any, context: ToolContext, path: str | None) -> ToolResult:
+            rules, name = context._permissions or Permissions(), f"{prefix_of(self._server)}_skill"
+            if any(parse_rule(r).names(name) for r in rules.deny) or (
+                self._config.url and not rules.network
+            ):
+                raise ToolError(f"The permissions keep the server {self._server} out of reach.")
+
             async def send(client: sdk.Client, *_: object) -> ToolResult:
                 files = client.extension(sdk.SkillsClientExtension)
                 try:
@@ -142,6 +153,7 @@ class Adapter:
             name=alias,
             timeout=math.inf,  # each request has its own, which leaves out waits for a person
             _true_name=true_name,
+            _plain_name=f"{prefix_of(self._server)}_{name}",
             _uses_network=bool(self._config.url),
             **options,
         )

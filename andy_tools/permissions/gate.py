@@ -10,7 +10,7 @@ from andy_tools.logs import log_failure
 from andy_tools.permissions.grants import GrantStore
 from andy_tools.permissions.rules import Permissions, Rule, parse_rule
 from andy_tools.permissions.rulings import Ruling
-from andy_tools.prompts import PermissionRequest, Prompt
+from andy_tools.prompts import PermissionRequest, Prompt, Reviewer
 from andy_tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -21,14 +21,20 @@ _MAX_REASONS_SHOWN = 5
 
 
 class Gate:
-    def __init__(self, grants: GrantStore) -> None:
+    def __init__(self, grants: GrantStore, reviewer: Reviewer | None) -> None:
         self._grants = grants
+        self._reviewer = reviewer
 
     async def refusal(
         self, call: Invocation, permissions: Permissions, prompt: Prompt | None, turn: asyncio.Lock
     ) -> str | None:
         """Why the call may not run, or None. `turn` keeps one run's prompts from overlapping."""
         rulings = await self._judge(call, permissions)
+        if permissions.edit_mode == "auto" and rulings and all(r.is_confined for r in rulings):
+            if isinstance(verdict := await self._review(call, rulings), Refuse):
+                return f"the reviewer declined. {verdict.reason}".strip()
+            if verdict is True:
+                return None
         if rulings and prompt is not None and not _denials(rulings):
             async with turn:
                 rulings = await self._judge(call, permissions)  # an earlier answer may cover it
@@ -71,19 +77,17 @@ class Gate:
         )
         return Clearance(policy, call.tool.accesses(call.arguments))
 
+    async def _review(self, call: Invocation, rulings: Sequence[Ruling]) -> bool | Refuse:
+        try:
+            return self._reviewer is not None and await resolved(
+                self._reviewer(_request(call, rulings))
+            )
+        except Exception as error:
+            log_failure("reviewer_raised", error)
+            return False
+
     async def _ask(self, call: Invocation, rulings: Sequence[Ruling], prompt: Prompt) -> str | None:
-        folder, clearance = call.context.working_directory.resolve(), call.context._clearance
-        rules = tuple(dict.fromkeys(ruling.rule or "" for ruling in rulings))
-        request = PermissionRequest(
-            tool=call.name,
-            arguments=call.given,
-            reasons=tuple(map(str, rulings)),
-            always_rules=rules if all(ruling.can_remember for ruling in rulings) else (),
-            can_trust=clearance is not None
-            and not clearance.policy.is_trusted
-            and folder != folder.parent,
-            context=call.context,
-        )
+        folder, request = call.context.working_directory.resolve(), _request(call, rulings)
         try:
             answer = await resolved(prompt(request))
         except Exception as error:  # a prompt that breaks has approved nothing
@@ -98,13 +102,28 @@ class Gate:
         return f"the user declined. {answer.reason if isinstance(answer, Refuse) else ''}".strip()
 
 
+def _request(call: Invocation, rulings: Sequence[Ruling]) -> PermissionRequest:
+    folder, clearance = call.context.working_directory.resolve(), call.context._clearance
+    rules = tuple(dict.fromkeys(ruling.rule or "" for ruling in rulings))
+    return PermissionRequest(
+        tool=call.name,
+        arguments=call.given,
+        reasons=tuple(map(str, rulings)),
+        always_rules=rules if all(ruling.can_remember for ruling in rulings) else (),
+        can_trust=clearance is not None
+        and not clearance.policy.is_trusted
+        and folder != folder.parent,
+        context=call.context,
+    )
+
+
 def _by_name(tool: Tool, permissions: Permissions) -> list[Ruling]:
     rulings = []
     for text in (*permissions.deny, *permissions.ask):
         rule = parse_rule(text)
         # A host's tool has no subject to match, so a rule that names it covers all its calls.
         is_whole = rule.subject is None or (tool.accesses is None and _is_exact(rule, tool))
-        if is_whole and rule.names(*_names(tool)):
+        if is_whole and rule.names(tool.plain_name, *_names(tool)):
             cause = f"the rule {text} covers it"
             rulings.append(Ruling("deny" if text in permissions.deny else "ask", tool.name, cause))
     if tool.needs_approval:

@@ -103,7 +103,11 @@ class Policy:
         is_silent = self.is_allowed_by_name or (access.kind == "write" and accepts_edits)
         if access.kind == "read" or (is_silent and not by_shell):
             return None
-        return Ruling("ask", shown, "no rule allows it", exact, not (by_shell or real.is_dir()))
+        is_tree = real.is_dir()
+        is_confined = self.is_trusted and inside and not (is_tree and access.kind == "delete")
+        return Ruling(
+            "ask", shown, "no rule allows it", exact, not (by_shell or is_tree), is_confined
+        )
 
     def url(self, text: str) -> Ruling | None:
         shown = f"reach {one_line(text, 200)}"

@@ -46,7 +46,7 @@ def _choice(value: object) -> object:
 
 
 Rules = Annotated[Sequence[str], AfterValidator(_checked)]
-EditMode = Annotated[Literal["always-ask", "accept-edits"], BeforeValidator(_choice)]
+EditMode = Annotated[Literal["always-ask", "accept-edits", "auto"], BeforeValidator(_choice)]
 
 
 class Permissions(BaseModel):
@@ -68,13 +68,20 @@ class Permissions(BaseModel):
     edit_mode: EditMode = "accept-edits"
     sandbox: bool = False
 
+    def _restrictions(self) -> "Permissions":
+        """The same, less everything that allows."""
+        kept = {"ask", "deny", "processes", "network", "sandbox"}
+        kept |= {"edit_mode"} if self.edit_mode == "always-ask" else set()
+        return Permissions(**{name: getattr(self, name) for name in kept})
+
     def plus(self, other: "Permissions | None") -> "Permissions":
         """Add an agent's or a run's permissions. They cannot lift a denial or a switch."""
         if other is None:
             return self
         lists = ("allow", "ask", "deny", "allowed_paths", "private_hosts")
-        chosen = other.model_fields_set & {"trusted"}
-        chosen |= {"edit_mode"} if other.edit_mode == "always-ask" else set()
+        chosen = other.model_fields_set & {"trusted", "edit_mode"}
+        if self.edit_mode == "always-ask" or other.edit_mode == "accept-edits":
+            chosen -= {"edit_mode"}
         return self.model_copy(
             update={
                 **{name: (*getattr(self, name), *getattr(other, name)) for name in lists},

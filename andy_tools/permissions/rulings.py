@@ -15,6 +15,8 @@ class Ruling:
     """A rule that would allow it, if any would."""
     can_remember: bool = False
     """The rule covers what was asked and nothing that a person would not expect."""
+    is_confined: bool = False
+    """It stays inside a trusted folder, and nothing but the lack of a rule stands in its way."""
 
     def __str__(self) -> str:
         return f"{self.subject}: {self.cause}"

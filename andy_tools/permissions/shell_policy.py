@@ -3,11 +3,13 @@
 import glob
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path, PurePath
 
 from andy_tools.access import Access
 from andy_tools.permissions import subjects
+from andy_tools.permissions.confinement import escapes, possible_paths
 from andy_tools.permissions.policy import Policy
 from andy_tools.permissions.read_only import reading_of
 from andy_tools.permissions.rulings import Ruling
@@ -56,7 +58,10 @@ def judge_command(policy: Policy, command: str) -> list[Ruling]:
             )
         )
     elif not allows_all:
-        rulings += judge.unallowed()
+        is_confined = policy.permissions.edit_mode == "auto" and judge.is_confined()
+        rulings += (
+            replace(r, is_confined=r.is_confined and is_confined) for r in judge.unallowed()
+        )
     elif any(map(_is_wrapper, analysis.segments)):
         rulings.append(Ruling("ask", shown, "it runs a command that the rules cannot see"))
     return list(dict.fromkeys(rulings))
@@ -129,9 +134,29 @@ class _Judge:
                     and len(self._folders) == 1
                     and not any(w.pattern for w in segment.words)
                 )
-                yield Ruling("ask", _shown(words), "no rule allows it", rule, is_exact)
+                yield Ruling("ask", _shown(words), "no rule allows it", rule, is_exact, True)
         for text, is_written in self._analysis.redirects:
             yield from self._paths(text, is_written)
+
+    def is_confined(self) -> bool:
+        """Any word might be a path that is written, so each is judged as one."""
+        if not self._policy.is_trusted:
+            return False
+        texts = [text for text, _ in self._analysis.redirects]
+        for segment in self._analysis.segments:
+            has_pattern = any(word.pattern for word in segment.words)
+            if has_pattern or segment.assignments or _is_wrapper(segment) or escapes(segment.argv):
+                return False
+            texts += (path for word in segment.argv for path in possible_paths(word))
+        return (
+            len(texts) <= _MAX_MATCHES
+            and all(ruling.is_confined for text in texts for ruling in self._paths(text, True))
+            and all(
+                (folder / text).resolve().is_relative_to(self._policy.folder)
+                for text in texts
+                for folder in self._folders
+            )
+        )
 
     def _only_reads(self, segment: Segment) -> bool:
         program, expanded = segment.argv[0], [self._expand(word) for word in segment.words]

@@ -18,7 +18,9 @@ MAX_COMPANIONS = 200
 MAX_DESCRIPTION_CHARS = 1024
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
-_PROSE = re.compile(r"^((?:description|argument-hint):[ \t]+)([^\s\"'|>].*)$", re.MULTILINE | re.I)
+_PROSE = re.compile(
+    r"^((?:description|argument-hint):[ \t]+)([^\s\"'|>].*(?:\n[ \t]+\S.*)*)", re.MULTILINE | re.I
+)
 
 
 def read_skill(file: Path) -> Skill:
@@ -63,14 +65,12 @@ def _header(text: str, file: Path, first_line: int) -> dict[str, Any]:
     import yaml
 
     text = re.sub(r"(?m)^([\w-]+:)[\t\xa0]", r"\1 ", text)
+    # People write "Use when: ..." and "posts to #sales" without quotes.
+    text = _PROSE.sub(
+        lambda found: "{}'{}'".format(found[1], found[2].strip().replace("'", "''")), text
+    )
     try:
-        try:
-            header = yaml.load(text, yaml.BaseLoader)
-        except yaml.YAMLError:  # people write "Use when: ..." without quotes
-            quoted = _PROSE.sub(
-                lambda found: "{}'{}'".format(found[1], found[2].replace("'", "''")), text
-            )
-            header = yaml.load(quoted, yaml.BaseLoader)
+        header = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         line = first_line + 1 + getattr(getattr(error, "problem_mark", None), "line", 0)
         cause = getattr(error, "problem", None) or getattr(
@@ -90,11 +90,15 @@ def companions(file: Path) -> list[str]:
             f for f in folders if f[0] != "." and f not in ("node_modules", "__pycache__")
         )
         for path in (Path(folder, name) for name in sorted(names) if name[0] != "."):
-            if path != root / file.name and path.is_file() and path.resolve().is_relative_to(root):
+            if path != root / file.name and path.is_file() and _is_own(path.resolve(), root):
                 found.append(path.relative_to(root).as_posix())
         if len(found) >= MAX_COMPANIONS:
             break
     return found[:MAX_COMPANIONS]
+
+
+def _is_own(real: Path, root: Path) -> bool:
+    return real.is_relative_to(root) and all(p[0] != "." for p in real.relative_to(root).parts)
 
 
 async def _read(file: Path, _: ToolContext, path: str | None) -> ToolResult:

@@ -94,6 +94,7 @@ async def test_a_skill_gives_its_own_files_and_no_others():
     write("skills/a/.env", "hidden")
     write("outside.txt", "outside")
     Path("skills/a/link.txt").symlink_to(Path("outside.txt").absolute())
+    Path("skills/a/alias.md").symlink_to(".env")
     Skills(["skills"], registry := ToolRegistry())
 
     async def load(**arguments):
@@ -102,7 +103,13 @@ async def test_a_skill_gives_its_own_files_and_no_others():
     assert (await load()).text.endswith(": notes/long.md]")
     assert "offset=15000" in (await load(file="./notes/long.md")).text
     assert (await load(file="notes/long.md", offset=15_000)).text == "the end"
-    for file in ("../../outside.txt", "link.txt", ".env", str(Path("outside.txt").absolute())):
+    for file in (
+        "../../outside.txt",
+        "link.txt",
+        ".env",
+        "alias.md",
+        str(Path("outside.txt").absolute()),
+    ):
         assert "has no file" in (await load(file=file)).text
 
 
@@ -140,3 +147,8 @@ async def test_project_instructions_follow_the_system_prompt_root_first(is_on):
     ]
     left_out = "[Left out: it is a link that leads out of the project.]"
     assert lines == (["Ours.", "Root.", left_out, "Near."] if is_on else ["Ours."])
+
+
+def test_a_description_is_prose():
+    skill("skills/a", header="description: Posts to #sales: it's\n  for news.")
+    assert [s.description for s in Skills(["skills"])] == ["Posts to #sales: it's for news."]

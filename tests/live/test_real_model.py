@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from andy_engine import AndyContainer, Settings
+from andy_engine.judging import Choice
 from tests.support.agents import collect, entries, kinds
 
 QUICKSTART = Path(__file__).parents[2] / "examples/quickstart/quickstart.py"
@@ -72,3 +73,18 @@ async def test_a_conversation_several_times_the_window_carries_on():
         kinds(progress).count("checkpoint_created"),
     )
     assert kinds(progress).count("checkpoint_created") >= 3
+
+
+@needs_server
+async def test_a_judge_answers():
+    container = AndyContainer(settings=Settings(model=MODEL, base_url=BASE_URL))
+    async with container.lifespan():
+        judge = container.judge(timeout=300)
+        answers = [
+            await judge.ask("Paris is the capital of France.", "Is the statement true?"),
+            await judge.ask(
+                "My card was charged twice.", Choice("Which team?", ["billing", "shipping"])
+            ),
+        ]
+    print(answers)
+    assert answers[0].band == "yes" and answers[1].choice == "billing"

@@ -208,3 +208,8 @@ async def test_an_agent_uses_the_reference_servers(host, folder):
     await container.mcp().__aexit__()
     assert list(container.tool_registry()) == []
     assert [is_alive(int(pid)) for pid in Path("pids").read_text().split()] == [False, False]
+
+
+async def test_denying_a_server_also_denies_its_skills(sdk_server, host):
+    container = await host({"s": sdk_server()}, permissions={"deny": ["s_*"]})
+    assert "out of reach" in (await container.use("skill", name="booking")).text

@@ -7,7 +7,7 @@ import pytest
 
 from andy_engine import AndyContainer, Settings
 from andy_engine.testing import call
-from andy_tools import ToolRegistry, tool
+from andy_tools import ToolContext, ToolRegistry, ToolSelection, tool
 from andy_tools.mcp import McpConnections, McpError
 from tests.support.agents import collect, results, until
 from tests.support.needs import is_alive
@@ -290,3 +290,54 @@ async def test_lazy_search_declares_two_tools_and_the_gate_sees_the_real_one(raw
     assert [tool.name for tool in request.tools] == ["s_search_tools", "s_call_tool"]
     assert "s_open_issue" in found.text and "s_wipe" not in found.text
     assert opened.text == '["open_issue", {"a": 1}]' and "s_wipe was refused" in wiped.text
+
+
+async def test_a_call_whose_stream_cannot_be_resumed_has_an_unknown_outcome(raw, host):
+    container = await host({"s": raw("stream").listen()})
+    assert (await container.use("s_stream")).outcome_unknown
+
+
+async def test_a_stuck_server_is_replaced_after_a_timeout(raw, host, clock):
+    server = raw("echo")
+    container = await host({"s": server.stdio}, clock=clock)
+    server.plan("echo", silent=True)
+    stuck = asyncio.create_task(container.use("s_echo"))
+    await until(lambda: clock.advance(10) or container.mcp().status["s"].state == "failed")
+    assert "timed out" in (await stuck).text
+    server.plan("echo")
+    assert not (await container.use("s_echo")).is_error and len(server.pids) == 2
+
+
+async def test_a_renamed_tool_is_still_covered_by_restrictions_on_its_plain_name(raw, host):
+    servers = {"db": raw("admin_reset").stdio, "db_admin": {"command": "x", "disabled": True}}
+    container = await host(servers, ["ok"], permissions={"allow": ["*"], "deny": ["db_*"]})
+    assert "the rule db_*" in (await container.use(*names(container))).text
+    await container.agent(tool_selection=ToolSelection(exclude=["db_*"])).process_message("Go")
+    assert container.llm_provider().requests[0].tools == ()
+
+
+async def test_a_users_token_and_a_password_in_an_argument_are_hidden(raw, host):
+    url = "postgresql://app:hunter2@db/orders"
+    failing = {"command": "sh", "args": ["-c", 'echo "error: $0" >&2', url]}
+    servers = {"s": raw("header").listen() | {"perUser": True}, "db": failing}
+    container = await host(servers, mcp_credentials=lambda *_: "tok-0123456789abcdef")
+    result = await container.tool_executor().execute(
+        "s_header", {}, ToolContext(values={"user_id": "ada"})
+    )
+    assert result.text == "Bearer [redacted]"
+    assert "error: [redacted]" in container.mcp().status["db"].reason
+
+
+async def test_a_question_after_another_runs_abandoned_call_is_not_passed_on(raw, host):
+    server = raw("hang", "ask")
+    container = await host({"s": server.stdio}, prompt=lambda question: "yes")
+    for name, logged in [("s_hang", "call hang"), ("s_ask", "answer cancel")]:
+        running = asyncio.create_task(container.use(name))
+        await until(lambda logged=logged: logged in server.log)
+        running.cancel()
+        await asyncio.wait([running])
+
+
+def test_an_agent_built_outside_the_lifespan_is_warned_of():
+    with pytest.warns(UserWarning, match="lifespan"):
+        AndyContainer(settings=Settings(mcp_config="mcp.json", model="openai/m")).agent()

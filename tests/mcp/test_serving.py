@@ -23,7 +23,7 @@ from andy_tools import Image, ToolContext, tool
 from andy_tools.mcp import McpError
 from andy_tools.mcp.serving import Caller, JwtAuth, McpServer
 from andy_tools.skills import Skills
-from tests.support.agents import PNG, results
+from tests.support.agents import PNG, results, scripted, user_texts
 from tests.support.asgi import serving
 from tests.support.authority import Authority
 
@@ -146,7 +146,7 @@ async def test_a_call_waits_for_confirmation(serve, mode, action, runs):
     ) as client:
         outcomes = [await client.call_tool(name, {"n": 1}) for name in ("pay", "ship")]
     assert [result.is_error for result in outcomes] == [not runs] * 2 and len(ran) == 2 * runs
-    assert asked == (['Run pay with {"n":1}?', 'Run ship with {"n":1}?'] if action else [])
+    assert asked == (["Run pay(n=1)?", "Run ship(n=1)?"] if action else [])
 
 
 @modes
@@ -339,3 +339,22 @@ async def test_a_bearer_header_and_client_credentials(guarded, authority, host):
     assert "HTTP 401" in container.mcp().status["stale"].reason
     with pytest.raises(McpError, match="does not use OAuth"):
         await container.mcp().login("stale")
+
+
+async def test_a_server_that_lists_only_to_users_is_listed_by_the_first(guarded, authority, host):
+    servers = {"s": {"url": guarded, "perUser": True, "oauth": False}}
+    steps = [call("s_login"), call("s_whoami"), "ok"]
+    container = await host(
+        servers, steps, mcp_credentials=lambda _, user: user and authority.token(guarded, sub=user)
+    )
+    await container.agent().process_message("Go", values={"user_id": "bob"})
+    assert results(container.llm_provider().requests[-1])[1].text == "bob"
+    assert container.mcp().status["s"].state == "ready"
+
+
+async def test_a_whole_agent_is_one_tool_with_a_fresh_conversation_for_each_call(serve):
+    agent, llm = scripted(["One.", "Two."])
+    async with Client(await serve(McpServer([agent.as_tool(description="Answers.")]))) as client:
+        answers = [await client.call_tool("ask_agent", {"task": task}) for task in "ab"]
+    assert [answer.content[0].text for answer in answers] == ["One.", "Two."]
+    assert user_texts(llm.requests[1]) == ["b"]

@@ -50,6 +50,18 @@ def answer(message, send):
         raise ConnectionError
     if name == "hang":
         time.sleep(600)
+    if name == "ask":
+        send(
+            {
+                "id": "q",
+                "method": "elicitation/create",
+                "params": {
+                    "message": "Pay?",
+                    "requestedSchema": {"type": "object", "properties": {}},
+                },
+            }
+        )
+        time.sleep(600)
     if name == "announce":
         send({"method": "notifications/tools/list_changed"})
     if name == "env":
@@ -74,6 +86,16 @@ class Handler(BaseHTTPRequestHandler):
             return self.finish_with(404)
         if "id" not in message:
             return self.finish_with(202)
+        if (message.get("params") or {}).get("name") == "stream":
+            note("call stream")
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            self.wfile.write(b"id: 1\nretry: 20\ndata: \n\n")
+            os._exit(3)
+        if (message.get("params") or {}).get("name") == "header":
+            said = {"id": message["id"], "result": text(self.headers["Authorization"])}
+            return self.finish_with(200, json.dumps({"jsonrpc": "2.0", **said}).encode())
         try:
             self.finish_with(200, json.dumps({"jsonrpc": "2.0", **reply(message, None)}).encode())
         except ConnectionError:
@@ -105,5 +127,7 @@ if plan().get("crash"):
     sys.exit(plan()["crash"])
 print("A banner that is not JSON", flush=True)
 for received in map(json.loads, sys.stdin):
-    if "id" in received and not plan().get("silent"):
+    if "method" not in received:
+        note(f"answer {received['result']['action']}")
+    elif "id" in received and not plan().get("silent"):
         threading.Thread(target=lambda m=received: write(reply(m, write)), daemon=True).start()

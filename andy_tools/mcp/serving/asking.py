@@ -62,8 +62,9 @@ class Asker:
     async def _confirm(
         self, tool: str, arguments: Mapping[str, Any], reasons: tuple[str, ...]
     ) -> Refuse | None:
-        shown = one_line(to_json(arguments, fallback=str).decode(), 2000)
-        answer = await self._ask("\n".join([f"Run {tool} with {shown}?", *reasons]), _NO_FIELDS)
+        texts = {name: to_json(value, fallback=str).decode() for name, value in arguments.items()}
+        shown = ", ".join(f"{one_line(k, 100)}={one_line(v, 1000)}" for k, v in texts.items())
+        answer = await self._ask("\n".join([f"Run {tool}({shown})?", *reasons]), _NO_FIELDS)
         if answer is None:
             return Refuse("it needs confirmation, and this client cannot ask for one.")
         return None if answer.action == "accept" else Refuse("it was not confirmed.")

@@ -24,7 +24,7 @@ _MAX_SKILL_BYTES = 16_000_000
 def declare(tool: Tool) -> sdk.types.Tool:
     hints = sdk.types.ToolAnnotations(
         read_only_hint=tool.effect == "read",
-        idempotent_hint=tool.effect in ("read", "idempotent"),
+        idempotent_hint=tool.effect == "read",  # a client's retry would have a new call key
         destructive_hint=tool.effect == "destructive",
     )
     return sdk.types.Tool(

@@ -1,0 +1,254 @@
+"""`Delegation`: the tools and the hook that give an agent children."""
+
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from andy_engine.delegation import inheritance
+from andy_engine.delegation.team import Team, team_of
+from andy_engine.delegation.types import AgentType, with_shipped
+from andy_engine.hooks import HookChains, Hooks, RunInfo
+from andy_engine.journal.entries import Delegated, RunStarted, innermost
+from andy_engine.journal.members import Member
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.llm.config import instance_key
+from andy_engine.llm.provider import LlmProvider
+from andy_engine.policies.continuation import require_count
+from andy_engine.result import SimpleAgentResult
+from andy_engine.run import Run, RunToolContext, Setup, current_run, run_of
+from andy_tools.calls import CallDeferred, Refuse
+from andy_tools.clock import Timeout
+from andy_tools.context import ToolContext
+from andy_tools.results import ToolError, ToolResult
+from andy_tools.text import one_line
+from andy_tools.tool import Tool
+
+_MAX_WRAPPED_DEPTH = 8
+Text = Annotated[str, Field(pattern=r"\S")]
+
+
+class Delegation:
+    """`types` add to the shipped ones. `models` gives an instance and its fallbacks, by name."""
+
+    def __init__(
+        self,
+        types: Mapping[str, AgentType] | None = None,
+        *,
+        models: Callable[[str], Sequence[LlmProvider]] | None = None,
+        max_agents: int = 32,
+        max_concurrent: int = 4,
+        max_depth: int = 2,
+    ) -> None:
+        require_count("max_agents", max_agents)
+        require_count("max_concurrent", max_concurrent)
+        require_count("max_depth", max_depth)
+        self.types: Mapping[str, AgentType] = with_shipped(types or {})
+        if models is None and any(kind.model for kind in self.types.values()):
+            raise ValueError("An agent type names a model, so Delegation needs `models`.")
+        self._models = models
+        self._max_agents, self._max_concurrent, self._max_depth = (
+            max_agents,
+            max_concurrent,
+            max_depth,
+        )
+        self._hooks = Hooks(before_finish=self._hear_out)
+
+    def __call__(self, run: Run) -> None:
+        """At the start of a run: carry on the children that a crash or a pause left at work."""
+        self._team(run)
+        for member, _ in run.conversation.children.values():
+            if member.type in self.types:
+                self._wake(run, member)
+
+    @cached_property
+    def _tools(self) -> list[Tool]:
+        kinds = "\n".join(f"- {name}: {kind.description}" for name, kind in self.types.items())
+        description = (
+            "Give a task to a sub-agent, and get its report. It sees nothing of this conversation, "
+            "so say all that it needs. Calls in one reply run together. With `background`, go on "
+            f"working, and the report comes later. Types:\n{kinds}"
+        )
+        start = partial(Tool, effect="idempotent", parallel=True, timeout=math.inf)
+        agent = start(self._agent, name="agent", description=description)
+        agent.parameters["properties"]["type"]["enum"] = list(self.types)
+        return [
+            agent,
+            start(self._agent_send, name="agent_send"),
+            Tool(self._task_list, name="task_list", effect="read", polling=True),
+            Tool(self._task_output, name="task_output", effect="read", polling=True),
+            Tool(self._task_stop, name="task_stop", effect="idempotent"),
+        ]
+
+    def _team(self, run: Run) -> Team:
+        return team_of(run, self._max_concurrent)
+
+    def _type(self, name: str) -> str:
+        if (key := instance_key(name.strip())) not in self.types:
+            raise LookupError(
+                f"There is no type {one_line(name, 80)!r}. Use one of: {', '.join(self.types)}."
+            )
+        return key
+
+    def _wake(self, run: Run, member: Member) -> None:
+        self._team(run).wake(member, partial(self._setup, run, member.type))
+
+    def _setup(self, parent: Run, type_name: str) -> Setup:
+        kind = self.types[self._type(type_name)]
+        providers = self._models(kind.model) if kind.model and self._models else None
+        setup = inheritance.of_type(parent, kind, providers)
+        may_delegate = kind.tools is None or "agent" in kind.tools
+        if _depth(parent) + 1 >= self._max_depth or setup.equipment.only_reads or not may_delegate:
+            return setup
+        return replace(
+            setup,
+            equipment=replace(setup.equipment, engine_tools=self._tools),
+            hooks=HookChains([self._hooks, *setup.hooks.given]),
+            on_start=self,
+        )
+
+    async def _agent(
+        self, context: ToolContext, task: Text, type: str = "general", background: bool = False
+    ) -> ToolResult:
+        run = run_of(context)
+        if (member := self._team(run).addressed_by(context.call_key)) is None:
+            self._check_count(run)
+            member = self._team(run).post(
+                _found(self._type, type), task, context.call_key, background
+            )
+        return await self._outcome(run, member, context.call_key)
+
+    async def _agent_send(
+        self, context: ToolContext, agent_id: str, text: Text, background: bool = False
+    ) -> ToolResult:
+        """Send a message to a running sub-agent, or have a finished one go on with its context."""
+        run = run_of(context)
+        member = _found((team := self._team(run)).member, agent_id)
+        if member.type not in self.types:
+            raise ToolError(f"{member.id} takes no messages. Call its tool again.")
+        if context.call_key not in member.calls:
+            self._check_count(run)
+            team.post(member, text, context.call_key, background or member.is_at_work)
+        return await self._outcome(run, member, context.call_key)
+
+    async def _outcome(self, run: Run, member: Member, call_key: str) -> ToolResult:
+        self._wake(run, member)
+        if member.calls[call_key].is_background:
+            return ToolResult(f"{member.id} will get that at its next turn, and report later.")
+        return await _report(self._team(run), member)
+
+    async def _task_list(self, context: ToolContext) -> str:
+        """List your sub-agents and background commands."""
+        run = run_of(context)
+        lines = [
+            f"{m.id}: {m.type}: {'running' if m.is_at_work else m.stop_reason}: "
+            + one_line(m.task, 200)
+            for m, _ in run.conversation.children.values()
+        ]
+        if (commands := run.toolbox.behind.get("task_list")) is not None:
+            lines.append(f"Commands:\n{await commands(context)}")
+        return "\n".join(lines) or "There are none."
+
+    async def _task_output(
+        self,
+        context: ToolContext,
+        task_id: int | str,
+        wait: Annotated[float, Field(ge=0, le=120)] = 0,
+    ) -> object:
+        """Get a sub-agent's report, or a command's new output. Waits `wait` seconds for its end."""
+        run = run_of(context)
+        if str(task_id).isdecimal() and (commands := run.toolbox.behind.get("task_output")):
+            return await commands(context, int(task_id), wait)
+        member = _found((team := self._team(run)).member, str(task_id))
+        with suppress(TimeoutError), Timeout(run.setup.clock, wait):
+            await team.join(member)
+        if team.is_running(member):
+            done = run.conversation.children[member.id][1].digest.calls
+            return f"[{member.id} is running, and has made {len(done)} calls]"
+        return await _report(team, member)
+
+    async def _task_stop(self, context: ToolContext, task_id: int | str) -> object:
+        """End a sub-agent or a background command."""
+        run = run_of(context)
+        if str(task_id).isdecimal() and (commands := run.toolbox.behind.get("task_stop")):
+            return await commands(context, int(task_id))
+        member = _found((team := self._team(run)).member, str(task_id))
+        await team.stop(member)
+        return team.take_report(member)
+
+    async def _hear_out(self, _: str, __: RunInfo) -> Refuse | None:
+        """A run does not end while a child is at work, or with a report unread."""
+        run = current_run()
+        assert run is not None
+        await (team := self._team(run)).wait()
+        if any(member.is_at_work for member, _ in run.conversation.children.values()):
+            raise CallDeferred
+        if team.announce_reports():
+            return Refuse("Take those reports into account, and give your final answer again.")
+        return None
+
+    def _check_count(self, run: Run) -> None:
+        count = 0
+        for entry in reversed(run.conversation.root.entries):
+            if isinstance(entry, RunStarted):
+                break
+            count += isinstance(inner := innermost(entry), Delegated) and inner.call_key is not None
+        if count >= self._max_agents:
+            raise ToolError(
+                f"This run has given out {count} tasks, which is its limit. Do the rest yourself."
+            )
+
+
+def wrapping_tool(
+    setup: Setup,
+    alone: Callable[[str, Mapping[str, Any]], Awaitable[SimpleAgentResult]],
+    name: str,
+    description: str,
+) -> Tool:
+    """Called by an agent, the wrapped one is its child. Otherwise it runs `alone`."""
+
+    async def call(context: ToolContext, task: Text) -> ToolResult:
+        if not isinstance(context, RunToolContext):
+            if (result := await alone(task, context.values)).success:
+                return ToolResult(result.response)
+            raise ToolError(f"The agent stopped: {result.stop_reason}.", output=result.response)
+        team = team_of(run := run_of(context))
+        if _depth(run) >= _MAX_WRAPPED_DEPTH:
+            raise ToolError("Agents are nested too deeply.")
+        key = context.call_key
+        member = team.addressed_by(key) or team.post(f"tool:{name}", task, key, False)
+        team.wake(member, partial(inheritance.of_agent, run, setup))
+        report = await _report(team, member)
+        return report if report.is_error else replace(report, text=member.report)
+
+    return Tool(
+        call,
+        name=name,
+        description=description,
+        effect="idempotent",
+        parallel=True,
+        timeout=math.inf,
+    )
+
+
+async def _report(team: Team, member: Member) -> ToolResult:
+    await team.join(member)
+    if member.is_at_work:  # it waits for a person, so this call does too
+        raise CallDeferred
+    is_error = member.stop_reason is not StopReason.COMPLETED
+    return ToolResult(team.take_report(member), is_error=is_error, metadata={"agent_id": member.id})
+
+
+def _found(look_up: Callable[[str], Any], name: str) -> Any:
+    try:
+        return look_up(name)
+    except LookupError as problem:
+        raise ToolError(str(problem)) from None
+
+
+def _depth(run: Run) -> int:
+    return 0 if run.parent is None else 1 + _depth(run.parent)

@@ -1,0 +1,22 @@
+"""Small questions to a model about a state, and the hooks that are built on them."""
+
+from andy_engine.judging.guards import completion_check, content_guard, result_filter, tool_guard
+from andy_engine.judging.judge import Judge
+from andy_engine.judging.questions import Answer, Choice, Score, YesNo
+from andy_engine.judging.routers import agent_router, model_router, skill_relevance, tool_relevance
+
+__all__ = [
+    "Answer",
+    "Choice",
+    "Judge",
+    "Score",
+    "YesNo",
+    "agent_router",
+    "completion_check",
+    "content_guard",
+    "model_router",
+    "result_filter",
+    "skill_relevance",
+    "tool_guard",
+    "tool_relevance",
+]

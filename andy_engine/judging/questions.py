@@ -1,0 +1,85 @@
+"""The kinds of question, how each is put, and how its answer is read."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+Band = Literal["yes", "no", "uncertain"]
+_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0, "unsure": 0.5, "uncertain": 0.5}
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    band: Band
+    value: float | None = None
+    """From 0 to 1: the chance of yes, the score, or the confidence in `choice`."""
+    choice: str | None = None
+    error: str | None = None
+    """Why there is no answer. The band is then uncertain."""
+
+
+@dataclass(frozen=True, slots=True)
+class YesNo:
+    text: str
+
+    def _wording(self) -> str:
+        return (
+            f'{self.text} (Answer "yes" or "no". If unsure, the probability of yes, from 0 to 1.)'
+        )
+
+    def _read(self, given: object) -> tuple[float, None]:
+        word = str(given).strip(" .!").lower()
+        return _WORDS[word] if word in _WORDS else _fraction(given), None
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    text: str
+
+    def _wording(self) -> str:
+        return f"{self.text} (Answer with a number from 0 for not at all to 1 for entirely.)"
+
+    def _read(self, given: object) -> tuple[float, None]:
+        return _fraction(given), None
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """`options` are names, or names with their descriptions."""
+
+    text: str
+    options: Sequence[str] | Mapping[str, str]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.options, str) or not self.options:
+            raise ValueError("A Choice needs a list of options.")
+
+    def _wording(self) -> str:
+        options = self.options
+        notes = options if isinstance(options, Mapping) else dict.fromkeys(options, "")
+        listed = "; ".join(f'"{o}" for: {note}' if note else f'"{o}"' for o, note in notes.items())
+        return f'{self.text} (Answer with one of: {listed}. If none clearly fits, "unsure".)'
+
+    def _read(self, given: object) -> tuple[float, str | None]:
+        confidence = 1.0
+        if isinstance(given, dict):
+            given, confidence = given.get("choice"), _fraction(given.get("confidence", 1))
+        word = str(given).strip().lower()
+        if chosen := next((option for option in self.options if option.lower() == word), None):
+            return confidence, chosen
+        if word in ("unsure", "uncertain"):
+            return 0.0, None
+        raise ValueError("it is not one of the options")
+
+
+Question = YesNo | Score | Choice
+
+
+def _fraction(given: object) -> float:
+    with suppress(ValueError):
+        percent = re.fullmatch(r"(.*)%", text := str(given).strip())
+        if 0 <= (number := float(percent[1]) / 100 if percent else float(text)) <= 1:
+            return number
+    raise ValueError("it is not a number from 0 to 1")
