@@ -6,6 +6,7 @@ from functools import partial
 from andy_engine.events import (
     ContinuationProgress,
     Event,
+    MessageAdded,
     ModelReplied,
     PlanChanged,
     ToolCalled,
@@ -21,7 +22,13 @@ from andy_engine.journal.entries import (
     WindowClosed,
     WindowOpened,
 )
-from andy_engine.journal.messages import AssistantMessage, Notice, ToolCall, ToolMessage
+from andy_engine.journal.messages import (
+    AssistantMessage,
+    Notice,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
 from andy_engine.policies.state import RunState
 
 
@@ -33,6 +40,8 @@ def events_of(
         ContinuationProgress, run_id, now, window_number=state.window, total_turns=state.turns
     )
     match entry:
+        case UserMessage():
+            yield MessageAdded(run_id, now, entry)
         case AssistantMessage():
             yield ModelReplied(run_id, now, entry)
             if entry.finish == "length":

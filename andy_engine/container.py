@@ -55,6 +55,7 @@ class AndyContainer(containers.DeclarativeContainer):
     settings = providers.Singleton(Settings)
     tools: providers.Provider[wiring.Tools] = providers.Object(())
     agents: providers.Provider[Mapping[str, Mapping[str, Any]]] = providers.Object({})
+    listeners: providers.Provider[wiring.Listeners] = providers.Object(())
     clock = providers.Object(SYSTEM_CLOCK)
     prompt: providers.Provider[Prompt | None] = providers.Object(None)
     web_search: providers.Provider[WebSearch | None] = providers.Object(None)
@@ -112,6 +113,7 @@ class AndyContainer(containers.DeclarativeContainer):
         clock,
         _delegation.provider,
         _closers,
+        listeners,
     )
     store = _once(_shared, wiring.build_store, settings.provider)
     sessions = _once(
@@ -121,6 +123,7 @@ class AndyContainer(containers.DeclarativeContainer):
         settings.provider,
         agents.provider,
         clock.provider,
+        listeners.provider,
         providers.Delegate(providers.Delegate(agent)),
         _closers,
     )

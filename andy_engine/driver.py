@@ -58,7 +58,7 @@ async def execute(
 
 
 async def attend(run: Run, work: Callable[[], Awaitable[StopReason]]) -> StopReason:
-    """Do a run's work. Its helpers end with it, but before a pause they finish or pause too."""
+    """A run that pauses or completes waits for its helpers. Any other ends them."""
     run.is_live, token = True, CURRENT.set(run)
     try:
         if run.setup.on_start is not None:
@@ -67,7 +67,7 @@ async def attend(run: Run, work: Callable[[], Awaitable[StopReason]]) -> StopRea
             reason = await work()
         except CallDeferred:
             reason = StopReason.AWAITING_INPUT
-        if run.helpers is not None and reason is StopReason.AWAITING_INPUT:
+        if run.helpers is not None and reason in (StopReason.AWAITING_INPUT, StopReason.COMPLETED):
             await run.helpers.wait()
         return reason
     finally:

@@ -4,15 +4,17 @@ from datetime import timedelta
 from typing import Any
 
 from andy_engine.context.checkpoint import work_so_far
+from andy_engine.conversation import Conversation
 from andy_engine.journal.entries import RunEnded, RunSuspended
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.llm.errors import ProviderError
+from andy_engine.policies.state import RunState
 from andy_engine.result import SimpleAgentResult
 from andy_engine.run import Run
 from andy_tools.logs import log_failure
 
 _GIVING_UP = (StopReason.CANCELLED, StopReason.ERROR)
-_NO_PROGRESS = (StopReason.NO_PROGRESS, StopReason.CONTINUATION_NO_PROGRESS)
+NO_PROGRESS = (StopReason.NO_PROGRESS, StopReason.CONTINUATION_NO_PROGRESS)
 
 
 def settle(run: Run, outcome: StopReason | Exception, output: Any = None) -> SimpleAgentResult:
@@ -41,7 +43,7 @@ def settle(run: Run, outcome: StopReason | Exception, output: Any = None) -> Sim
             run.record(result)
         run.record(RunEnded(reason, now, detail))
     return SimpleAgentResult(
-        response=_response(run, reason),
+        response=response_of(run.state, run.conversation, reason),
         stop_reason=reason,
         turn_count=run.state.turns,
         duration=timedelta(seconds=run.elapsed),
@@ -56,15 +58,14 @@ def settle(run: Run, outcome: StopReason | Exception, output: Any = None) -> Sim
 
 def announce(run: Run, result: SimpleAgentResult) -> None:
     if run.listeners.subscriptions:
-        if result.stop_reason in _NO_PROGRESS:
+        if result.stop_reason in NO_PROGRESS:
             run.listeners.emit(run.progress("no_progress_detected"))
         run.listeners.emit(
             run.progress("completed" if result.success else "stopped", result=result)
         )
 
 
-def _response(run: Run, reason: StopReason) -> str:
-    state = run.state
+def response_of(state: RunState, conversation: Conversation, reason: StopReason) -> str:
     if reason is StopReason.COMPLETED:
         return state.answer or ""
-    return state.refusal or "".join(state.pieces) or work_so_far(run.conversation.digest)
+    return state.refusal or "".join(state.pieces) or work_so_far(conversation.digest)

@@ -1,12 +1,14 @@
 """What a run tells its listeners."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from andy_engine.journal.messages import AssistantMessage, ToolCall
+from andy_engine.journal.messages import AssistantMessage, ToolCall, UserMessage
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.stop_reason import StopReason
+from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
+from andy_engine.plain import plain
 from andy_engine.result import SimpleAgentResult
 from andy_tools.results import ToolResult
 
@@ -31,6 +33,10 @@ class _Stamped:
     origin: tuple[str, ...] = field(default=(), kw_only=True)
     """The path to the child that it comes from. Empty for the agent's own events."""
 
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON data, without images, tool metadata or a provider's opaque fields."""
+        return {"kind": getattr(self, "kind"), **plain(self)}  # noqa: B009
+
 
 @dataclass(frozen=True, slots=True)
 class TextDelta(_Stamped):
@@ -53,6 +59,27 @@ class AttemptDiscarded(_Stamped):
     """None when a hook refused or rewrote the reply."""
     retry_in: float | None
     """Seconds until the next attempt, or None if there will be none."""
+
+
+@dataclass(frozen=True, slots=True)
+class MessageAdded(_Stamped):
+    """A user's message has joined the run."""
+
+    kind: ClassVar[Literal["message_added"]] = "message_added"
+    message: UserMessage
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCalled(_Stamped):
+    """One request to a provider has ended: a turn's attempt, a summary or a judgment."""
+
+    kind: ClassVar[Literal["model_called"]] = "model_called"
+    model: str
+    purpose: str
+    seconds: float
+    usage: Usage | None
+    outcome: str
+    """The reply's `finish`, the error's `kind`, "cancelled" or "error"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +136,8 @@ Event = (
     TextDelta
     | ReasoningDelta
     | AttemptDiscarded
+    | MessageAdded
+    | ModelCalled
     | ModelReplied
     | ToolStarted
     | ToolProgress

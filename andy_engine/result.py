@@ -8,6 +8,7 @@ from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
+from andy_engine.plain import plain
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,6 +27,11 @@ class SimpleAgentResult:
     """What a hook, a callback or a provider of the host's raised, when the reason is `error`."""
     pending: tuple[PendingRequest, ...] = ()
     """What a paused session waits for."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON data. `error` is only the exception's type, since its text may hold a secret."""
+        data: dict[str, Any] = plain(self)
+        return data
 
     @property
     def success(self) -> bool:

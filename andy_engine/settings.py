@@ -84,6 +84,13 @@ class Settings(BaseSettings, ModelSettings):
     project_instructions: bool = False
     plugins: list[PluginSettings] = []
 
+    serve_token: SecretStr | None = None
+    max_request_bytes: int = Field(default=1_000_000, gt=0)
+    max_concurrent_runs: int = Field(default=500, gt=0)
+    drain_timeout: Seconds = 20.0
+    temporal_address: str | None = None
+    temporal_task_queue: str = "andy"
+
     local_files: bool = True
     """False turns off the current folder's `.env` and `andy.toml`."""
     _dotenv: dict[str, str] = PrivateAttr(default_factory=dict)

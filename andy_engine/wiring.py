@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from andy_engine.agent import SimpleAgent
 from andy_engine.delegation.tools import Delegation
+from andy_engine.events import Event
 from andy_engine.llm.config import Endpoint, vendor_keys
 from andy_engine.llm.pool import ProviderPool
 from andy_engine.llm.provider import LlmProvider
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from andy_tools.plugins import Plugins
     from andy_tools.skills import Skills
 
+Listeners = Iterable[Callable[[Event], object]]
 Tools = Iterable[Callable[..., Any] | Toolset]
 
 
@@ -75,7 +77,11 @@ def build_executor(
 
         return await review(judge(model=settings.reviewer_model), request)
 
-    keys = [settings.api_key, *(instance.api_key for instance in settings.models.values())]
+    keys = [
+        settings.serve_token,
+        settings.api_key,
+        *(instance.api_key for instance in settings.models.values()),
+    ]
     return ToolExecutor(
         registry,
         permissions=settings.permissions,
@@ -130,6 +136,7 @@ def build_agent(
     default_clock: Clock,
     shared_delegation: Callable[[], Delegation],
     closers: "Closers",
+    listeners: Listeners,
     /,
     *,
     model: str | None = None,
@@ -158,7 +165,10 @@ def build_agent(
 
         project = project_instructions(Path(options["working_directory"] or "."))
         options["system_prompt"] = f"{options.get('system_prompt') or ''}\n\n{project}".strip()
-    return SimpleAgent(llm, registry, executor, **options)
+    agent = SimpleAgent(llm, registry, executor, **options)
+    for listener in listeners:
+        agent.events.subscribe(listener)
+    return agent
 
 
 def build_skills(settings: Settings, registry: ToolRegistry) -> "Skills":
@@ -226,13 +236,16 @@ def build_sessions(
     settings: Settings,
     agents: Mapping[str, Mapping[str, Any]],
     clock: Clock,
+    listeners: Listeners,
     new_agent: Callable[..., SimpleAgent],
     closers: Closers,
 ) -> "Sessions":
     from andy_engine.sessions.manager import Sessions
     from andy_engine.sessions.workspace import Services
 
-    sessions = Sessions(Services(store, new_agent, agents, settings.session_lease, clock))
+    sessions = Sessions(
+        Services(store, new_agent, agents, settings.session_lease, clock, [*listeners])
+    )
     closers.of_runs += [store.aclose, sessions.aclose]
     return sessions
 
@@ -255,6 +268,9 @@ async def build_lifespan(
     plugins: Callable[[], "Plugins"],
     mcp: Callable[[], "McpConnections"],
 ) -> AsyncIterator[None]:
+    if closers.is_open:  # entered again inside itself, as a router does in a host's app
+        yield
+        return
     async with AsyncExitStack() as stack:
         stack.push_async_callback(pool.aclose)
         stack.callback(executor.close)

@@ -87,17 +87,17 @@ def _as_text(value: object) -> str:
     try:
         return to_json(value, fallback=str, inf_nan_mode="strings").decode()
     except ValueError:
-        return to_json(_as_data(value), inf_nan_mode="strings").decode()
+        return to_json(as_data(value), inf_nan_mode="strings").decode()
 
 
-def _as_data(value: object) -> Any:
+def as_data(value: object) -> Any:
     """JSON data for any value at all: a tool that has run must not fail over its result's form."""
     try:
         cleaned = map_strings(value, clean)
         return from_json(
             to_json(cleaned, fallback=str, bytes_mode="base64", inf_nan_mode="strings")
         )
-    except (ValueError, RecursionError):
+    except (ValueError, TypeError, RecursionError):
         return repr(value)
 
 
@@ -112,7 +112,7 @@ def sanitised(result: ToolResult, secrets: Sequence[str]) -> ToolResult:
             images.append(checked(image))
         except ValueError as problem:
             text = f"{text}\n[An image was left out: {problem}.]".lstrip("\n")
-    metadata = {str(key): _as_data(value) for key, value in result.metadata.items()}
+    metadata = {str(key): as_data(value) for key, value in result.metadata.items()}
     return ToolResult(
         text,
         images=images,

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from andy_engine.context.gauge import Gauge
 from andy_engine.context.tokens import fixed_weight, message_weight
-from andy_engine.events import AttemptDiscarded, ReasoningDelta, TextDelta
+from andy_engine.events import AttemptDiscarded, ModelCalled, ReasoningDelta, TextDelta
 from andy_engine.journal.entries import Entry, Reserved, Spent
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage
@@ -15,7 +15,7 @@ from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider, ModelProfile, ModelRequest
 from andy_engine.policies.budget import Budget
-from andy_engine.run import Run
+from andy_engine.run import Run, current_run
 from andy_tools.calls import Refuse, resolved
 from andy_tools.text import clean
 
@@ -91,6 +91,7 @@ async def attempt(
     if payer.budgets:
         worst = worst_case(profile, gauge.worst_tokens(weight), request.max_output_tokens)
     used, counted_weight, holding, reservation, is_sent = None, 0, [], None, False
+    run, outcome, sent_at = current_run(), "error", 0.0
     try:
         for budget in payer.budgets:
             await budget._reserve(worst)
@@ -100,8 +101,9 @@ async def attempt(
         if holding:
             payer.record(Reserved(reservation := new_id(), profile.name, worst))
         await payer.commit()
-        is_sent = True
+        is_sent, sent_at = True, run.elapsed if run else 0.0
         reply = await provider.complete(request, deltas)
+        outcome = reply.message.finish
         if reply.usage is None:
             output = min(message_weight(reply.message), request.max_output_tokens)
             used = Usage(gauge.tokens(weight), output, estimated=True)
@@ -113,6 +115,7 @@ async def attempt(
             used = _lost(error, gauge.tokens(weight), deltas.chars if deltas else 0, worst)
         if isinstance(error, ProviderError):
             _apply_overflow_patterns(error, profile)
+        outcome = error.kind if isinstance(error, ProviderError) else "cancelled"
         raise
     finally:
         used = used and _priced(used, profile)
@@ -120,6 +123,9 @@ async def attempt(
             budget._settle(worst, used, profile.name, payer.name)
         if used is not None or reservation is not None:
             payer.record(Spent(profile.name, used or NO_USAGE, counted_weight, reservation))
+        if is_sent and run is not None and run.listeners.subscriptions:
+            facts = profile.name, request.purpose, run.elapsed - sent_at, used, outcome
+            run.listeners.emit(ModelCalled(run.id, run.setup.clock.now(), *facts))
 
 
 def _lost(error: BaseException, input_tokens: int, chars: int, worst: Usage) -> Usage | None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from andy_engine.conversation import Conversation
@@ -58,76 +59,77 @@ class Children:
         """A new child for each task. Their reports come to you, in order, and not to the model."""
         texts = [user_message(task).text for task in ([tasks] if isinstance(tasks, str) else tasks)]
 
-        async def act(run: Run, delegation: Delegation) -> Sequence[Member]:
+        def post(run: Run, delegation: Delegation) -> Sequence[Member]:
             kind, team = delegation._type(type), delegation._team(run)
-            return await _see_through(
-                run, delegation, [team.post(kind, t, None, False) for t in texts]
-            )
+            return [team.post(kind, text, None, False) for text in texts]
 
-        return await self._do(act, values)
+        return await self._do(post, _see_through, values)
 
     async def send(self, child_id: str, text: str, *, values: Values = None) -> ChildInfo:
         """A working child gets it at its next turn. A finished one goes on, and is waited for."""
 
-        async def act(run: Run, delegation: Delegation) -> Sequence[Member]:
+        def post(run: Run, delegation: Delegation) -> Sequence[Member]:
             member = (team := delegation._team(run)).member(child_id)
-            was_at_work = member.is_at_work
-            team.post(member, text, None, was_at_work)
-            return [member] if was_at_work else await _see_through(run, delegation, [member])
+            return [team.post(member, text, None, member.is_at_work)]
 
-        return (await self._do(act, values))[0]
+        return (await self._do(post, _see_through, values))[0]
 
     async def stop(self, child_id: str) -> ChildInfo:
-        async def act(run: Run, delegation: Delegation) -> Sequence[Member]:
-            await (team := delegation._team(run)).stop(member := team.member(child_id))
-            return [member]
-
-        return (await self._do(act, None))[0]
+        return (await self._do(lambda run, d: [d._team(run).member(child_id)], _stop, None))[0]
 
     async def _do(
-        self, act: Callable[[Run, Delegation], Awaitable[Sequence[Member]]], values: Values
+        self,
+        choose: Callable[[Run, Delegation], Sequence[Member]],
+        act: Callable[[Run, Delegation, Sequence[Member]], Awaitable[None]],
+        values: Values,
     ) -> Sequence[ChildInfo]:
-        found = list[ChildInfo]()
+        chosen: list[tuple[Member, Conversation]] | None = None
 
-        async def on(run: Run) -> None:
+        async def on(run: Run) -> StopReason:
+            nonlocal chosen
             if not isinstance(delegation := run.setup.on_start, Delegation):
                 raise ValueError(
                     "This agent has no children: build it with enable_delegation=True."
                 )
-            members = await act(run, delegation)
-            found.extend(_info(*run.conversation.children[member.id]) for member in members)
+            members = choose(run, delegation)
+            chosen = [run.conversation.children[member.id] for member in members]
+            await act(run, delegation, members)
+            return StopReason.COMPLETED
 
         async def alone(run: Run) -> None:
-            async def work() -> StopReason:
-                await on(run)
-                if run.helpers is not None:
-                    await run.helpers.wait()  # for others who have joined
-                return StopReason.COMPLETED
-
             run.conversation.settle(run.setup.clock.now())
             try:
-                await attend(run, work)
+                await attend(run, partial(on, run))
             finally:
                 run.conversation.settle(run.setup.clock.now())
 
         run = self._live()
         await (on(run) if run is not None and run.is_live else self._while_idle(values, alone))
-        return found
+        if chosen is None:
+            raise RuntimeError("The session was cancelled before this could begin.")
+        return [_info(*pair) for pair in chosen]
 
 
-async def _see_through(
-    run: Run, delegation: Delegation, members: Sequence[Member]
-) -> Sequence[Member]:
-    team = delegation._team(run)
+async def _see_through(run: Run, delegation: Delegation, members: Sequence[Member]) -> None:
+    team, awaited = delegation._team(run), [m for m in members if not m.calls[None].is_background]
     for member in members:
         delegation._wake(run, member)
     try:
-        for member in members:
+        for member in awaited:
             await team.join(member)
     except asyncio.CancelledError:
-        await asyncio.gather(*map(team.stop, members))
+        await _stop(run, delegation, awaited)
         raise
-    return members
+    for member in awaited:
+        if (
+            not team.is_running(member)
+            and not run.conversation.children[member.id][1].calls.pending
+        ):
+            await team.stop(member)  # if its run ended before its turn came
+
+
+async def _stop(run: Run, delegation: Delegation, members: Sequence[Member]) -> None:
+    await asyncio.gather(*map(delegation._team(run).stop, members))
 
 
 def _info(member: Member, conversation: Conversation) -> ChildInfo:

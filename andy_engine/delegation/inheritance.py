@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from andy_engine import options
 from andy_engine.delegation.types import AgentType
-from andy_engine.hooks import HookChains, Hooks
+from andy_engine.hooks import HookChains
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.policies.continuation import AgentContinuationPolicy
 from andy_engine.policies.steps import Limits
@@ -50,15 +50,16 @@ def of_agent(parent: Run, own: Setup) -> Setup:
     for more in filter(None, (own.executor._permissions, own.permissions)):
         permissions = permissions.plus(more._restrictions())
     guards = [
-        Hooks(before_tool=hooks.before_tool, after_tool=hooks.after_tool)
-        for hooks in parent.setup.host_hooks
-        if hooks not in own.host_hooks
+        replace(h, before_finish=None) for h in parent.setup.host_hooks if h not in own.host_hooks
     ]
-    folder, limit = own.working_directory, parent.setup.working_directory
+    uses_files = any(tool.accesses for tool in own.equipment.registry)
+    if uses_files and own.working_directory != parent.setup.working_directory:
+        # The parent's boundary and path rules mean something else in another folder.
+        raise ValueError("an agent with built-in tools must share its parent's working directory")
     return replace(
         own,
         executor=parent.setup.executor,
-        working_directory=folder if folder.is_relative_to(limit) else limit,
+        limits=_limits(own.limits, None),
         hooks=HookChains([*own.hooks.given, *guards]),
         host_hooks=[*own.host_hooks, *guards],
         equipment=_under(parent, own.equipment),

@@ -24,6 +24,7 @@ _MAX_NOTICE_CHARS = 4000
 class Team:
     def __init__(self, run: Run, max_concurrent: int) -> None:
         self._run = run
+        self.first_ref = len(run.conversation.entries)
         self._members = run.conversation.children
         self._slots = asyncio.Semaphore(max_concurrent)
         self._workers: dict[str, asyncio.Task[None]] = {}
@@ -101,7 +102,10 @@ class Team:
         """Tell the model what background children have reported. Returns whether any had."""
         unread = [m for m, _ in self._members.values() if m.is_unread and not m.is_at_work]
         for member in unread:
-            if len(text := self.take_report(member)) > _MAX_NOTICE_CHARS:
+            text = self.take_report(member)
+            if self._run.setup.hooks.after_tool:  # they must see it, as they see any other report
+                text = f"{text.splitlines()[0]} Read its report with task_output."
+            elif len(text) > _MAX_NOTICE_CHARS:
                 text = f"{text[:_MAX_NOTICE_CHARS]}\n[Cut here. task_output has all of it.]"
             self._run.record(
                 Notice(

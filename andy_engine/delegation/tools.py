@@ -185,15 +185,21 @@ class Delegation:
         run = current_run()
         assert run is not None
         await (team := self._team(run)).wait()
-        if any(member.is_at_work for member, _ in run.conversation.children.values()):
+        await run.commit()  # if the store has failed, that is why a child stopped
+        if run.conversation.calls.pending:
             raise CallDeferred
         if team.announce_reports():
             return Refuse("Take those reports into account, and give your final answer again.")
         return None
 
     def _check_count(self, run: Run) -> None:
+        while run.parent is not None:
+            run = run.parent
+        is_hosts = run.state.reply is None  # its work between runs has no first entry
         count = 0
-        for entry in reversed(run.conversation.root.entries):
+        for entry in reversed(
+            run.conversation.entries[self._team(run).first_ref if is_hosts else 0 :]
+        ):
             if isinstance(entry, RunStarted):
                 break
             count += isinstance(inner := innermost(entry), Delegated) and inner.call_key is not None

@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Literal
 from weakref import WeakKeyDictionary
 
 from andy_engine.features.pausing import was_put_off
 from andy_engine.hooks import Hooks, RunInfo
 from andy_engine.journal.messages import AssistantMessage, UserMessage
+from andy_engine.journal.stop_reason import StopReason
 from andy_engine.judging.judge import Judge
 from andy_engine.judging.questions import Answer
 from andy_engine.judging.situation import user_request
 from andy_engine.llm.provider import ModelRequest
+from andy_engine.policies.budget import BudgetExceededError
 from andy_engine.run import Run, current_run
 from andy_engine.toolkit import ENGINE_NAMES
 from andy_tools.calls import Invocation, Refuse, resolved
@@ -35,7 +38,9 @@ def tool_guard(
     covered = _covered(tools, on_error)
 
     async def check(call: Invocation) -> Refuse | None:
-        if not covered.allows(call.name):
+        run = current_run()
+        has_passed = run is not None and call.context.call_key in run.conversation.calls.started
+        if has_passed or not covered.allows(call.name):
             return None
         request = PermissionRequest(
             tool=call.name,
@@ -50,7 +55,8 @@ def tool_guard(
             answer = await judge.ask(state, question)
             if answer.band != "uncertain" or answer.error or call.context._prompt is None:
                 return _verdict(answer, on_error, "a guard did not pass it.")
-        reply = await resolved(call.context._prompt(request))
+        async with run.asking if run else nullcontext():
+            reply = await resolved(call.context._prompt(request))
         if reply in ("once", "always", "trust"):
             return None
         return Refuse(f"the user declined. {getattr(reply, 'reason', '')}".strip())
@@ -69,9 +75,10 @@ def content_guard(
     _covered(None, on_error)
 
     async def check(text: str) -> Refuse | None:
-        return (
-            _verdict(await judge.ask(text, question), on_error, refusal) if text.strip() else None
-        )
+        answer = await judge.ask(text, question) if text.strip() else Answer("yes")
+        if on_error == "closed" and answer.error and answer.error.endswith("_budget_exceeded"):
+            raise BudgetExceededError(StopReason(answer.error))
+        return _verdict(answer, on_error, refusal)
 
     async def check_input(request: ModelRequest, _: RunInfo) -> Refuse | None:
         if (run := current_run()) is None or request.purpose != "turn":

@@ -24,7 +24,8 @@ from andy_tools.clock import SYSTEM_CLOCK, Clock, Timeout
 from andy_tools.context import ToolContext
 from andy_tools.prompts import Prompt
 from andy_tools.prompts import Question as PersonQuestion
-from andy_tools.text import clean, map_strings, one_line
+from andy_tools.results import as_data
+from andy_tools.text import clean, one_line
 
 MAX_STATE_CHARS = 100_000
 _CONCURRENT_STATES = 8
@@ -155,7 +156,7 @@ class _Account:
 
 
 def _as_json(state: object) -> str:
-    return to_json(map_strings(state, clean), fallback=str, bytes_mode="base64").decode()
+    return to_json(as_data(state)).decode()
 
 
 def _parse(text: str, names: Sequence[str]) -> Mapping[str, Any]:

@@ -53,8 +53,8 @@ class Choice:
     options: Sequence[str] | Mapping[str, str]
 
     def __post_init__(self) -> None:
-        if isinstance(self.options, str) or not self.options:
-            raise ValueError("A Choice needs a list of options.")
+        if isinstance(self.options, str) or {isinstance(o, str) for o in self.options} != {True}:
+            raise ValueError("A Choice needs a list of options, each of them a string.")
 
     def _wording(self) -> str:
         options = self.options
@@ -65,7 +65,8 @@ class Choice:
     def _read(self, given: object) -> tuple[float, str | None]:
         confidence = 1.0
         if isinstance(given, dict):
-            given, confidence = given.get("choice"), _fraction(given.get("confidence", 1))
+            confidence = _fraction(given.get("confidence", 1))
+            given = given.get("choice")
         word = str(given).strip().lower()
         if chosen := next((option for option in self.options if option.lower() == word), None):
             return confidence, chosen

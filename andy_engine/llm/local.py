@@ -1,7 +1,6 @@
 """A Hugging Face model in this process, for people with no key and no server."""
 
 import asyncio
-import importlib.util
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -17,6 +16,7 @@ from andy_engine.llm.encoding import History, Json, declare
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.prices import Prices
 from andy_engine.llm.provider import DeltaSink, ModelReply, ModelRequest
+from andy_tools.extras import require_extra
 from andy_tools.text import redact
 
 _FREE = Prices(Decimal(0), Decimal(0))
@@ -26,11 +26,7 @@ class LocalProvider:
     """Serves one request at a time, in a thread. The first downloads and loads the model."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
-            raise ImportError(
-                "The `local` provider needs an extra. In a checkout of Andy, run: "
-                'pip install ".[local]"'
-            )
+        require_extra("local", "torch", "transformers")
         self.profile = replace(endpoint.profile, prices=endpoint.profile.prices or _FREE)
         self._endpoint = endpoint
         self._lock = threading.Lock()

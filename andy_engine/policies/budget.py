@@ -60,6 +60,10 @@ class Budget:
             return StopReason.COST_BUDGET_EXCEEDED
         return None
 
+    def _count_at_least(self, known: Usage) -> None:
+        with self._lock:
+            self._usage = max(self._usage, known, key=lambda usage: usage.total_tokens)
+
     async def _reserve(self, worst: Usage) -> None:
         """Waits while only other reservations are in the way."""
         while True:

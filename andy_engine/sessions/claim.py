@@ -32,7 +32,7 @@ class Summary:
         self._tool_names: dict[str, str] = {}
 
     def apply(self, entry: Entry) -> None:
-        if entry.kind in ("run_started", "run_resumed"):
+        if entry.kind in ("run_started", "run_resumed") or innermost(entry).kind == "answered":
             self.status = "interrupted"  # reported as running for as long as its claim is held
         elif entry.kind == "run_suspended" and entry.stop_reason is StopReason.AWAITING_INPUT:
             self.status = "awaiting_input"

@@ -90,10 +90,10 @@ def unfinished(entries: Sequence[Entry], times: Sequence[float]) -> Unfinished |
     terms = next((entry for entry in own if isinstance(entry, RunTerms)), None)
     if terms is None or not any(isinstance(entry, UserMessage) for entry in own):
         return None
-    return Unfinished(first.run_id, terms, own, _elapsed(own, times[start:]))
+    return Unfinished(first.run_id, terms, own, elapsed(own, times[start:]))
 
 
-def _elapsed(entries: Sequence[Entry], times: Sequence[float]) -> float:
+def elapsed(entries: Sequence[Entry], times: Sequence[float]) -> float:
     """Time at work. What passes after the last entry before a crash or a pause is not counted."""
     before, began, latest, is_working = 0.0, times[0], times[0], True
     for entry, at in zip(entries, times, strict=True):

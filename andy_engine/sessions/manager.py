@@ -17,6 +17,7 @@ from andy_engine.journal.stop_reason import StopReason
 from andy_engine.sessions import history, statistics, stored_options
 from andy_engine.sessions.claim import Summary
 from andy_engine.sessions.commands import CommandRegistry
+from andy_engine.sessions.feed import Feeds
 from andy_engine.sessions.session import Session
 from andy_engine.sessions.shift import Shift
 from andy_engine.sessions.workspace import ANY_RESULT_CHARS, Services
@@ -34,6 +35,7 @@ class Sessions:
         self._store = services.store
         self._open: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
         self._shifts: set[Shift] = set()
+        self._feeds = Feeds(services.store)
         self.commands = commands = CommandRegistry[Session]()
         commands.register("help", lambda *_: commands.help(), "List the commands.")
         commands.register("model", _switch_model, "Switch to a named model instance.")
@@ -51,18 +53,20 @@ class Sessions:
         stored, code = stored_options.dump(options)
         config = Configured(agent, stored, tuple(sorted(code)))
         is_new = await self._create(session_id, [config])
-        if (session := self._open.get(session_id)) is None:
-            session = self._open[session_id] = Session(
-                self._services, session_id, self.commands, self._shifts
-            )
+        session = self._session(session_id)
         session._workspace.configure(agent, options)
         if (options or agent) and not is_new and await self._differs(session_id, config):
             await session._reconfigure()
         return session
 
-    async def list(self, limit: int | None = 100) -> Sequence[SessionInfo]:
+    async def get(self, session_id: str) -> Session:
+        """Like `open`, but raises LookupError rather than create one."""
+        await self._store.run(tables.configuration, _checked(session_id))
+        return self._session(session_id)
+
+    async def list(self, limit: int | None = 100, *, prefix: str = "") -> Sequence[SessionInfo]:
         """The most recently used first."""
-        return await self._store.run(tables.find, self._services.clock.now(), "", limit)
+        return await self._store.run(tables.find, self._services.clock.now(), prefix, limit)
 
     async def find(self, prefix: str) -> SessionInfo:
         """The session with this id, or else the only one whose id starts so."""
@@ -119,9 +123,15 @@ class Sessions:
         """Stop this process's runs, and leave each of them to be resumed."""
         if shifts := [*self._shifts]:
             for shift in shifts:
-                shift.claim.is_closing = True
-                shift.interrupt()
+                shift.leave()
             await asyncio.wait([shift.task for shift in shifts])
+        await self._feeds.aclose()
+
+    def _session(self, session_id: str) -> Session:
+        if (session := self._open.get(session_id)) is None:
+            session = Session(self._services, session_id, self.commands, self._shifts, self._feeds)
+            self._open[session_id] = session
+        return session
 
     async def _differs(self, session_id: str, given: Configured) -> bool:
         (known,) = transcript.decode([await self._store.run(tables.configuration, session_id)])

@@ -1,9 +1,10 @@
 """`Session`: an agent whose journal is in a store."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import partial
 from typing import Any, Literal
 
@@ -19,14 +20,17 @@ from andy_engine.journal.entries import PlanRevised, Spent, innermost
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage, UserInput, UserMessage, user_message
 from andy_engine.journal.plan import Plan
-from andy_engine.journal.requests import Answered, PendingRequest
+from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.options import Selection
+from andy_engine.policies.budget import Budget
 from andy_engine.result import SimpleAgentResult
 from andy_engine.run import Asked, Run
 from andy_engine.sessions import history, markdown
+from andy_engine.sessions.answers import Reply, record_answers
 from andy_engine.sessions.claim import Claim
 from andy_engine.sessions.commands import CommandRegistry
+from andy_engine.sessions.feed import Feeds
 from andy_engine.sessions.shift import NEVER_BEGAN, Job, Shift
 from andy_engine.sessions.workspace import ANY_RESULT_CHARS, Opening, Services, Workspace
 from andy_engine.stores.errors import SessionBusyError
@@ -36,7 +40,6 @@ from andy_engine.streaming import EventStream
 from andy_tools.calls import resolved
 from andy_tools.permissions.rules import Permissions
 from andy_tools.signals import Listeners, Signal
-from andy_tools.text import clean
 
 MAX_QUEUED = 100
 _POLL_SECONDS = 0.03
@@ -64,6 +67,8 @@ class SessionState:
     plan: Plan | None
     usage: Usage
     queued: tuple[str, ...]
+    max_total_tokens: int | None
+    max_cost: Decimal | None
 
 
 class Session:
@@ -75,11 +80,13 @@ class Session:
         session_id: str,
         commands: "CommandRegistry[Session]",
         shifts: set[Shift],
+        feeds: Feeds,
     ) -> None:
         self.id = session_id
         self._services = services
         self._commands = commands
         self._all_shifts = shifts
+        self._feeds = feeds
         self._shift: Shift | None = None
         listeners = Listeners()
         self._workspace = Workspace(services, session_id, listeners)
@@ -87,6 +94,8 @@ class Session:
         self.continuation_progress = Signal[ContinuationProgress](listeners, ContinuationProgress)
         self.plan_changed = Signal[PlanChanged](listeners, PlanChanged)
         self.tool_called = Signal[ToolCalled](listeners, ToolCalled)
+        for listener in services.listeners:
+            self.events.subscribe(listener)
 
     async def run(
         self,
@@ -151,13 +160,10 @@ class Session:
         """Answer a pending request and carry on. `text` is a reply, or a refusal's reason."""
 
         async def job(shift: Shift) -> Opening | None:
-            conversation = (await shift.load()).conversation
-            request = next((r for r in conversation.calls.pending if r.id == request_id), None)
-            if request is None or (opening := shift.workspace.resumed_run(values, False)) is None:
-                raise LookupError(f"Session {self.id!r} has no pending request {request_id!r}.")
-            for name in request.origin:
-                _, conversation = conversation.children[name]
-            conversation.append(_answered(request, approve, text, remember))
+            opening = (await shift.load()).resumed_run(values, False)
+            record_answers(
+                shift.workspace.conversation, [Reply(request_id, approve, text, remember)]
+            )
             return opening
 
         while True:
@@ -208,11 +214,30 @@ class Session:
     async def side_question(self, text: str, *, values: Values = None) -> SimpleAgentResult:
         """Ask a read-only copy of the session, even during a run. Only its cost is kept."""
         beside = self._live() or (await self._workspace.snapshot()).idle_run(values)
+        if beside.budgets and self._shift is None:
+            (info,) = await self._services.store.run(
+                tables.find, self._services.clock.now(), self.id, 1
+            )
+            if info.status == "running" and self._shift is None:
+                raise SessionBusyError(
+                    "Another process is spending this session's budget. Ask there."
+                )
         spent: list[Spent] = []
         try:
             return await ask_aside(beside, text, values, spent)
         finally:
             await self._charge(spent)
+
+    def follow(self, after: int | None = None) -> AsyncGenerator[tuple[int | None, Event], None]:
+        """Every stored event after the one with id `after`, then new ones from any process.
+
+        Deltas and tool progress have no id. They come only from this process, and can be missed.
+        """
+
+        def position() -> int | None:
+            return None if (run := self._live()) is None else len(run.conversation.entries)
+
+        return self._feeds.follow(self.id, self.events, position, after)
 
     async def state(self) -> SessionState:
         store, calls = self._services.store, Calls()
@@ -223,7 +248,16 @@ class Session:
             calls.apply(entry)
         plan = next((e.plan for e in reversed(entries) if isinstance(e, PlanRevised)), None)
         usage = sum((e.usage for e in map(innermost, entries) if isinstance(e, Spent)), NO_USAGE)
-        return SessionState(info.status, calls.pending, plan, usage, queued)
+        budget = Budget(**history.configuration(entries).options.get("budget") or {})
+        return SessionState(
+            info.status,
+            calls.pending,
+            plan,
+            usage,
+            queued,
+            budget.max_total_tokens,
+            budget.max_cost,
+        )
 
     async def messages(self) -> dict[int, UserMessage | AssistantMessage]:
         """What was said, by the refs that `fork` takes."""
@@ -325,17 +359,3 @@ def _present(result: SimpleAgentResult | None) -> SimpleAgentResult:
     if result is None:
         raise RuntimeError(NEVER_BEGAN)
     return result
-
-
-def _answered(
-    request: PendingRequest, approve: bool | None, text: str, remember: str | None
-) -> Answered:
-    if request.type == "question" and approve is not False:
-        if not text.strip():
-            raise ValueError("This request is a question: answer with text=..., or approve=False.")
-        return Answered(request.id, True, clean(text))
-    if not isinstance(approve, bool):
-        raise ValueError("This request needs approve=True or approve=False.")
-    if remember not in (None, "always", "trust"):
-        raise ValueError("remember must be 'always' or 'trust'.")
-    return Answered(request.id, approve, (remember or "once") if approve else clean(text))

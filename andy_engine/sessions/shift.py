@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from andy_engine.driver import Reader, execute
@@ -25,7 +26,7 @@ class Shift:
         self.claim = claim
         self.run: Run | None = None
         self._first: SimpleAgentResult | None = None
-        self._error: Exception | None = None
+        self.error: Exception | None = None
         self._has_begun = asyncio.Event()
         self._has_outcome = asyncio.Event()
         self._is_durable = False
@@ -38,12 +39,12 @@ class Shift:
         """Returns once the run's first entries are durable."""
         await self._has_begun.wait()
         if not self._is_durable:
-            raise self._error or RuntimeError(NEVER_BEGAN)
+            raise self.error or RuntimeError(NEVER_BEGAN)
 
     async def outcome(self) -> SimpleAgentResult | None:
         await self._has_outcome.wait()
-        if self._first is None and self._error is not None:
-            raise self._error
+        if self._first is None and self.error is not None:
+            raise self.error
         return self._first
 
     def interrupt(self) -> None:
@@ -51,6 +52,11 @@ class Shift:
         if not (self._is_interrupted or self._is_finishing) and self.claim.is_wanted:
             self.task.cancel()
         self._is_interrupted = True
+
+    def leave(self) -> None:
+        """Stop, and leave the run to be resumed."""
+        self.claim.is_closing = True
+        self.interrupt()
 
     async def load(self) -> Workspace:
         await self.workspace.catch_up(self.claim)
@@ -86,9 +92,11 @@ class Shift:
         except Exception as error:
             if self._has_outcome.is_set():
                 log_failure("queued_run_failed", error)
-            self._error = error
+            self.error = error
         finally:
             self._is_finishing = True
+            with suppress(StoreError):  # what a cancelled job had finished
+                await self.claim.commit()
             await self.claim.release()
 
     async def _drive(self, opening: Opening, reader: Reader | None) -> None:
@@ -101,7 +109,7 @@ class Shift:
                 await self.claim.commit()
                 self._is_durable = True
             except StoreError as error:
-                self._error = error
+                self.error = error
                 raise
             finally:
                 self._has_begun.set()

@@ -26,6 +26,7 @@ from andy_engine.run import Asked, Run, Setup
 from andy_engine.sessions import history, stored_options
 from andy_engine.sessions.claim import Claim, Summary
 from andy_engine.stores.errors import StoreError
+from andy_engine.stores.records import Status
 from andy_engine.stores.store import Store
 from andy_tools.clock import Clock
 from andy_tools.signals import Listeners
@@ -43,6 +44,7 @@ class Services:
     definitions: Definitions
     lease: float
     clock: Clock
+    listeners: Sequence[Callable[[Any], object]]
 
     def definition(self, name: str | None) -> Mapping[str, Any]:
         if name is not None and name not in self.definitions:
@@ -63,6 +65,8 @@ class Workspace:
         self._given: dict[str, Any] = {}
         """Options passed in this process, as objects. They include what cannot be stored."""
         self._unsaved: dict[str, Any] = {}
+        self._budgets: dict[str, Budget] = {}
+        """One object for a stored budget, so that side questions and runs reserve together."""
         self._times: list[float] = []
         self._summary = Summary()
         self._options: dict[str, Any] = {}
@@ -75,6 +79,10 @@ class Workspace:
         return self._conversation
 
     @property
+    def status(self) -> Status:
+        return self._summary.status
+
+    @property
     def has_unfinished_run(self) -> bool:
         return history.unfinished(self.conversation.entries, self._times) is not None
 
@@ -82,6 +90,8 @@ class Workspace:
         """Takes effect, and is stored, at the next `catch_up`."""
         self._agent_name = agent or self._agent_name
         self._unsaved |= given
+        if "budget" in given:
+            self._budgets.clear()
 
     def code_options(self, config: Configured) -> dict[str, Any]:
         return {name: v for name, v in (self._given | self._unsaved).items() if name in config.code}
@@ -141,6 +151,17 @@ class Workspace:
 
         return run, begin
 
+    def stage_run(self, messages: Callable[[], Sequence[UserMessage]]) -> int:
+        """Journal a run's opening, for whichever process carries it on. Returns its ref."""
+        terms = _terms(self._setup(self._options), Asked())
+        self.abandon_unfinished()
+        ref = len(self.conversation.entries)
+        self.conversation.append(RunStarted(new_id(), self._services.clock.now()))
+        self.conversation.append(terms)
+        for message in messages():
+            self.conversation.append(message)
+        return ref
+
     def resumed_run(self, values: Mapping[str, Any] | None, streamed: bool) -> Opening | None:
         if (earlier := history.unfinished(self.conversation.entries, self._times)) is None:
             return None
@@ -169,7 +190,7 @@ class Workspace:
     async def snapshot(self) -> "Workspace":
         """A copy as the store has it now. It needs no claim, and nothing added to it is kept."""
         copy = Workspace(self._services, self._session, self._listeners)
-        copy._given, copy._unsaved = self._given, self._unsaved
+        copy._given, copy._unsaved, copy._budgets = self._given, self._unsaved, self._budgets
         entries = (await history.read(self._services.store, self._session)).entries
         copy._merge(history.configuration(entries), entries)
         chars = copy._setup(copy._options).max_result_chars
@@ -205,7 +226,10 @@ class Workspace:
             if own.get(name) == wanted.options.get(name)
         }
         if "budget" not in live and (budget := loaded.get("budget")) is not None:
-            budget._settle(NO_USAGE, history.spent_under(wanted.options["budget"], entries), "", "")
+            budget = loaded["budget"] = self._budgets.setdefault(
+                repr(wanted.options["budget"]), budget
+            )
+            budget._count_at_least(history.spent_under(wanted.options["budget"], entries))
         self._given = live
         self._options = {**self._services.definition(wanted.agent), **loaded, **live}
         return wanted

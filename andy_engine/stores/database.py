@@ -1,6 +1,5 @@
 """Transactions on SQLite or PostgreSQL. Everything here blocks, and is called in a thread."""
 
-import importlib.util
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +10,7 @@ import tenacity
 
 from andy_engine.stores import schema
 from andy_engine.stores.errors import StoreError
+from andy_tools.extras import require_extra
 from andy_tools.text import one_line, redact
 
 T = TypeVar("T")
@@ -111,10 +111,7 @@ def _sqlite(url: sa.URL) -> sa.Engine:
 
 
 def _postgres(url: sa.URL, connections: int) -> sa.Engine:
-    if importlib.util.find_spec("psycopg") is None:
-        raise StoreError(
-            'PostgreSQL needs an extra. In a checkout of Andy, run: pip install ".[postgres]"'
-        )
+    require_extra("postgres", "psycopg")
     engine = sa.create_engine(
         url.set(drivername="postgresql+psycopg"),
         pool_size=connections,

@@ -24,7 +24,7 @@ sessions = sa.Table(
     sa.Column("configuration", sa.Text),
     sa.Column("agent", sa.Text),
     sa.Column("title", sa.Text, nullable=False, server_default=""),
-    sa.Column("status", sa.Text, nullable=False, server_default="idle"),
+    sa.Column("status", sa.Text, nullable=False, server_default="idle", index=True),
     sa.Column("token", sa.Text),
     sa.Column("owner", sa.Text),
     sa.Column("lease_until", sa.Double),

@@ -117,13 +117,17 @@ def entry_at(db: sa.Connection, session: str, ref: int) -> tuple[float, str] | N
 
 
 def enqueue(
-    db: sa.Connection, session: str, message_id: str, text: str, now: float, limit: int
+    db: sa.Connection, session: str, message_id: str, text: str, now: float | None, limit: int
 ) -> bool:
-    """Returns False, and changes nothing, if no run is going to take the message."""
+    """Returns False, and changes nothing, if no run is going to take the message.
+
+    With no `now`, a run that is waiting for a process to carry it on counts too.
+    """
     row, waiting = _locked(db, session), mail(db, session)
     if message_id in (known for known, _ in waiting):
         return True
-    if not _is_held(row, now) or row.status != "interrupted":  # which, while held, means running
+    is_going = row.status == "interrupted"  # which, while held, means running
+    if not is_going or (now is not None and not _is_held(row, now)):
         return False
     if len(waiting) >= limit:
         raise SessionBusyError(f"Session {session!r} already has {limit} messages queued.")
@@ -157,10 +161,23 @@ def request_cancel(db: sa.Connection, session: str) -> None:
 
 @_only_reads
 def find(db: sa.Connection, now: float, prefix: str, limit: int | None) -> list[SessionInfo]:
-    # LIKE would ignore case on SQLite, and read % and _ as wildcards.
-    query = sessions.select().where(sa.func.substr(sessions.c.id, 1, len(prefix)) == prefix)
+    query = sessions.select().where(_starts_with(prefix))
     order = sessions.c.id != prefix, sessions.c.updated.desc(), sessions.c.id
     return [_info(row, now) for row in db.execute(query.order_by(*order).limit(limit))]
+
+
+@_only_reads
+def unfinished(db: sa.Connection, now: float, prefix: str) -> list[SessionInfo]:
+    """Those that are running or interrupted, the longest idle first."""
+    query = sessions.select().where(sessions.c.status == "interrupted", _starts_with(prefix))
+    return [_info(row, now) for row in db.execute(query.order_by(sessions.c.updated))]
+
+
+@_only_reads
+def lengths(db: sa.Connection, names: Sequence[str]) -> dict[str, tuple[int, float]]:
+    """Each one's length, and when it was created."""
+    query = sa.select(sessions.c.id, sessions.c.length, sessions.c.created)
+    return {r.id: (r.length, r.created) for r in db.execute(query.where(sessions.c.id.in_(names)))}
 
 
 def delete(db: sa.Connection, session: str, now: float) -> None:
@@ -187,6 +204,11 @@ def tallies(db: sa.Connection, since: float, until: float) -> Sequence[Any]:
     return db.execute(
         query.where(entries.c.tally.is_not(None), entries.c.at >= since, entries.c.at < until)
     ).all()
+
+
+def _starts_with(prefix: str) -> sa.ColumnElement[bool]:
+    # LIKE would ignore case on SQLite, and read % and _ as wildcards.
+    return sa.func.substr(sessions.c.id, 1, len(prefix)) == prefix
 
 
 def _summary(batch: Batch) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Commands that no reviewer may approve, whatever paths they name."""
 
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from pathlib import PurePath
 
 _REACH_OUT = frozenset(
@@ -10,32 +10,45 @@ _REACH_OUT = frozenset(
     crontab kill killall mount pkill reboot shutdown systemctl""".split()  # noqa: SIM905
 )
 _TAKE_PROGRAMS = frozenset("awk csh gawk mawk osascript pwsh tcsh".split())  # noqa: SIM905
-_INTERPRETER = re.compile(r"(python|pypy|node|deno|bun|perl|ruby|php|lua|Rscript)[\d.]*")
-_VERBS: dict[str, Set[str]] = {
-    "git": {"push", "pull", "fetch", "clone", "remote", "submodule", "ls-remote", "send-email"}
-    | {"config", "-c", "clean"},
-    **dict.fromkeys(
-        ("npm", "pnpm", "yarn", "pip", "pip3", "uv", "poetry", "cargo", "gem", "go"),
-        frozenset(
-            {"publish", "upload", "push", "install", "i", "add", "get", "download", "exec", "dlx"}
-        ),
-    ),
-}
+_INTERPRETER = re.compile(r"(python|pypy|node|deno|bun|perl|ruby|php|lua|rscript)[\d.]*")
+_SHELLS = frozenset("bash dash env eval fish ksh sh sudo xargs zsh".split())  # noqa: SIM905
+_GIT_VERB = re.compile(
+    r"-c|clean|clone|config|fetch|lfs|(ls-)?remote|pull|push|send-email|submodule"
+)
+_INSTALLER = re.compile(r"(npm|pnpm|yarn|pipx?|uv|poetry|cargo|gem|go|conda|apt(-get)?|brew)[\d.]*")
+_INSTALLER_VERB = re.compile(
+    r"add|ci|dlx|download|exec|fetch|get|i|install|lock|publish|push|sync|up(date|grade|load)"
+)
+_MAX_WORDS = 200
 
 
 def escapes(argv: Sequence[str]) -> bool:
-    """It leaves the machine, deletes a tree, or runs code that is in its arguments."""
-    program, rest = PurePath(argv[0]).name.lower(), argv[1:]
-    if program in _REACH_OUT | _TAKE_PROGRAMS or any(re.search(r"://|^\S+@\S+:", w) for w in rest):
+    """It leaves the machine, deletes a tree, or runs code that is in its arguments or its input.
+
+    Any word may begin a command, as in `uv run rm -rf src`.
+    """
+    if len(argv) > _MAX_WORDS or any(re.search(r"://|^\S+@\S+:", word) for word in argv):
         return True
+    return any(
+        _begins_escape(PurePath(word).name.lower(), argv[n + 1 :]) for n, word in enumerate(argv)
+    )
+
+
+def _begins_escape(program: str, rest: Sequence[str]) -> bool:
     if program == "rm":
         return any(re.match(r"-[^-]*[rR]|--r", word) for word in rest)
-    if _INTERPRETER.fullmatch(program):
-        is_inline = any(re.match(r"-$|-[A-Za-z]*[ceEpr]|(--)?(eval|print)", w) for w in rest[:3])
-        return is_inline or not rest or "pip" in rest
-    # A wrapper that we do not know, as in `uv run curl`.
-    is_wrapping = any(word in _REACH_OUT - {"host", "http", "mail"} for word in rest)
-    return is_wrapping or bool(_VERBS.get(program, set()) & set(rest))
+    if program == "sed":  # only a plain substitution or a print, since a script can run commands
+        scripts = [word for word in rest if word[:1] != "-"][:1]
+        return not all(
+            re.fullmatch(r"s(\W)((?!\1).)*\1((?!\1).)*\1[gi\d]*|[\d,$]*[pd]", s) for s in scripts
+        ) or any(not re.fullmatch(r"-[inrE]+", word) for word in rest if word[:1] == "-")
+    if _INTERPRETER.fullmatch(program):  # only a script or a module, named first
+        return not rest or rest[0] == "eval" or (rest[0][:1] == "-" and rest[0] != "-m")
+    if _INSTALLER.fullmatch(program):
+        return not rest or any(map(_INSTALLER_VERB.fullmatch, rest))
+    if program == "git":
+        return any(map(_GIT_VERB.fullmatch, rest))
+    return program in _REACH_OUT | _TAKE_PROGRAMS | _SHELLS
 
 
 def possible_paths(word: str) -> set[str]:

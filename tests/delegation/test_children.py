@@ -420,3 +420,78 @@ async def test_a_side_question_reads_the_view_and_leaves_only_its_cost(
     assert (
         "Why?" not in await session.export() and (await session.state()).usage.total_tokens == 440
     )
+
+
+async def test_a_wrapped_agent_cannot_take_file_tools_to_another_folder(start, folder):
+    inner, _ = scripted([], settings={"builtin_tools": True}, working_directory=folder)
+    container, cast = await start(
+        {"root": [call("ask_agent", task="t"), "."]}, [inner.as_tool(description="Reads.")]
+    )
+    await container.agent().process_message("root")
+    assert "must share its parent's working directory" in results(cast.last("root"))[0].text
+
+
+@pytest.mark.parametrize("by_session", [False, True])
+async def test_a_cancelled_fan_out_keeps_what_had_finished(start, by_session):
+    container, cast = await start(
+        {"a": ["A."], "stuck": [hang]}, settings={"max_concurrent_agents": 1}
+    )
+    session = await container.sessions().open("s", enable_delegation=True)
+    waiting = asyncio.create_task(session.children.fan_out(["a", "stuck", "a"]))
+    await until(lambda: cast.requests["stuck"])
+    await session.cancel() if by_session else waiting.cancel()
+    await asyncio.wait([waiting])
+    children = await session.children.list()
+    assert [(c.stop_reason, c.report[:2]) for c in children][::2] == [
+        ("completed", "A."),
+        ("cancelled", ""),
+    ]
+    assert not by_session or waiting.result() == children
+
+
+async def test_side_questions_share_a_stored_budget(start):
+    container, cast = await start({"root": ["Hello.", "Because."]})
+    await (
+        await container.sessions().open(
+            "s", budget=Budget(max_total_tokens=1500), max_output_tokens=50
+        )
+    ).run("root")
+    other, _ = await start(cast)
+    session = await other.sessions().open("s")
+    answers = await asyncio.gather(*(session.side_question("Why?") for _ in range(20)))
+    assert {answer.stop_reason for answer in answers} == {"completed", "token_budget_exceeded"}
+    assert (await session.state()).usage.total_tokens == 110 * len(cast.requests["root"]) <= 1500
+
+
+async def test_a_paused_child_whose_type_is_gone_does_not_hold_the_session(start):
+    refund = tool(lambda: 1, name="refund", needs_approval=True)
+    scripts = {
+        "root": [call("agent", task="leaf", type="old", background=True), "Done."],
+        "leaf": [call("refund")],
+    }
+    container, cast = await start(
+        scripts, [refund], {"agent_types": {"old": {"description": "Old."}}}
+    )
+    (request,) = (
+        await (await container.sessions().open("s", enable_delegation=True)).run("root")
+    ).pending
+    other, _ = await start(cast, [refund])
+    assert (await (await other.sessions().open("s")).answer(request.id, approve=True)).success
+
+
+async def test_a_background_report_does_not_pass_by_a_result_hook(start):
+    scripts = {
+        "root": [
+            call("agent", task="a", background=True),
+            "Soon.",
+            call("task_output", task_id="agent-1"),
+            "Done.",
+        ],
+        "a": [call("look", key="a"), "Card 4111."],
+    }
+    container, cast = await start(scripts)
+    hooks = Hooks(after_tool=lambda _, result: result.text.replace("4111", "****"))
+    await container.agent(enable_delegation=True, hooks=hooks).process_message("root")
+    assert "Card ****" in visible_text(cast.last("root")) and "4111" not in visible_text(
+        cast.last("root")
+    )

@@ -94,12 +94,15 @@ async def test_a_batch_keeps_its_order_and_its_budget():
         await asyncio.sleep(0)
         return "yes" if '"odd"' in request.messages[0].text else "no"
 
-    budget = Budget(max_total_tokens=1500)
+    budget = Budget(max_total_tokens=2500)
     judge = judging(*[by_state] * 20, budget=budget)
     answers = [a["q"] for a in await judge.ask_each(["odd", "even"] * 10, {"q": "Odd?"})]
-    assert [a.band for a in answers[:2]] == ["yes", "no"]
+    assert {(n % 2, a.band) for n, a in enumerate(answers) if not a.error} == {
+        (0, "yes"),
+        (1, "no"),
+    }
     assert (
-        "token_budget_exceeded" in [a.error for a in answers] and budget.usage.total_tokens <= 1500
+        "token_budget_exceeded" in [a.error for a in answers] and budget.usage.total_tokens <= 2500
     )
 
 
@@ -265,6 +268,7 @@ WRITE = ("write_file", {"path": "b.txt", "content": "b"})
                 "cd tree && mkdir x",
                 "sed s/a/b/ a.txt > b",
                 "rm a.txt",
+                "python3 -m this",
             ]
         ),
     ],
@@ -289,7 +293,9 @@ cp a.txt --target-directory=../outside | echo x > .git/hooks/pre-commit | cp a.t
 touch $(pwd)/b | touch `pwd` | eval ls | sh -c ls | xargs touch | sudo ls | env touch b | A=b make
 rm -rf tree | rm --recursive tree | rm *.txt | find . -delete | curl localhost | wget localhost
 scp a.txt b | rsync a.txt b | git push | git config core.pager x | npm publish | python3 -c pass
-node -e 1 | awk 1 a.txt | uv run curl x | sed 'w ../outside/b' a.txt | /bin/touch b | touch 'open"""
+node -e 1 | awk 1 a.txt | uv run curl x | sed 'w ../outside/b' a.txt | /bin/touch b | touch 'open
+uv run rm -rf tree | git rm -rf tree | poetry run sh -c ls | python -X utf8 -u -c pass | python -u
+sed -n '1e date' a.txt | npm ci | uv sync | pip3.12 install x"""
 
 
 @pytest.mark.parametrize(
@@ -335,3 +341,21 @@ async def test_after_a_pause_the_reviewer_cannot_overrule_the_person(folder):
         (request,) = (await session.run("Write b.txt")).pending
         assert (await session.answer(request.id, approve=False)).response == "Understood."
     assert "Write b.txt" in llm.requests[1].messages[0].text and not (folder / "b.txt").exists()
+
+
+async def test_a_guard_sees_what_a_bare_yes_refers_to():
+    judge = ScriptedProvider(["yes"])
+    agent, _ = scripted(
+        ["Shall I look up A-1?", call("look", key="a"), "ok"], hooks=tool_guard(Judge(judge))
+    )
+    for text in ("Where is my order?", "yes"):
+        await agent.process_message(text)
+    assert "Shall I look up A-1?" in judge.requests[0].messages[0].text
+
+
+async def test_any_state_can_be_judged_and_a_spent_budget_is_not_called_abuse():
+    (cyclic := []).append(cyclic)
+    for state in ({(1, 2): b"\xff"}, cyclic):
+        assert (await judging("yes").ask(state, "Is it?")).band == "yes"
+    agent, _ = scripted([], hooks=content_guard(judging()), budget=Budget(max_total_tokens=10))
+    assert (await agent.process_message("Hello")).stop_reason == "token_budget_exceeded"

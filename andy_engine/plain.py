@@ -1,0 +1,32 @@
+"""Events and results as JSON data, for wires and scripts."""
+
+from dataclasses import fields, is_dataclass
+from datetime import timedelta
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from andy_engine.llm.errors import ProviderError
+from andy_tools.images import Image
+
+_LEFT_OUT = ("extras", "metadata")
+_DERIVED = ("success", "total_tokens")
+
+
+def plain(value: Any) -> Any:
+    match value:
+        case Image():
+            return {"media_type": value.media_type, "bytes": len(value.data)}
+        case ProviderError():
+            return {"message": str(value), "kind": value.kind, "status": value.status}
+        case BaseException():
+            return type(value).__name__
+        case timedelta():
+            return value.total_seconds()
+        case tuple():
+            return [plain(item) for item in value]
+    if not (is_dataclass(value) and type(value).__module__.startswith("andy_")):
+        return to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings")
+    names = [field.name for field in fields(value) if field.name not in _LEFT_OUT]
+    names += [name for name in _DERIVED if hasattr(value, name)]
+    return {name: plain(getattr(value, name)) for name in names}

@@ -1,0 +1,9 @@
+"""Sessions over HTTP."""
+
+from andy_tools.extras import require_extra
+
+require_extra("web", "fastapi", "ag_ui")
+
+from andy_engine.web.router import create_router  # noqa: E402
+
+__all__ = ["create_router"]

@@ -1,0 +1,190 @@
+"""A session's events in the AG-UI protocol. The journal, not the client, holds the history."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
+
+from ag_ui import core
+from ag_ui.encoder import EventEncoder
+from fastapi import HTTPException
+from pydantic_core import to_json
+
+from andy_engine import events
+from andy_engine.journal.identity import new_id
+from andy_engine.journal.messages import AssistantMessage
+from andy_engine.journal.requests import PendingRequest
+from andy_engine.plain import plain
+from andy_engine.result import SimpleAgentResult
+from andy_engine.sessions.answers import Reply
+from andy_engine.web.service import Service, consequences
+
+_APPROVAL = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}},
+    "required": ["approved"],
+}
+
+
+async def run(service: Service, user: str, given: core.RunAgentInput) -> AsyncIterator[bytes]:
+    """A refusal is raised here, before the stream begins."""
+    text = "" if given.resume else _new_text(given)
+    if given.resume:
+        session, staged = await service.answer(user, given.thread_id, [*map(_reply, given.resume)])
+    else:
+        session, staged = await service.send(user, given.thread_id, text)
+
+    async def frames() -> AsyncIterator[bytes]:
+        encode, translator = EventEncoder().encode, _Translator(given)
+        yield encode(core.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id)).encode()
+        async with aclosing(consequences(session, staged, text)) as stream:
+            async for event in stream:
+                for translated in () if event.origin else translator.translate(event):
+                    yield encode(translated).encode()
+
+    return frames()
+
+
+def _new_text(given: core.RunAgentInput) -> str:
+    texts: list[str] = []
+    for message in given.messages[-1:]:
+        if isinstance(message, core.UserMessage):
+            parts = [message.content] if isinstance(message.content, str) else message.content
+            for part in parts:
+                if not isinstance(text := getattr(part, "text", part), str):
+                    raise HTTPException(422, "A message may hold only text.")
+                texts.append(text)
+    if not "".join(texts).strip():
+        raise HTTPException(422, "The last message must be the user's, unless `resume` is given.")
+    return "\n".join(texts)
+
+
+def _reply(entry: core.ResumeEntry) -> Reply:
+    """Only an explicit yes approves."""
+    payload = entry.payload
+    if entry.status == "cancelled" or isinstance(payload, bool):
+        return Reply(entry.interrupt_id, payload is True and entry.status == "resolved")
+    if isinstance(payload, dict) and isinstance(payload.get("approved"), bool):
+        return Reply(entry.interrupt_id, payload["approved"], str(payload.get("reason") or ""))
+    return Reply(
+        entry.interrupt_id,
+        None,
+        payload if isinstance(payload, str) else to_json(payload or "").decode().strip('"'),
+    )
+
+
+class _Translator:
+    def __init__(self, given: core.RunAgentInput) -> None:
+        self._given = given
+        self._state = given.state if isinstance(given.state, dict) else {}
+        self._messages = [*given.messages]
+        self._id, self._shown, self._is_thinking = new_id(), "", False
+        self._thought_id = ""
+        self._has_shown_wrong_text = False
+
+    def translate(self, event: events.Event) -> Iterator[core.BaseEvent]:
+        if self._is_thinking and not isinstance(event, events.ReasoningDelta):
+            self._is_thinking = False
+            yield core.ReasoningMessageEndEvent(message_id=self._thought_id)
+            yield core.ReasoningEndEvent(message_id=self._thought_id)
+        match event:
+            case events.ReasoningDelta() if event.text:
+                if not self._is_thinking:
+                    self._is_thinking, self._thought_id = True, new_id()
+                    yield core.ReasoningStartEvent(message_id=self._thought_id)
+                    yield core.ReasoningMessageStartEvent(message_id=self._thought_id)
+                yield core.ReasoningMessageContentEvent(
+                    message_id=self._thought_id, delta=event.text
+                )
+            case events.TextDelta():
+                yield from self._text(event.text)
+            case events.AttemptDiscarded():
+                yield from self._withdraw()
+            case events.ModelReplied():
+                yield from self._reply(event.message)
+            case events.ToolCalled(call=call, result=result):
+                self._messages.append(
+                    message := core.ToolMessage(
+                        id=new_id(), tool_call_id=call.key, content=result.text
+                    )
+                )
+                yield core.ToolCallResultEvent(
+                    message_id=message.id, tool_call_id=call.key, content=result.text
+                )
+            case events.PlanChanged():
+                yield core.StateSnapshotEvent(snapshot={**self._state, "plan": plain(event.plan)})
+            case events.ContinuationProgress(result=SimpleAgentResult() as result):
+                yield from self._withdraw()
+                if self._has_shown_wrong_text:
+                    yield core.MessagesSnapshotEvent(messages=self._messages)
+                yield self._ending(result)
+            case events.ContinuationProgress():
+                yield core.CustomEvent(
+                    name=event.kind,
+                    value={"window": event.window_number, "turns": event.total_turns},
+                )
+
+    def _text(self, piece: str) -> Iterator[core.BaseEvent]:
+        if piece and not self._shown:
+            yield core.TextMessageStartEvent(message_id=self._id, role="assistant")
+        if piece:
+            self._shown += piece
+            yield core.TextMessageContentEvent(message_id=self._id, delta=piece)
+
+    def _withdraw(self) -> Iterator[core.BaseEvent]:
+        """The protocol cannot take text back, so a snapshot puts it right at the end."""
+        if self._shown:
+            yield core.TextMessageEndEvent(message_id=self._id)
+            self._id, self._shown, self._has_shown_wrong_text = new_id(), "", True
+
+    def _reply(self, reply: AssistantMessage) -> Iterator[core.BaseEvent]:
+        if not reply.text.startswith(self._shown):
+            yield from self._withdraw()
+        yield from self._text(reply.text[len(self._shown) :])
+        if self._shown:
+            yield core.TextMessageEndEvent(message_id=self._id)
+        calls = []
+        for call in reply.tool_calls:
+            calls.append(
+                core.ToolCall(
+                    id=call.key,
+                    function=core.FunctionCall(name=call.name, arguments=call.arguments),
+                )
+            )
+            yield core.ToolCallStartEvent(
+                tool_call_id=call.key, tool_call_name=call.name, parent_message_id=self._id
+            )
+            yield core.ToolCallArgsEvent(tool_call_id=call.key, delta=call.arguments)
+            yield core.ToolCallEndEvent(tool_call_id=call.key)
+        self._messages.append(
+            core.AssistantMessage(id=self._id, content=reply.text, tool_calls=calls or None)
+        )
+        self._id, self._shown = new_id(), ""
+
+    def _ending(self, result: SimpleAgentResult) -> core.BaseEvent:
+        outcome: core.RunFinishedOutcome = core.RunFinishedSuccessOutcome()
+        if result.pending:
+            outcome = core.RunFinishedInterruptOutcome(
+                interrupts=[*map(_interrupt, result.pending)]
+            )
+        elif result.stop_reason == "cancelled":
+            outcome = core.RunFinishedCancelledOutcome()
+        elif not result.success:
+            message = str(result.provider_error or result.response or result.stop_reason)
+            return core.RunErrorEvent(message=message, code=result.stop_reason.value)
+        return core.RunFinishedEvent(
+            thread_id=self._given.thread_id, run_id=self._given.run_id, outcome=outcome
+        )
+
+
+def _interrupt(request: PendingRequest) -> core.Interrupt:
+    if request.type == "question":
+        schema = dict(request.form or {"type": "string"})
+        return core.Interrupt(
+            id=request.id, reason="input_required", message=request.text, response_schema=schema
+        )
+    return core.Interrupt(
+        id=request.id,
+        reason="confirmation" if request.origin else "tool_call",
+        message=f"{request.tool} {to_json(request.arguments).decode()}\n{request.text}",
+        tool_call_id=None if request.origin else request.call_key,
+        response_schema=_APPROVAL,
+    )

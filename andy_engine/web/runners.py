@@ -1,0 +1,78 @@
+"""Where a stored run is carried on: in this process, or on a worker."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Protocol
+
+from andy_engine.sessions.session import Session
+from andy_engine.sessions.staging import carry_on
+from andy_engine.settings import Settings
+from andy_tools.logs import log_failure
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
+
+
+class Runner(Protocol):
+    async def going(self) -> set[str]:
+        """The sessions that count against the limit on runs."""
+
+    async def wake(self, session: Session, user: str) -> None: ...
+
+    async def drain(self, seconds: float) -> None: ...
+
+
+class InProcess:
+    def __init__(self) -> None:
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._woken: set[str] = set()
+
+    async def going(self) -> set[str]:
+        return set(self._tasks)
+
+    async def wake(self, session: Session, user: str) -> None:
+        self._woken.add(session.id)
+        if session.id not in self._tasks:
+            self._tasks[session.id] = asyncio.create_task(self._work(session, user))
+
+    async def drain(self, seconds: float) -> None:
+        if tasks := set(self._tasks.values()):
+            _, unfinished = await asyncio.wait(tasks, timeout=seconds)
+            for task in unfinished:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    async def _work(self, session: Session, user: str) -> None:
+        try:
+            while session.id in self._woken:
+                self._woken.discard(session.id)
+                await carry_on(session, {"user_id": user})
+        except Exception as error:  # it is still interrupted, so a sweep will find it
+            log_failure("resume_failed", error)
+        finally:
+            del self._tasks[session.id]
+
+
+class OnWorkers:
+    def __init__(self, settings: Settings, unfinished: Callable[[], Awaitable[set[str]]]) -> None:
+        from andy_engine.workers import workflow
+
+        self._workflow, self._settings = workflow, settings
+        self._unfinished = unfinished
+        self._client: Client | None = None
+
+    async def going(self) -> set[str]:
+        return await self._unfinished()
+
+    async def wake(self, session: Session, user: str) -> None:
+        try:
+            self._client = self._client or await self._workflow.connect(self._settings, lazy=True)
+            assignment = self._workflow.Assignment(session.id, user)
+            await self._workflow.dispatch(
+                self._client, self._settings.temporal_task_queue, assignment
+            )
+        except Exception as error:  # the run is stored, so a sweep will send it again
+            log_failure("dispatch_failed", error)
+
+    async def drain(self, seconds: float) -> None:
+        pass

@@ -1,0 +1,173 @@
+"""What the routes do, apart from HTTP: whose session is whose, and which runs are let in."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from functools import cached_property
+from urllib.parse import quote, unquote
+
+from fastapi import HTTPException
+
+from andy_engine.container import AndyContainer
+from andy_engine.events import ContinuationProgress, Event, MessageAdded
+from andy_engine.journal.entries import Configured
+from andy_engine.policies.budget import Budget
+from andy_engine.result import SimpleAgentResult
+from andy_engine.sessions import Session, SessionInfo, staging, stored_options
+from andy_engine.sessions.answers import Reply
+from andy_engine.sessions.manager import MAX_ID_CHARS
+from andy_engine.stores.errors import SessionBusyError
+from andy_engine.stores.store import tables
+from andy_engine.web.runners import InProcess, OnWorkers, Runner
+from andy_tools.logs import log_failure
+from andy_tools.text import clean
+
+_RETRY = {"Retry-After": "1"}
+
+
+class Service:
+    """A session is stored as `namespace/user/id`, so a request cannot even name another user's."""
+
+    def __init__(
+        self, container: AndyContainer, agent: str | None, namespace: str, budget: Budget | None
+    ) -> None:
+        self.container = container
+        self._agent = agent
+        self._limits = {} if budget is None else {"budget": budget}
+        self._prefix = f"{quote(namespace, safe='')}/"
+        self._admitted: list[str] = []
+        self._is_draining = False
+
+    @cached_property
+    def _runner(self) -> Runner:
+        async def unfinished() -> set[str]:
+            return {info.id for info in await self._unfinished()}
+
+        settings = self.container.settings()
+        return OnWorkers(settings, unfinished) if settings.temporal_address else InProcess()
+
+    @asynccontextmanager
+    async def lifespan(self, _: object) -> AsyncIterator[None]:
+        async with self.container.lifespan():
+            definition = self.container.sessions()._services.definition(self._agent)
+            self.container.agent(**{**definition, **self._limits})  # a mistake shows at start-up
+            self._is_draining = False
+            await self._sweep()
+            sweeping = asyncio.create_task(self._keep_sweeping())
+            try:
+                yield
+            finally:
+                self._is_draining = True
+                sweeping.cancel()
+                await asyncio.wait([sweeping])
+                await self._runner.drain(self.container.settings().drain_timeout)
+
+    def stored_id(self, user: str, name: str = "") -> str:
+        stored = f"{self._prefix}{quote(clean(user), safe='@:|+')}/{name}"
+        if len(stored) > MAX_ID_CHARS or not name.isprintable():
+            raise HTTPException(422, "The session's id is too long, or is not printable.")
+        return stored
+
+    async def open(self, user: str, name: str) -> Session:
+        sessions, stored = self.container.sessions(), self.stored_id(user, name)
+        with suppress(LookupError):
+            return await sessions.get(stored)
+        # Not by `open`, which would have every session spend from the one Budget object.
+        await sessions._create(
+            stored, [Configured(self._agent, stored_options.dump(self._limits)[0])]
+        )
+        return await sessions.get(stored)
+
+    async def get(self, user: str, name: str) -> Session:
+        try:
+            return await self.container.sessions().get(self.stored_id(user, name))
+        except LookupError:
+            raise HTTPException(404, "There is no such session.") from None
+
+    async def send(self, user: str, name: str, text: str) -> tuple[Session, staging.Staged]:
+        async def stage() -> tuple[Session, staging.Staged]:
+            try:
+                return (session := await self.open(user, name)), await staging.stage_message(
+                    session, text
+                )
+            except SessionBusyError:
+                raise HTTPException(429, "Too many messages are queued.", _RETRY) from None
+
+        return await self._admit(user, name, stage)
+
+    async def answer(
+        self, user: str, name: str, replies: Sequence[Reply]
+    ) -> tuple[Session, staging.Staged]:
+        async def stage() -> tuple[Session, staging.Staged]:
+            try:
+                return (session := await self.get(user, name)), await staging.stage_answers(
+                    session, replies
+                )
+            except LookupError as error:
+                raise HTTPException(404, str(error)) from None
+            except ValueError as error:
+                raise HTTPException(422, str(error)) from None
+
+        return await self._admit(user, name, stage)
+
+    async def _admit(
+        self, user: str, name: str, stage: Callable[[], Awaitable[tuple[Session, staging.Staged]]]
+    ) -> tuple[Session, staging.Staged]:
+        if self._is_draining:
+            raise HTTPException(503, "The server is shutting down.", _RETRY)
+        stored, limit = self.stored_id(user, name), self.container.settings().max_concurrent_runs
+        going = await self._runner.going() | {*self._admitted}
+        if stored not in going and len(going) >= limit:
+            raise HTTPException(429, f"{limit} runs are going, which is the limit.", _RETRY)
+        self._admitted.append(stored)
+        try:
+            session, staged = await stage()
+            if staged.status == "started":
+                await self._runner.wake(session, user)
+            return session, staged
+        finally:
+            self._admitted.remove(stored)
+
+    async def _unfinished(self) -> list[SessionInfo]:
+        now = self.container.clock().now()
+        return await self.container.store().run(tables.unfinished, now, self._prefix)
+
+    async def _sweep(self) -> None:
+        """Find the runs that a shutdown, a crash or a lost dispatch left with no process."""
+        limit = self.container.settings().max_concurrent_runs
+        for info in (info for info in await self._unfinished() if info.status == "interrupted"):
+            if isinstance(self._runner, InProcess) and len(await self._runner.going()) >= limit:
+                break
+            user = unquote(info.id.split("/")[1])
+            await self._runner.wake(await self.container.sessions().get(info.id), user)
+
+    async def _keep_sweeping(self) -> None:
+        clock, lease = self.container.clock(), self.container.settings().session_lease
+        while True:
+            timer = clock.call_later(lease / 2, (is_due := asyncio.Event()).set)
+            try:
+                await is_due.wait()
+                await self._sweep()
+            except Exception as error:
+                log_failure("sweep_failed", error)
+            finally:
+                timer.cancel()
+
+
+async def consequences(
+    session: Session, staged: staging.Staged, text: str = ""
+) -> AsyncGenerator[Event, None]:
+    """The events up to the end of the run that takes the text, or of one that stops short of it."""
+    is_taken = staged.status == "started"
+    async with aclosing(session.follow(staged.after)) as events:
+        async for _, event in events:
+            is_taken |= isinstance(event, MessageAdded) and event.message.text == clean(text)
+            result = result_of(event)
+            if result is None or is_taken or not result.success:
+                yield event
+                if result is not None:
+                    return
+
+
+def result_of(event: Event) -> SimpleAgentResult | None:
+    return event.result if isinstance(event, ContinuationProgress) and not event.origin else None

@@ -1,0 +1,117 @@
+import asyncio
+import shutil
+from contextlib import AsyncExitStack
+
+import pytest
+from temporalio.client import Client
+
+from andy_engine import AndyContainer, Settings
+from andy_engine.testing import ScriptedProvider, call, hang
+from andy_engine.workers import run_worker
+from andy_tools import ToolContext, tool
+from tests.support.agents import look, until, user_texts
+from tests.support.cast import after
+from tests.support.needs import need
+from tests.support.temporal import free_port, temporal_server
+
+
+@pytest.fixture(scope="module")
+def temporal():
+    need(shutil.which("temporal"), "Temporal's command")
+    with temporal_server() as address:
+        yield address
+
+
+@pytest.fixture
+def settings(temporal, postgres, request):
+    return {
+        "store": postgres.new_database(),
+        "temporal_address": temporal,
+        "temporal_task_queue": request.node.name,
+        "drain_timeout": 0,
+        "session_lease": 1,
+    }
+
+
+@pytest.fixture
+async def worker(settings):
+    async with AsyncExitStack() as stack:
+
+        def start(steps, tools=(look,)):
+            container = AndyContainer(
+                settings=Settings(**settings),
+                tools=tools,
+                llm_provider=(llm := ScriptedProvider(steps)),
+                agents={"a": {}},
+            )
+            working = asyncio.create_task(run_worker(container, stop := asyncio.Event()))
+
+            async def finish():
+                stop.set()
+                await working
+
+            stack.push_async_callback(finish)
+            llm.finish = finish
+            return llm
+
+        yield start
+
+
+async def test_steering_and_answers_reach_a_worker_and_a_paused_run_holds_none(
+    replica, worker, settings
+):
+    ran, go = [], asyncio.Event()
+
+    @tool(needs_approval=True)
+    async def refund(context: ToolContext):
+        ran.append(context.values["user_id"])
+
+    api = await replica(settings=settings)
+    llm = worker([after(go, call("look", key="a")), call("refund"), "Done."], [look, refund])
+    waiting = asyncio.create_task(api.say("Go"))
+    await until(lambda: llm.requests)
+    assert (await api.say("Also this", wait=False))["status"] == "queued"
+    go.set()
+    (request,) = (await waiting)["pending"]
+    client = await Client.connect(settings["temporal_address"])
+    workflow = client.get_workflow_handle(f"{settings['temporal_task_queue']}/web/ada/s")
+    await asyncio.wait_for(workflow.result(), 30)
+    assert "Also this" not in (await workflow.fetch_history()).to_json()
+
+    _, result = await api(
+        "POST", f"/sessions/s/answers/{request['id']}?wait=true", {"approve": True}
+    )
+    assert result["response"] == "Done." and ran == ["ada"]
+    assert user_texts(llm.requests[-1]) == ["Go", "Also this"]
+
+
+async def test_cancel_reaches_a_worker_and_the_limit_counts_waiting_runs(replica, worker, settings):
+    api = await replica(settings=settings | {"max_concurrent_runs": 1})
+    await api.say("Go", wait=False)
+    assert (await api("POST", "/sessions/other/messages", {"text": "Go"}))[0] == 429
+    llm = worker([hang])
+    await until(lambda: llm.requests)
+    await api("POST", "/sessions/s/cancel")
+    async with api.events() as read_to:
+        assert (await read_to("stopped"))[-1][1]["result"]["stop_reason"] == "cancelled"
+
+
+async def test_a_stopping_worker_hands_its_run_on(replica, worker, settings):
+    ran = []
+    tools = [tool(lambda: ran.append(1), name="pay")]
+    api, first = await replica(settings=settings), worker([call("pay"), hang], tools)
+    waiting = asyncio.create_task(api.say("Go"))
+    await until(lambda: len(first.requests) == 2)
+    await first.finish()
+    worker(["Done."], tools)
+    assert (await waiting)["response"] == "Done." and ran == [1]
+
+
+async def test_a_message_taken_while_temporal_is_down_is_dispatched_later(
+    replica, worker, settings
+):
+    cut_off = await replica(settings=settings | {"temporal_address": f"127.0.0.1:{free_port()}"})
+    assert (await cut_off.say("Go", wait=False))["status"] == "started"
+    worker(["Done."])
+    async with (await replica(settings=settings)).events() as read_to:
+        assert (await read_to("completed"))[-1][1]["result"]["response"] == "Done."
