@@ -1,99 +1,20 @@
-"""LLM agents that live inside services."""
+"""LLM agents that live inside services. The names are listed in `_public.py`."""
 
-from andy_engine.agent import AgentBusyError, SimpleAgent
-from andy_engine.container import AndyContainer
-from andy_engine.context.checkpoint import AgentCheckpointContext
-from andy_engine.delegation.children import ChildInfo
-from andy_engine.delegation.tools import Delegation
-from andy_engine.delegation.types import AgentType
-from andy_engine.events import (
-    AttemptDiscarded,
-    ContinuationProgress,
-    Event,
-    MessageAdded,
-    ModelCalled,
-    ModelReplied,
-    PlanChanged,
-    ReasoningDelta,
-    TextDelta,
-    ToolCalled,
-    ToolProgress,
-    ToolStarted,
-)
-from andy_engine.hooks import Hooks, RunInfo
-from andy_engine.journal.messages import (
-    AssistantMessage,
-    Notice,
-    ToolCall,
-    ToolMessage,
-    UserMessage,
-)
-from andy_engine.journal.plan import Plan, PlanItem
-from andy_engine.journal.requests import PendingRequest
-from andy_engine.journal.stop_reason import StopReason
-from andy_engine.journal.transcript import TranscriptError
-from andy_engine.journal.usage import Usage
-from andy_engine.llm.config import ModelSettings
-from andy_engine.llm.errors import ProviderError
-from andy_engine.llm.prices import Prices
-from andy_engine.llm.provider import DeltaSink, LlmProvider, ModelProfile, ModelReply, ModelRequest
-from andy_engine.llm.retry import RetryPolicy
-from andy_engine.policies.budget import Budget
-from andy_engine.policies.continuation import AgentContinuationPolicy
-from andy_engine.result import SimpleAgentResult
-from andy_engine.settings import Settings
-from andy_engine.settings_files import SettingsError
-from andy_engine.stores.errors import SessionBusyError, StoreError
-from andy_engine.stores.store import Store
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "AgentBusyError",
-    "AgentCheckpointContext",
-    "AgentContinuationPolicy",
-    "AgentType",
-    "AndyContainer",
-    "AssistantMessage",
-    "AttemptDiscarded",
-    "Budget",
-    "ChildInfo",
-    "ContinuationProgress",
-    "Delegation",
-    "DeltaSink",
-    "Event",
-    "Hooks",
-    "LlmProvider",
-    "MessageAdded",
-    "ModelCalled",
-    "ModelProfile",
-    "ModelReplied",
-    "ModelReply",
-    "ModelRequest",
-    "ModelSettings",
-    "Notice",
-    "PendingRequest",
-    "Plan",
-    "PlanChanged",
-    "PlanItem",
-    "Prices",
-    "ProviderError",
-    "ReasoningDelta",
-    "RetryPolicy",
-    "RunInfo",
-    "SessionBusyError",
-    "Settings",
-    "SettingsError",
-    "SimpleAgent",
-    "SimpleAgentResult",
-    "StopReason",
-    "Store",
-    "StoreError",
-    "TextDelta",
-    "ToolCall",
-    "ToolCalled",
-    "ToolMessage",
-    "ToolProgress",
-    "ToolStarted",
-    "TranscriptError",
-    "Usage",
-    "UserMessage",
-]
+if TYPE_CHECKING:
+    from andy_engine._public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        """Loaded on first use, so that `andy --help` need not import the engine."""
+        if name[0].isupper() or name == "__all__":
+            public = importlib.import_module("andy_engine._public")
+            globals().update({key: getattr(public, key) for key in (*public.__all__, "__all__")})
+        if name not in globals():
+            raise AttributeError(f"module 'andy_engine' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

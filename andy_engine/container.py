@@ -115,6 +115,15 @@ class AndyContainer(containers.DeclarativeContainer):
         _closers,
         listeners,
     )
+    _parts = providers.Factory(
+        wiring.build_parts,
+        settings=settings,
+        pool=llm_providers,
+        delegation=_delegation.provider,
+        skills=skills.provider,
+        plugins=plugins.provider,
+        mcp=mcp.provider,
+    )
     store = _once(_shared, wiring.build_store, settings.provider)
     sessions = _once(
         _shared,
@@ -125,6 +134,7 @@ class AndyContainer(containers.DeclarativeContainer):
         clock.provider,
         listeners.provider,
         providers.Delegate(providers.Delegate(agent)),
+        providers.Delegate(providers.Delegate(_parts)),
         _closers,
     )
 

@@ -10,6 +10,7 @@ from andy_engine.context.view import View
 from andy_engine.journal.calls import Calls, check_arguments
 from andy_engine.journal.entries import (
     ChildEntry,
+    Cleared,
     Delegated,
     Entry,
     PlanRevised,
@@ -50,6 +51,7 @@ class Conversation:
         self.name = ""
         self._parent: Conversation | None = None
         self._digest: Digest | None = None
+        self.cleared_at = 0
         self._lock = threading.Lock()  # a sync tool may rename the agent from its thread
         for place, entry in enumerate(entries):
             try:
@@ -96,6 +98,9 @@ class Conversation:
         self.gauges.apply(entry)
         if isinstance(entry, PlanRevised):
             self.plan = entry.plan
+        elif isinstance(entry, Cleared):
+            self.view, self.plan, self._digest = View(self.view.max_result_chars), None, None
+            self.cleared_at = len(self.entries)
         elif isinstance(entry, _ABOUT_CHILDREN):
             self._fold_into_child(entry)
 
@@ -114,6 +119,6 @@ class Conversation:
 
     @property
     def digest(self) -> Digest:
-        self._digest = self._digest or Digest()
+        self._digest = self._digest or Digest(self.cleared_at)
         self._digest.catch_up(self.entries)
         return self._digest

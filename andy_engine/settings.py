@@ -33,6 +33,7 @@ from andy_engine.settings_files import SettingsError, read_dotenv, read_toml
 from andy_engine.stores.store import check_url
 from andy_tools.builtin.catalogue import check_names
 from andy_tools.permissions.rules import Permissions
+from andy_tools.places import usual_folders
 from andy_tools.text import did_you_mean, one_line
 
 _PREFIX = "ANDY_"
@@ -81,6 +82,7 @@ class Settings(BaseSettings, ModelSettings):
     mcp_config: McpSource | list[McpSource] | None = Field(default=None, repr=False)
     mcp_startup_timeout: Seconds = Field(default=15.0, gt=0)
     skills: bool | list[Path] = False
+    saved_prompts: bool | list[Path] = False
     project_instructions: bool = False
     plugins: list[PluginSettings] = []
 
@@ -91,6 +93,8 @@ class Settings(BaseSettings, ModelSettings):
     temporal_address: str | None = None
     temporal_task_queue: str = "andy"
 
+    config_directory: Path | None = None
+    """A folder whose `.env` and `andy.toml` are read last."""
     local_files: bool = True
     """False turns off the current folder's `.env` and `andy.toml`."""
     _dotenv: dict[str, str] = PrivateAttr(default_factory=dict)
@@ -105,8 +109,8 @@ class Settings(BaseSettings, ModelSettings):
             raise SettingsError(
                 f"Invalid settings: {error}. A list or table must be JSON."
             ) from None
-        if self.local_files:
-            self._dotenv = read_dotenv(Path.cwd())
+        for folder in reversed(_file_folders(self.local_files, self.config_directory)):
+            self._dotenv |= read_dotenv(folder)
 
     @classmethod
     def settings_customise_sources(
@@ -118,9 +122,10 @@ class Settings(BaseSettings, ModelSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         sources = [init_settings, _Variables(settings_cls, os.environ, "the environment")]
         switch = init_settings().get("local_files", os.environ.get("ANDY_LOCAL_FILES") or True)
-        if str(switch).strip().lower() in _YES:
-            sources.append(_Variables(settings_cls, read_dotenv(Path.cwd()), ".env"))
-            sources.append(InitSettingsSource(settings_cls, read_toml(Path.cwd())))
+        own = init_settings().get("config_directory", os.environ.get("ANDY_CONFIG_DIRECTORY"))
+        for folder in _file_folders(str(switch).strip().lower() in _YES, own):
+            sources.append(_Variables(settings_cls, read_dotenv(folder), ".env"))
+            sources.append(InitSettingsSource(settings_cls, read_toml(folder)))
         return tuple(sources)
 
     @field_validator("models")
@@ -147,13 +152,13 @@ class Settings(BaseSettings, ModelSettings):
     def _check_builtins(cls, chosen: bool | list[str]) -> bool | list[str]:
         return chosen if isinstance(chosen, bool) else check_names(chosen)
 
-    @field_validator("skills", mode="before")
+    @field_validator("skills", "saved_prompts", mode="before")
     @classmethod
     def _list_folders(cls, given: object) -> object:
         is_switch = str(given).lower() in (*_YES, "false", "no", "off", "0")
         return [given] if isinstance(given, str | Path) and not is_switch else given
 
-    @field_validator("skills")
+    @field_validator("skills", "saved_prompts")
     @classmethod
     def _check_folders(cls, folders: bool | list[Path]) -> bool | list[Path]:
         for folder in folders if isinstance(folders, list) else ():
@@ -208,6 +213,12 @@ class Settings(BaseSettings, ModelSettings):
             else {instance_key(name): self} | self.models
         )
 
+    def _folders(self, chosen: bool | list[Path], kind: str) -> list[Path]:
+        if chosen is not True:
+            return chosen or []
+        own = [self.config_directory / kind] if self.config_directory else []
+        return [*usual_folders(self.working_directory or Path(), kind), *own]
+
     def _environment(self) -> Mapping[str, str]:
         return ChainMap(os.environ, self._dotenv)
 
@@ -236,6 +247,11 @@ class _Variables(EnvSettingsSource):
 
     def _load_env_vars(self) -> Mapping[str, str | None]:
         return self._variables
+
+
+def _file_folders(has_local_files: bool, config_directory: str | Path | None) -> list[Path]:
+    own = [Path(config_directory).expanduser().absolute()] if config_directory else []
+    return [Path.cwd(), *own] if has_local_files else own
 
 
 def _mergeable(values: Mapping[str, Any]) -> dict[str, Any]:

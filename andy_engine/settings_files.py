@@ -32,11 +32,28 @@ def read_dotenv(folder: Path) -> dict[str, str]:
 
 def read_toml(folder: Path) -> dict[str, Any]:
     try:
-        return _normalised(tomllib.loads(_read(folder, "andy.toml")))
+        table = _normalised(tomllib.loads(_read(folder, "andy.toml")))
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"andy.toml is not valid TOML: {error}.") from None
     except RecursionError:
         raise SettingsError("andy.toml is nested too deeply.") from None
+    return table if folder == Path.cwd() else _anchored(table, folder)
+
+
+def _anchored(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A path in the user's own file must not mean one in whatever folder they have entered."""
+
+    def anchor(value: Any) -> Any:
+        if isinstance(value, list):
+            return [anchor(item) for item in value]
+        return str(folder / Path(value).expanduser()) if isinstance(value, str) else value
+
+    for key in table.keys() & {"mcp_config", "skills", "saved_prompts", "data_directory"}:
+        table[key] = anchor(table[key])
+    for plugin in table["plugins"] if isinstance(table.get("plugins"), list) else ():
+        if isinstance(plugin, dict) and (folder / str(plugin.get("source"))).is_dir():
+            plugin["source"] = anchor(plugin["source"])
+    return table
 
 
 def _read(folder: Path, name: str) -> str:

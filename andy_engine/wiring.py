@@ -27,6 +27,7 @@ from andy_tools.prompts import PermissionRequest, Prompt
 from andy_tools.registry import ToolRegistry
 
 if TYPE_CHECKING:
+    from andy_engine.commands.parts import Parts
     from andy_engine.judging import Judge
     from andy_engine.sessions.manager import Sessions
     from andy_tools.mcp.connections import Credentials, McpConnections
@@ -140,11 +141,14 @@ def build_agent(
     /,
     *,
     model: str | None = None,
+    thinking: str | None = None,
     enable_delegation: bool = False,
     summarizer: LlmProvider | str | bool | None = None,
     **options: Any,
 ) -> SimpleAgent:
     llm = default_llm() if model is None else pool.get(model)
+    if thinking is not None and (model is not None or (pool.default and llm is pool.get())):
+        llm = pool.get(model, thinking)
     wired: dict[str, Any] = {
         "working_directory": settings.working_directory,
         "fallbacks": pool.fallbacks_for(llm),
@@ -161,7 +165,7 @@ def build_agent(
             stacklevel=2,
         )
     if settings.project_instructions:
-        from andy_tools.skills.places import project_instructions
+        from andy_tools.places import project_instructions
 
         project = project_instructions(Path(options["working_directory"] or "."))
         options["system_prompt"] = f"{options.get('system_prompt') or ''}\n\n{project}".strip()
@@ -172,13 +176,9 @@ def build_agent(
 
 
 def build_skills(settings: Settings, registry: ToolRegistry) -> "Skills":
-    from andy_tools.skills import Skills, places
+    from andy_tools.skills import Skills
 
-    if settings.skills is True:
-        return Skills(
-            places.usual_folders(settings.working_directory or Path(), "skills"), registry
-        )
-    return Skills(settings.skills or (), registry)
+    return Skills(settings._folders(settings.skills, "skills"), registry)
 
 
 def build_mcp(
@@ -198,6 +198,7 @@ def build_mcp(
         credentials=credentials,
         token_store=token_store,
         working_directory=settings.working_directory,
+        launch_directory=None if settings.local_files else settings.config_directory,
         data_directory=settings.data_directory,
         environment=settings._environment(),
         startup_timeout=settings.mcp_startup_timeout,
@@ -231,6 +232,12 @@ class Closers:
         self.of_tools: list[Callable[[], Awaitable[None]]] = []
 
 
+def build_parts(**parts: Any) -> "Parts":
+    from andy_engine.commands.parts import Parts
+
+    return Parts(**parts)
+
+
 def build_sessions(
     store: Store,
     settings: Settings,
@@ -238,14 +245,17 @@ def build_sessions(
     clock: Clock,
     listeners: Listeners,
     new_agent: Callable[..., SimpleAgent],
+    parts: Callable[[], "Parts"],
     closers: Closers,
 ) -> "Sessions":
+    from andy_engine.commands import register_all
     from andy_engine.sessions.manager import Sessions
     from andy_engine.sessions.workspace import Services
 
     sessions = Sessions(
         Services(store, new_agent, agents, settings.session_lease, clock, [*listeners])
     )
+    register_all(sessions, parts())
     closers.of_runs += [store.aclose, sessions.aclose]
     return sessions
 

@@ -8,6 +8,7 @@ from andy_tools.context import ToolContext
 from andy_tools.executor import ToolExecutor
 from andy_tools.images import Image
 from andy_tools.lifecycle import Toolset
+from andy_tools.permissions.grants import is_trusted, trust
 from andy_tools.permissions.rules import Permissions
 from andy_tools.prompts import PermissionRequest, Question
 from andy_tools.registry import ToolRegistry
@@ -33,5 +34,7 @@ __all__ = [
     "ToolSelection",
     "Toolset",
     "http_tool",
+    "is_trusted",
     "tool",
+    "trust",
 ]

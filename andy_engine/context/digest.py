@@ -55,7 +55,7 @@ class Said:
 
 
 class Digest:
-    def __init__(self) -> None:
+    def __init__(self, start: int = 0) -> None:
         self.calls: list[CallRecord] = []
         self.side_effects: list[CallRecord] = []
         self.failures: list[CallRecord] = []
@@ -69,14 +69,14 @@ class Digest:
         self.notices: list[str] = []
         """What the engine told the model in this run, and still holds."""
         self.has_ended = False
-        self.withdrawn: set[int] = set()
+        self.withdrawn: set[int] = set(range(start))
         self.files: dict[str, str] = {}
         """Each path that a call named, most recent last, and what was done to it."""
         self.notes: dict[int, str] = {}
         self.plan_ids: set[str] = set()
         self.summary = ""
-        self.summarised_to = 0
-        self._seen = 0
+        self.summarised_to = start
+        self._seen = start
         self._open: dict[str, ToolCall] = {}
         self._effects: dict[str, Effect] = {}
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from andy_engine.journal.entries import (
     Checkpoint,
+    Cleared,
     Clipped,
     Entry,
     Filtered,
@@ -75,7 +76,7 @@ class Gauges:
                     gauge.stated_window = entry.window
                 else:
                     gauge.guessed_window, gauge.guess_was_needed = entry.window, False
-            case Masked() | Clipped() | Checkpoint() | ImagesWithheld() | Filtered():
+            case Masked() | Clipped() | Checkpoint() | ImagesWithheld() | Filtered() | Cleared():
                 for gauge in self.by_model.values():
                     gauge.counted_weight = gauge.counted_tokens = 0
                     gauge.guess_was_needed = True

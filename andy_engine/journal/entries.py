@@ -186,6 +186,13 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, slots=True)
+class Cleared:
+    """The model starts afresh. What came before stays in the record."""
+
+    kind: Literal["cleared"] = field(default="cleared", kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
 class WindowOpened:
     kind: Literal["window_opened"] = field(default="window_opened", kw_only=True)
 
@@ -256,6 +263,7 @@ Entry = (
     | NoteWritten
     | WindowClosed
     | Checkpoint
+    | Cleared
     | WindowOpened
     | PlanRevised
     | Activation

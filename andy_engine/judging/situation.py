@@ -25,7 +25,13 @@ def user_request() -> str:
         else:
             start = view.requests[0].ref if view.requests else 0
             return shorten(
-                "\n".join([*_earlier(run.conversation.entries[:start]), *said, *texts]),
+                "\n".join(
+                    [
+                        *_earlier(run.conversation.entries[run.conversation.cleared_at : start]),
+                        *said,
+                        *texts,
+                    ]
+                ),
                 _MAX_REQUEST_CHARS,
             )
     return ""

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import unquote, urlsplit
 
 from pydantic import (
@@ -44,7 +44,9 @@ def _seconds(value: object) -> object:
 
 
 ProviderName = Annotated[Literal["litellm", "openai-compatible", "local"], BeforeValidator(_choice)]
-Thinking = Annotated[Literal["off", "minimal", "low", "medium", "high"], BeforeValidator(_choice)]
+_Level = Literal["off", "minimal", "low", "medium", "high"]
+THINKING_LEVELS = get_args(_Level)
+Thinking = Annotated[_Level, BeforeValidator(_choice)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_seconds)]
 
 
@@ -118,7 +120,7 @@ class Endpoint:
         self.provider = settings.provider_name
         self.model = settings.model_name
         self.base_url = settings.base_url
-        self.thinking = settings.thinking
+        self.thinking: str | None = settings.thinking
         self.fallback = settings.fallback
         self.idle_timeout = idle_timeout
         self.request_timeout = request_timeout

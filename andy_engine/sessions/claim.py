@@ -74,6 +74,7 @@ class Summary:
             status=self.status,
             title=self.title,
             agent=self.config.agent,
+            folder=self.config.options.get("working_directory"),
             configuration=transcript.encode(self.config),
             delivered=delivered,
         )

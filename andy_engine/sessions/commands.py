@@ -1,7 +1,7 @@
 """What `submit` does with text that starts with a slash."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -11,36 +11,48 @@ S = TypeVar("S")
 
 
 @dataclass(frozen=True, slots=True)
+class Expansion:
+    """Return one from a command to send `text` to the model in its place."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Command(Generic[S]):
     name: str
-    handler: Callable[[S, str], MaybeAwaitable[str | None]]
-    description: str
+    handler: Callable[[S, str], MaybeAwaitable[str | Expansion | None]]
+    description: str = ""
+    complete: Callable[[S], MaybeAwaitable[Iterable[str]]] | None = None
+    """Gives the whole arguments that could follow the name."""
 
 
 class CommandRegistry(Generic[S]):
     def __init__(self) -> None:
         self._commands: dict[str, Command[S]] = {}
+        self._saved: Callable[[], Iterable[Command[S]]] = tuple
 
     def register(
         self,
         name: str,
-        handler: Callable[[S, str], MaybeAwaitable[str | None]],
+        handler: Callable[[S, str], MaybeAwaitable[str | Expansion | None]],
         description: str = "",
+        complete: Callable[[S], MaybeAwaitable[Iterable[str]]] | None = None,
     ) -> Command[S] | None:
         """`handler(session, argument)` gives the text to show. Returns what it replaces."""
         key = name.removeprefix("/").lower()
         if not re.fullmatch(r"[\w-]+", key):
             raise ValueError(f"{name!r} is not a command name such as '/model'.")
-        replaced, self._commands[key] = self._commands.get(key), Command(key, handler, description)
+        replaced = self._commands.get(key)
+        self._commands[key] = Command(key, handler, description, complete)
         return replaced
+
+    def all(self) -> dict[str, Command[S]]:
+        """By name. Saved prompts are read afresh, and never replace a registered command."""
+        return dict(sorted(({c.name: c for c in self._saved()} | self._commands).items()))
 
     def match(self, text: str) -> tuple[Command[S], str] | None:
         """None for anything else, such as a path, which then goes to the model."""
-        found = re.fullmatch(r"/([\w-]+)(?:\s+(.*))?", text.strip(), re.DOTALL)
-        command = self._commands.get(found[1].lower()) if found else None
-        return (command, found[2] or "") if found and command else None
-
-    def help(self) -> str:
-        return "\n".join(
-            f"/{name}  {c.description}".rstrip() for name, c in sorted(self._commands.items())
-        )
+        if (found := re.fullmatch(r"/([\w-]+)(?:\s+(.*))?", text.strip(), re.DOTALL)) is None:
+            return None
+        command = self._commands.get(name := found[1].lower()) or self.all().get(name)
+        return None if command is None else (command, found[2] or "")

@@ -89,6 +89,7 @@ class Feeds:
         self._store = store
         self._feeds: dict[str, _Feed] = {}
         self._poller: asyncio.Task[None] | None = None
+        self._is_closing = False
         self._is_wanted = asyncio.Event()
         self._stop_hearing: dict[_Feed, Callable[[], None]] = {}
 
@@ -121,14 +122,19 @@ class Feeds:
         self._is_wanted.set()
 
     async def aclose(self) -> None:
+        self._is_closing = True  # one last look, for the runs that have just ended
+        self.hurry()
+        if self._poller is not None and not self._poller.done():
+            await asyncio.wait([self._poller], timeout=1)
+            self._poller.cancel()
+        self._is_closing = False
         for feed in self._feeds.values():
             feed.end()
-        if self._poller is not None and self._poller.cancel():
-            await asyncio.wait([self._poller])
 
     async def _poll(self) -> None:
         while feeds := {name: feed for name, feed in self._feeds.items() if not feed.is_over}:
             self._is_wanted.clear()
+            is_last = self._is_closing
             try:
                 lengths = await self._store.run(tables.lengths, list(feeds))
             except StoreError as error:
@@ -142,7 +148,9 @@ class Feeds:
                     if lengths.get(n) != (f.length, f.created)
                 )
             )
-            await asyncio.sleep(_EAGER_POLL_SECONDS)
+            if is_last:
+                return
+            await asyncio.sleep(min(_EAGER_POLL_SECONDS * (1 + len(feeds) / 20), POLL_SECONDS))
             if not any(feed.length < feed.expected_length for feed in feeds.values()):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._is_wanted.wait(), POLL_SECONDS)

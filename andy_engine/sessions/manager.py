@@ -6,10 +6,10 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from andy_engine.conversation import Conversation
-from andy_engine.journal import transcript
 from andy_engine.journal.entries import Configured, Entry, RunEnded
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage, UserMessage
@@ -21,7 +21,6 @@ from andy_engine.sessions.feed import Feeds
 from andy_engine.sessions.session import Session
 from andy_engine.sessions.shift import Shift
 from andy_engine.sessions.workspace import ANY_RESULT_CHARS, Services
-from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.records import SessionInfo
 from andy_engine.stores.store import tables
 from andy_tools.clock import Duration, to_seconds
@@ -36,11 +35,7 @@ class Sessions:
         self._open: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
         self._shifts: set[Shift] = set()
         self._feeds = Feeds(services.store)
-        self.commands = commands = CommandRegistry[Session]()
-        commands.register("help", lambda *_: commands.help(), "List the commands.")
-        commands.register("model", _switch_model, "Switch to a named model instance.")
-        commands.register("compress", _compress, "Write a checkpoint now.")
-        commands.register("stats", _usage, "Show what this session has used.")
+        self.commands = CommandRegistry[Session]()
 
     async def open(
         self, session_id: str | None = None, *, agent: str | None = None, **options: Any
@@ -55,7 +50,7 @@ class Sessions:
         is_new = await self._create(session_id, [config])
         session = self._session(session_id)
         session._workspace.configure(agent, options)
-        if (options or agent) and not is_new and await self._differs(session_id, config):
+        if (options or agent) and not is_new and _differs(await session._configuration(), config):
             await session._reconfigure()
         return session
 
@@ -64,9 +59,12 @@ class Sessions:
         await self._store.run(tables.configuration, _checked(session_id))
         return self._session(session_id)
 
-    async def list(self, limit: int | None = 100, *, prefix: str = "") -> Sequence[SessionInfo]:
+    async def list(
+        self, limit: int | None = 100, *, prefix: str = "", folder: Path | None = None
+    ) -> Sequence[SessionInfo]:
         """The most recently used first."""
-        return await self._store.run(tables.find, self._services.clock.now(), prefix, limit)
+        place = None if folder is None else str(folder.expanduser().resolve())
+        return await self._store.run(tables.find, self._services.clock.now(), prefix, limit, place)
 
     async def find(self, prefix: str) -> SessionInfo:
         """The session with this id, or else the only one whose id starts so."""
@@ -133,12 +131,6 @@ class Sessions:
             self._open[session_id] = session
         return session
 
-    async def _differs(self, session_id: str, given: Configured) -> bool:
-        (known,) = transcript.decode([await self._store.run(tables.configuration, session_id)])
-        assert isinstance(known, Configured)
-        is_same = given.agent in (None, known.agent) and set(given.code) <= set(known.code)
-        return not is_same or any(known.options.get(n, ...) != v for n, v in given.options.items())
-
     async def _create(self, session_id: str, entries: Sequence[Entry]) -> bool:
         now = self._services.clock.now()
 
@@ -149,6 +141,11 @@ class Sessions:
             return self._store.run_here(tables.create, session_id, replace(batch, rows=rows), now)
 
         return await self._store.in_thread(create)
+
+
+def _differs(known: Configured, given: Configured) -> bool:
+    is_same = given.agent in (None, known.agent) and set(given.code) <= set(known.code)
+    return not is_same or any(known.options.get(n, ...) != v for n, v in given.options.items())
 
 
 def _checked(session_id: str) -> str:
@@ -184,27 +181,3 @@ def _settled(entries: Sequence[Entry], config: Configured, now: float) -> list[E
         *([RunEnded(StopReason.CANCELLED, now)] if is_open else []),
         config,
     ]
-
-
-async def _switch_model(session: Session, name: str) -> str:
-    if not name:
-        return "Name a model instance, as in /model fast."
-    try:
-        await session.switch_model(name)
-    except (ValueError, SessionBusyError) as problem:
-        return str(problem)
-    return f"The session now uses {name}."
-
-
-async def _compress(session: Session, _: str) -> str:
-    try:
-        await session.compact()
-    except SessionBusyError as problem:
-        return str(problem)
-    return "The conversation is compressed."
-
-
-async def _usage(session: Session, _: str) -> str:
-    usage = (await session.state()).usage
-    cost = "an unknown cost" if usage.cost is None else f"${usage.cost:.4f}"
-    return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}."

@@ -16,7 +16,7 @@ from andy_engine.driver import Reader
 from andy_engine.events import ContinuationProgress, Event, PlanChanged, ToolCalled
 from andy_engine.journal import transcript
 from andy_engine.journal.calls import Calls
-from andy_engine.journal.entries import PlanRevised, Spent, innermost
+from andy_engine.journal.entries import Cleared, Configured, PlanRevised, Spent, innermost
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage, UserInput, UserMessage, user_message
 from andy_engine.journal.plan import Plan
@@ -29,7 +29,7 @@ from andy_engine.run import Asked, Run
 from andy_engine.sessions import history, markdown
 from andy_engine.sessions.answers import Reply, record_answers
 from andy_engine.sessions.claim import Claim
-from andy_engine.sessions.commands import CommandRegistry
+from andy_engine.sessions.commands import CommandRegistry, Expansion
 from andy_engine.sessions.feed import Feeds
 from andy_engine.sessions.shift import NEVER_BEGAN, Job, Shift
 from andy_engine.sessions.workspace import ANY_RESULT_CHARS, Opening, Services, Workspace
@@ -126,8 +126,10 @@ class Session:
     ) -> Submission:
         """Handle a command, start a run, or queue the text for the one that is going."""
         if commands and (found := self._commands.match(text)):
-            output: str | None = await resolved(found[0].handler(self, found[1]))
-            return Submission("handled", output or "")
+            output: str | Expansion | None = await resolved(found[0].handler(self, found[1]))
+            if not isinstance(output, Expansion):
+                return Submission("handled", output or "")
+            text = output.text
         message, message_id, services = user_message(text), new_id(), self._services
         while True:
             try:
@@ -195,8 +197,17 @@ class Session:
 
     async def switch_model(self, name: str) -> None:
         """Use another named instance from the next run on. The history is kept."""
-        self._services.build_agent(model=name)
-        await self._attend(partial(_store_options, {"model": name}))
+        await self._change(model=name)
+
+    async def clear(self) -> None:
+        """Empty the model's context and plan, and end any unfinished run. The record is kept."""
+
+        async def job(shift: Shift) -> None:
+            await shift.workspace.catch_up(shift.claim, needs_agent=False)
+            shift.workspace.abandon_unfinished()
+            shift.workspace.conversation.append(Cleared())
+
+        await self._attend(job)
 
     async def compact(self) -> None:
         """Write a checkpoint now, unless a run is unfinished."""
@@ -213,7 +224,7 @@ class Session:
 
     async def side_question(self, text: str, *, values: Values = None) -> SimpleAgentResult:
         """Ask a read-only copy of the session, even during a run. Only its cost is kept."""
-        beside = self._live() or (await self._workspace.snapshot()).idle_run(values)
+        beside = await self._beside(values)
         if beside.budgets and self._shift is None:
             (info,) = await self._services.store.run(
                 tables.find, self._services.clock.now(), self.id, 1
@@ -246,7 +257,8 @@ class Session:
         queued = tuple(text for _, text in await store.run(tables.mail, self.id))
         for entry in entries:
             calls.apply(entry)
-        plan = next((e.plan for e in reversed(entries) if isinstance(e, PlanRevised)), None)
+        latest = next((e for e in reversed(entries) if isinstance(e, PlanRevised | Cleared)), None)
+        plan = latest.plan if isinstance(latest, PlanRevised) else None
         usage = sum((e.usage for e in map(innermost, entries) if isinstance(e, Spent)), NO_USAGE)
         budget = Budget(**history.configuration(entries).options.get("budget") or {})
         return SessionState(
@@ -280,6 +292,21 @@ class Session:
     def _live(self) -> Run | None:
         run = self._shift.run if self._shift is not None else None
         return run if run is not None and run.is_live else None
+
+    async def _beside(self, values: Values = None) -> Run:
+        """The run that is going, or one that is set up as the next would be."""
+        return self._live() or (await self._workspace.snapshot()).idle_run(values)
+
+    async def _configuration(self) -> Configured:
+        (known,) = transcript.decode(
+            [await self._services.store.run(tables.configuration, self.id)]
+        )
+        assert isinstance(known, Configured)
+        return known
+
+    async def _change(self, **options: Any) -> None:
+        self._services.build_agent(**options)  # so that a mistake is never stored
+        await self._attend(partial(_store_options, options))
 
     async def _present(self) -> Conversation:
         if (run := self._live()) is not None:

@@ -191,6 +191,7 @@ class Workspace:
         """A copy as the store has it now. It needs no claim, and nothing added to it is kept."""
         copy = Workspace(self._services, self._session, self._listeners)
         copy._given, copy._unsaved, copy._budgets = self._given, self._unsaved, self._budgets
+        copy._identity = self._identity
         entries = (await history.read(self._services.store, self._session)).entries
         copy._merge(history.configuration(entries), entries)
         chars = copy._setup(copy._options).max_result_chars

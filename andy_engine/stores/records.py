@@ -25,6 +25,7 @@ class Batch:
     status: Status
     title: str
     agent: str | None
+    folder: str | None
     configuration: str
     delivered: Sequence[str] = ()
     """Queued messages that these rows hold."""
@@ -46,3 +47,5 @@ class SessionInfo:
     status: Status
     created: float
     updated: float
+    folder: str | None
+    """Its `working_directory`, if it was opened with one."""

@@ -20,9 +20,10 @@ sessions = sa.Table(
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("updated", sa.Double, nullable=False),
     sa.Column("length", sa.Integer, nullable=False),
-    # These four repeat the journal, so that listing and opening need not read it.
+    # These five repeat the journal, so that listing and opening need not read it.
     sa.Column("configuration", sa.Text),
     sa.Column("agent", sa.Text),
+    sa.Column("folder", sa.Text),
     sa.Column("title", sa.Text, nullable=False, server_default=""),
     sa.Column("status", sa.Text, nullable=False, server_default="idle", index=True),
     sa.Column("token", sa.Text),

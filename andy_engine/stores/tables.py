@@ -160,8 +160,11 @@ def request_cancel(db: sa.Connection, session: str) -> None:
 
 
 @_only_reads
-def find(db: sa.Connection, now: float, prefix: str, limit: int | None) -> list[SessionInfo]:
+def find(
+    db: sa.Connection, now: float, prefix: str, limit: int | None, folder: str | None = None
+) -> list[SessionInfo]:
     query = sessions.select().where(_starts_with(prefix))
+    query = query if folder is None else query.where(sessions.c.folder == folder)
     order = sessions.c.id != prefix, sessions.c.updated.desc(), sessions.c.id
     return [_info(row, now) for row in db.execute(query.order_by(*order).limit(limit))]
 
@@ -218,6 +221,7 @@ def _summary(batch: Batch) -> dict[str, Any]:
         "status": batch.status,
         "title": batch.title,
         "agent": batch.agent,
+        "folder": batch.folder,
         "configuration": batch.configuration,
     }
 
@@ -247,7 +251,7 @@ def _is_held(row: Any, now: float) -> bool:
 
 def _info(row: Any, now: float) -> SessionInfo:
     status: Status = "running" if _is_held(row, now) else row.status
-    return SessionInfo(row.id, row.title, row.agent, status, row.created, row.updated)
+    return SessionInfo(row.id, row.title, row.agent, status, row.created, row.updated, row.folder)
 
 
 def _remove(db: sa.Connection, session: str) -> None:

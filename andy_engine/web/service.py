@@ -7,6 +7,7 @@ from functools import cached_property
 from urllib.parse import quote, unquote
 
 from fastapi import HTTPException
+from sse_starlette.sse import AppStatus
 
 from andy_engine.container import AndyContainer
 from andy_engine.events import ContinuationProgress, Event, MessageAdded
@@ -22,6 +23,7 @@ from andy_engine.web.runners import InProcess, OnWorkers, Runner
 from andy_tools.logs import log_failure
 from andy_tools.text import clean
 
+_SIGNAL_POLL_SECONDS = 0.2
 _RETRY = {"Retry-After": "1"}
 
 
@@ -54,13 +56,22 @@ class Service:
             self._is_draining = False
             await self._sweep()
             sweeping = asyncio.create_task(self._keep_sweeping())
+            closing = asyncio.create_task(self._close(is_ending := asyncio.Event()))
             try:
                 yield
             finally:
-                self._is_draining = True
+                is_ending.set()
                 sweeping.cancel()
-                await asyncio.wait([sweeping])
-                await self._runner.drain(self.container.settings().drain_timeout)
+                await asyncio.wait([sweeping, closing])
+
+    async def _close(self, is_ending: asyncio.Event) -> None:
+        """It begins at the signal, since uvicorn ends a lifespan only after every request."""
+        while not (is_ending.is_set() or AppStatus.should_exit):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(is_ending.wait(), _SIGNAL_POLL_SECONDS)
+        self._is_draining = True
+        await self._runner.drain(self.container.settings().drain_timeout)
+        await self.container.sessions()._feeds.aclose()
 
     def stored_id(self, user: str, name: str = "") -> str:
         stored = f"{self._prefix}{quote(clean(user), safe='@:|+')}/{name}"
@@ -136,7 +147,10 @@ class Service:
         """Find the runs that a shutdown, a crash or a lost dispatch left with no process."""
         limit = self.container.settings().max_concurrent_runs
         for info in (info for info in await self._unfinished() if info.status == "interrupted"):
-            if isinstance(self._runner, InProcess) and len(await self._runner.going()) >= limit:
+            is_full = (
+                isinstance(self._runner, InProcess) and len(await self._runner.going()) >= limit
+            )
+            if is_full or self._is_draining:
                 break
             user = unquote(info.id.split("/")[1])
             await self._runner.wake(await self.container.sessions().get(info.id), user)

@@ -40,6 +40,7 @@ class McpConnections:
         credentials: Credentials | None = None,
         token_store: Any = None,
         working_directory: Path | None = None,
+        launch_directory: Path | None = None,
         data_directory: Path | None = None,
         environment: Mapping[str, str] = os.environ,
         startup_timeout: float = 15,
@@ -54,6 +55,7 @@ class McpConnections:
         self._credentials = credentials
         self._token_store = token_store
         self._folder = (working_directory or Path.cwd()).expanduser().absolute()
+        self._launch_folder = launch_directory or self._folder
         self._data_directory = data_directory
         self._environment = environment
         self._startup_timeout = startup_timeout
@@ -152,7 +154,7 @@ class McpConnections:
             Route(
                 name=name,
                 config=entry.config,
-                folder=self._folder,
+                folder=self._launch_folder,
                 secrets=entry.secrets,
                 clock=self._clock,
             ),

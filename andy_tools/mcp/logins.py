@@ -96,10 +96,10 @@ class Logins:
             raise McpError(f"mcp_credentials raised {type(error).__name__}") from None
 
     async def _own_oauth(self, user: str | None) -> sdk.oauth.UserAuth:
-        if not isinstance(auth := await self.auth(user), sdk.oauth.UserAuth):
-            raise McpError(
-                f"The MCP server {self._name!r} refused its token, and does not use OAuth."
-            )
+        if not self._config.url or not isinstance(
+            auth := await self.auth(user), sdk.oauth.UserAuth
+        ):
+            raise McpError(f"The MCP server {self._name!r} does not use OAuth. Check its token.")
         return auth
 
     async def _oauth(self, user: str | None) -> sdk.oauth.UserAuth:

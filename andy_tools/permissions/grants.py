@@ -76,3 +76,15 @@ class GrantStore:
     def _file(self, folder: Path) -> Path:
         name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]
         return self.directory / "permissions" / f"{name}.json"
+
+
+def is_trusted(folder: Path, data_directory: Path | None = None) -> bool:
+    """Whether a person has trusted this real folder."""
+    return GrantStore(data_directory).load(folder.resolve()).trusted
+
+
+def trust(folder: Path, data_directory: Path | None = None) -> None:
+    """Remember it as a prompt's answer "trust" does."""
+    if (real := folder.resolve()) == real.parent:
+        raise ValueError("The root of the file system cannot be trusted.")
+    GrantStore(data_directory).add(real, trusted=True)

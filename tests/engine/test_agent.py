@@ -39,8 +39,12 @@ async def test_an_agent_works_without_the_container_and_streams_every_event():
     heard = collect(agent.events)
     events = [event async for event in agent.stream("go")]
     round = ["model_replied", "tool_started", "tool_called"]
-    answer = ["text_delta", "text_delta", "model_replied"]
-    assert kinds(events) == ["window_started", *round, *answer, "completed"] and events == heard
+    answer = ["text_delta", "text_delta", "model_called", "model_replied"]
+    assert (
+        kinds(events)
+        == ["window_started", "message_added", "model_called", *round, *answer, "completed"]
+        and events == heard
+    )
     assert {event.run_id for event in events} == {events[-1].result.run_id}
     with pytest.raises(FrozenInstanceError):
         events[0].kind = "other"

@@ -1,0 +1,3 @@
+from andy_engine.cli.main import main
+
+main()

@@ -1,0 +1,34 @@
+"""What the command line asked for."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+COMPLETED, STOPPED, USAGE, INTERRUPTED = 0, 1, 2, 130
+
+
+class UsageError(Exception):
+    """The flags or the settings are wrong."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Choices:
+    app: str | None = None
+    agent: str | None = None
+    config_dir: Path | None = None
+    trust: bool = False
+    mock: bool = False
+    model: str | None = None
+    base_url: str | None = None
+    max_turns: int | None = None
+    max_total_turns: int | None = None
+    max_time: float | None = None
+    max_tokens: int | None = None
+    max_cost: str | None = None
+    allow: list[str] = field(default_factory=list)
+    ask: list[str] = field(default_factory=list)
+    deny: list[str] = field(default_factory=list)
+    edit_mode: str | None = None
+    sandbox: bool = False
+    log_level: str = "default"
+    continues: bool = False
+    resume: str | None = None

@@ -1,0 +1,230 @@
+"""From flags to a container and a session. A folder's own files count only if it is trusted."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from dependency_injector import containers, providers
+
+from andy_engine import AgentContinuationPolicy, AndyContainer, Budget, Settings
+from andy_engine.cli import earlier, stand_ins
+from andy_engine.cli.choices import COMPLETED, Choices, UsageError
+from andy_engine.cli.showing import visible
+from andy_engine.sessions import Session
+from andy_tools import Permissions, is_trusted, trust
+
+_FOLDER_FILES = ("andy.toml", ".env", "mcp.json", ".mcp.json")
+_TURNS_A_WINDOW, _TURNS_A_RUN = 25, 200
+_SYSTEM_PROMPT = (
+    "You are Andy, an agent in the user's terminal. Your tools work in the current folder. "
+    "Look before you change anything, and answer briefly."
+)
+
+
+class Setup:
+    def __init__(self, choices: Choices) -> None:
+        self.choices = choices
+        self.folder = Path.cwd().resolve()
+        self._config = (
+            (
+                choices.config_dir
+                or Path(
+                    os.environ.get("ANDY_CONFIG_DIRECTORY") or platformdirs.user_config_path("andy")
+                )
+            )
+            .expanduser()
+            .absolute()
+        )
+        asked_for_files = os.environ.get("ANDY_LOCAL_FILES", "").lower() in (
+            "true",
+            "1",
+            "yes",
+            "on",
+        )
+        self._may_read_files = asked_for_files or not os.environ.get("ANDY_LOCAL_FILES")
+        # In the environment, so that the Settings in a host's own container obey them too.
+        os.environ["ANDY_CONFIG_DIRECTORY"] = str(self._config)
+        if choices.config_dir is not None:
+            os.environ["ANDY_DATA_DIRECTORY"] = str(self._config)
+        self._data = Settings(local_files=False).data_directory
+        self.is_trusted = choices.trust or is_trusted(self.folder, self._data)
+        self.has_model = True
+
+    @property
+    def ignored_files(self) -> list[str]:
+        return (
+            []
+            if self.is_trusted or self.folder == self._config
+            else [p.name for p in _files(self.folder, _FOLDER_FILES)]
+        )
+
+    def trust(self) -> None:
+        trust(self.folder, self._data)
+        self.is_trusted = True
+
+    def warn_of_ignored_files(self) -> None:
+        if names := self.ignored_files:
+            print(
+                f"andy: this folder is not trusted, so {', '.join(names)} had no effect. "
+                "Run `andy trust`, or pass --trust.",
+                file=sys.stderr,
+            )
+
+    def container(self, *, with_tools: bool = True, with_servers: bool = True) -> AndyContainer:
+        reads_files = self.is_trusted and self._may_read_files
+        os.environ["ANDY_LOCAL_FILES"] = str(reads_files)
+        choices = self.choices
+        flags = {
+            k: v for k, v in {"model": choices.model, "base_url": choices.base_url}.items() if v
+        }
+        if choices.app is None:
+            settings = Settings(**flags)
+            defaults = self._defaults(reads_files, with_servers) if with_tools else {}
+            changes = {k: v for k, v in defaults.items() if k not in settings.model_fields_set}
+            container = AndyContainer()
+        else:
+            container = _imported(choices.app)
+            settings, changes = container.settings(), {}
+            if flags:
+                settings = Settings(
+                    **{n: getattr(settings, n) for n in settings.model_fields_set} | flags
+                )
+        changes["permissions"] = self._permissions(settings.permissions)
+        if choices.app is None or flags or changes["permissions"] != settings.permissions:
+            container.settings.override(settings.model_copy(update=changes))
+
+        self.has_model = bool(
+            choices.mock
+            or settings.model_name
+            or settings.models
+            or container.llm_provider.overridden
+        )
+        if choices.mock or not self.has_model:
+            container.llm_provider.override(
+                stand_ins.Mock() if choices.mock else stand_ins.Absent()
+            )
+        return container
+
+    def require_model(self) -> None:
+        if not self.has_model:
+            raise UsageError(stand_ins.NO_MODEL)
+
+    def definition(self, container: AndyContainer) -> str | None:
+        """Passing over a host's only definition would drop its hooks."""
+        names = list(container.agents())
+        if self.choices.agent not in (None, *names) or (
+            self.choices.agent is None and len(names) > 1
+        ):
+            raise UsageError(
+                f"Pass --agent with one of these definitions: {', '.join(names) or 'none'}."
+            )
+        return self.choices.agent or next(iter(names), None)
+
+    def options(self, container: AndyContainer, *, is_new: bool = True) -> dict[str, Any]:
+        """An earlier session, or a host's definition, keeps whatever the flags do not set."""
+        choices, chosen = self.choices, dict[str, Any]()
+        uses_defaults = is_new and self.definition(container) is None
+        if uses_defaults:
+            chosen = {"enable_planning": True, "max_turns": _TURNS_A_WINDOW}
+        if uses_defaults and choices.app is None:
+            chosen |= {"system_prompt": _SYSTEM_PROMPT, "enable_delegation": True}
+        if is_new:
+            chosen["working_directory"] = container.settings().working_directory or self.folder
+        if choices.max_turns is not None:
+            chosen["max_turns"] = choices.max_turns
+        if uses_defaults or choices.max_total_turns or choices.max_time is not None:
+            total = choices.max_total_turns or _TURNS_A_RUN
+            chosen["continuation_policy"] = AgentContinuationPolicy(
+                max_total_turns=total,
+                max_continuation_windows=total,
+                max_elapsed_time=choices.max_time,
+            )
+        if choices.max_tokens is not None or choices.max_cost is not None:
+            chosen["budget"] = Budget(
+                max_total_tokens=choices.max_tokens, max_cost=choices.max_cost
+            )
+        if not is_new and (choices.model or choices.mock):
+            chosen["model"] = None
+        return chosen
+
+    def agent_options(self, container: AndyContainer) -> dict[str, Any]:
+        return {
+            **container.agents().get(self.definition(container) or "", {}),
+            **self.options(container),
+        }
+
+    async def session(self, container: AndyContainer) -> Session:
+        sessions, choices = container.sessions(), self.choices
+        if choices.app is None and "read_session" not in container.tool_registry():
+            for tool in earlier.tools(sessions):
+                container.tool_registry().register(tool)
+        if choices.resume is not None:
+            try:
+                known = (await sessions.find(choices.resume)).id
+            except LookupError as problem:
+                raise UsageError(str(problem)) from None
+        elif choices.continues:
+            folder = container.settings().working_directory or self.folder
+            if (
+                known := next((s.id for s in await sessions.list(folder=folder) if s.title), "")
+            ) == "":
+                raise UsageError("There is no session in this folder to continue.")
+        else:
+            return await sessions.open(agent=self.definition(container), **self.options(container))
+        return await sessions.open(known, **self.options(container, is_new=False))
+
+    def _defaults(self, reads_files: bool, with_servers: bool) -> dict[str, Any]:
+        folders = [self._config, self.folder] if reads_files else [self._config]
+        servers = [file for folder in folders for file in _files(folder, ("mcp.json", ".mcp.json"))]
+        switches = dict.fromkeys(
+            ("builtin_tools", "skills", "saved_prompts", "project_instructions"), True
+        )
+        return {**switches, "mcp_config": servers if with_servers and servers else None}
+
+    def _permissions(self, own: Permissions) -> Permissions:
+        choices = self.choices
+        try:
+            rules = own.plus(
+                Permissions(
+                    allow=choices.allow, ask=choices.ask, deny=choices.deny, sandbox=choices.sandbox
+                )
+            )
+        except ValueError as error:
+            raise UsageError(
+                str(error).partition("Value error, ")[2].partition(" [type=")[0]
+            ) from None
+        changes: dict[str, Any] = {"edit_mode": str(choices.edit_mode)} if choices.edit_mode else {}
+        return rules.model_copy(update=changes | ({"trusted": True} if choices.trust else {}))
+
+
+async def remember_trust(choices: Choices) -> int:
+    (setup := Setup(choices)).trust()
+    print(f"Trusted {visible(str(setup.folder))}")
+    return COMPLETED
+
+
+def _files(folder: Path, names: tuple[str, ...]) -> list[Path]:
+    return sorted(p for p in folder.glob("*") if p.name.lower() in names and p.is_file())
+
+
+def _imported(reference: str) -> AndyContainer:
+    module, colon, name = reference.partition(":")
+    if not (module and colon and name):
+        raise UsageError("--app takes MODULE:NAME, such as service:container.")
+    sys.path.append(str(Path.cwd()))  # last, so that the folder cannot stand in for a library
+    try:
+        found: Any = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise UsageError(f"--app {reference}: {error}") from None
+    found = found() if callable(found) else found
+    if not isinstance(found, containers.Container) or not isinstance(
+        getattr(found, "sessions", None), providers.Provider
+    ):
+        raise UsageError(
+            f"--app {reference} must be an AndyContainer, or a function that returns one."
+        )
+    container: Any = found
+    return container  # type: ignore[no-any-return]

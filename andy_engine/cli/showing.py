@@ -1,0 +1,66 @@
+"""Text from models, tools and files, made fit for a terminal."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from andy_engine import Plan, SimpleAgentResult, StoreError, ToolCalled, Usage
+from andy_engine.cli.choices import UsageError
+from andy_tools.mcp import McpError
+from andy_tools.plugins import PluginError
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]", "cancelled": "[-]"}
+
+
+def visible(text: str) -> str:
+    """Control codes are written out, so that they are seen and not obeyed."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def brief(text: str, limit: int) -> str:
+    line = visible(" ".join(text[: 4 * limit].split()))
+    return line if len(line) <= limit else f"{line[: limit - 1]}…"
+
+
+def is_users_mistake(error: BaseException) -> bool:
+    return isinstance(
+        error, UsageError | ValueError | ImportError | McpError | PluginError | StoreError
+    )
+
+
+def tool_line(event: ToolCalled, *, is_verbose: bool) -> str:
+    result, given = event.result, json.loads(event.call.arguments)
+    lines = result.text.strip().splitlines()
+    outcome = (
+        brief(result.text, 160) if result.is_error or len(lines) == 1 else f"{len(lines)} lines"
+    )
+    head = f"{whose(event.origin)}{'✗' if result.is_error else '✓'} {brief(event.call.name, 64)}"
+    if is_verbose:
+        return visible(f"{head} {event.call.arguments}\n{result.text.rstrip()}")
+    return f"{head} {brief(_main_argument(given), 60)} → {outcome}"
+
+
+def whose(origin: tuple[str, ...]) -> str:
+    return f"{'/'.join(origin)}: " if origin else ""
+
+
+def plan_lines(plan: Plan) -> list[str]:
+    return [f"{_MARKS[item.status]} {brief(item.text, 200)}" for item in plan.items]
+
+
+def spending(usage: Usage) -> str:
+    return f"{usage.total_tokens:,} tokens" + (f", ${usage.cost:.4f}" if usage.cost else "")
+
+
+def ending(result: SimpleAgentResult) -> str:
+    cause = result.provider_error or result.error
+    turns = f"{result.turn_count} turn{'s' * (result.turn_count != 1)}"
+    return visible(
+        f"{result.stop_reason}: {turns}, {spending(result.usage)}" + (f". {cause}" if cause else "")
+    )
+
+
+def _main_argument(given: Mapping[str, Any]) -> str:
+    return next((value for value in given.values() if isinstance(value, str)), "")

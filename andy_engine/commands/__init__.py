@@ -1,0 +1,10 @@
+"""The commands that every session serves. None of them needs a terminal."""
+
+from andy_engine.commands import agents, extensions, history, models, project, saved
+from andy_engine.commands.parts import Parts, Table
+from andy_engine.sessions import Sessions
+
+
+def register_all(sessions: Sessions, parts: Parts) -> None:
+    for module in (models, history, agents, extensions, project, saved):
+        module.register(Table(sessions), parts)

@@ -1,0 +1,97 @@
+"""Which model a session uses, and how it may work."""
+
+from urllib.parse import urlsplit
+
+from andy_engine.commands.parts import Parts, Table, columns, options_of, split
+from andy_engine.llm.config import THINKING_LEVELS, VENDORS, Endpoint, instance_key
+from andy_engine.sessions import Session
+from andy_tools.permissions.grants import is_trusted
+from andy_tools.permissions.rules import Permissions
+
+_NONE = "No model is set. Set ANDY_MODEL, or add `model` or `models` to andy.toml."
+_EDIT_MODES = ("always-ask", "accept-edits", "auto")
+_AGENT_MODES = ("single", "fan-out")
+_MODES = [*(f"agent {m}" for m in _AGENT_MODES), *(f"edits {m}" for m in _EDIT_MODES)]
+
+
+def register(table: Table, parts: Parts) -> None:
+    endpoints = parts.pool.endpoints
+
+    async def in_use(session: Session) -> str:
+        return instance_key((await options_of(session)).get("model") or parts.pool.default or "")
+
+    @table.add("model", list(endpoints))
+    async def model(session: Session, name: str) -> str:
+        """List the models, or switch to one and keep the conversation."""
+        if not name:
+            current = await in_use(session)
+            rows = (
+                (key, e.model, _window(e), "in use" * (key == current))
+                for key, e in endpoints.items()
+            )
+            return columns(rows, _NONE)
+        key = instance_key(name)
+        fitting = (
+            [key] if key in endpoints else [other for other in endpoints if other.startswith(key)]
+        )
+        if len(fitting) > 1:
+            return f"{name!r} could be {' or '.join(fitting)}."
+        await session.switch_model(chosen := fitting[0] if fitting else name)
+        return f"The session now uses {chosen}."
+
+    @table.add("providers")
+    async def providers(_: Session, __: str) -> str:
+        """Show where each model is reached, and whether it has a key."""
+        return columns(((key, e.provider, *_address(e)) for key, e in endpoints.items()), _NONE)
+
+    @table.add("think", [*THINKING_LEVELS, "default"])
+    async def think(session: Session, level: str) -> str:
+        """Show or set how hard the model thinks."""
+        if level.lower() not in ("", "default", *THINKING_LEVELS):
+            return f"The levels are {', '.join(THINKING_LEVELS)} and default."
+        if level:
+            await session._change(thinking=None if level.lower() == "default" else level.lower())
+        own = getattr(endpoints.get(await in_use(session)), "thinking", None)
+        return f"Thinking: {(await options_of(session)).get('thinking') or own or 'default'}."
+
+    @table.add("mode", _MODES)
+    async def mode(session: Session, argument: str) -> str:
+        """Show or set delegation (agent) and when edits ask (edits)."""
+        axis, value = split(argument.lower())
+        if (value or axis) in _AGENT_MODES and axis != "edits":
+            await session._change(enable_delegation=(value or axis) == "fan-out")
+        elif axis == "edits" and value in _EDIT_MODES:
+            given = _permissions((await options_of(session)).get("permissions"))
+            await session._change(permissions=given.model_copy(update={"edit_mode": value}))
+        elif argument:
+            return f"Use one of: {'; '.join(_MODES)}."
+        options = await options_of(session)
+        own = _permissions(options.get("permissions"))
+        rules = parts.settings.permissions.plus(own)
+        note = ""
+        if not (
+            rules.trusted or is_trusted(await parts.folder(session), parts.settings.data_directory)
+        ):
+            note = "but this folder is not trusted, so every edit asks"
+        elif "edit_mode" in own.model_fields_set and own.edit_mode != rules.edit_mode:
+            note = "which the settings require"
+        return columns(
+            [
+                ("agent", _AGENT_MODES[bool(options.get("enable_delegation"))], ""),
+                ("edits", rules.edit_mode, note),
+            ]
+        )
+
+
+def _permissions(given: object) -> Permissions:
+    return Permissions.model_validate(given or {})
+
+
+def _window(endpoint: Endpoint) -> str:
+    return f"{window:,} tokens" if (window := endpoint.profile.context_window) else ""
+
+
+def _address(endpoint: Endpoint) -> tuple[str, str]:
+    host = VENDORS.get(endpoint.model.partition("/")[0], ("",))[0]
+    url = endpoint.base_url or f"https://{host}"
+    return urlsplit(url).netloc, "key set" if endpoint.key_for(url) else "no key"

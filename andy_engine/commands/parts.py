@@ -1,0 +1,99 @@
+"""What the commands work with."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from andy_engine.delegation.tools import Delegation
+from andy_engine.llm.pool import ProviderPool
+from andy_engine.sessions import Expansion, Session, Sessions
+from andy_engine.settings import Settings
+from andy_engine.stores.errors import SessionBusyError, StoreError
+from andy_engine.toolkit import DELEGATION
+from andy_tools.calls import MaybeAwaitable
+from andy_tools.context import ToolContext
+from andy_tools.results import ToolResult, failure
+
+if TYPE_CHECKING:
+    from andy_tools.mcp import McpConnections
+    from andy_tools.plugins import Plugins
+    from andy_tools.skills import Skills
+
+Handler = Callable[[Session, str], Awaitable[str | Expansion]]
+Completer = Callable[[Session], MaybeAwaitable[Iterable[str]]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Parts:
+    settings: Settings
+    pool: ProviderPool
+    delegation: Callable[[], Delegation]
+    skills: Callable[[], "Skills"]
+    plugins: Callable[[], "Plugins"]
+    mcp: Callable[[], "McpConnections"]
+
+    async def folder(self, session: Session) -> Path:
+        chosen = (await options_of(session)).get("working_directory")
+        return Path(chosen or self.settings.working_directory or ".").expanduser().resolve()
+
+
+class Table:
+    def __init__(self, sessions: Sessions) -> None:
+        self.sessions = sessions
+
+    def add(
+        self, name: str, arguments: Sequence[str] | Completer = ()
+    ) -> Callable[[Handler], None]:
+        """The handler's docstring is its help."""
+
+        def register(handler: Handler) -> None:
+            complete = arguments if callable(arguments) else lambda _: arguments
+            self.sessions.commands.register(name, telling(handler), handler.__doc__ or "", complete)
+
+        return register
+
+
+def telling(handler: Handler) -> Handler:
+    """What the user got wrong is the command's output."""
+
+    async def handle(session: Session, argument: str) -> str | Expansion:
+        try:
+            return await handler(session, argument.strip())
+        except SessionBusyError:
+            return "A run is going. Stop it, or wait for it, first."
+        except StoreError:
+            raise
+        except (ValueError, LookupError, RuntimeError, OSError) as problem:
+            return str(problem)
+
+    return handle
+
+
+async def options_of(session: Session) -> Mapping[str, Any]:
+    """The session's options as they are stored, over those of its definition."""
+    config = await session._configuration()
+    return {**session._services.definition(config.agent), **config.options}
+
+
+async def use_tool(session: Session, name: str, **arguments: Any) -> ToolResult:
+    """Through the session's own hooks and gate."""
+    run = await session._beside()
+    context = ToolContext(working_directory=run.setup.working_directory, identity=run.info.identity)
+    # There is no call in the journal, so none that could pause or reach a child.
+    toolbox = run.toolbox.fronted([*run.toolbox.behind.values()])
+    if name in DELEGATION and not getattr(toolbox.by_name.get(name), "yields", False):
+        return failure("Background commands are switched off.")
+    scope = replace(run.scope, toolbox=toolbox, prompt=None)
+    return await run.setup.executor.execute(name, arguments, context, scope=scope)
+
+
+def split(argument: str) -> tuple[str, str]:
+    first, *rest = argument.split(None, 1) or [""]
+    return first, "".join(rest)
+
+
+def columns(rows: Iterable[Sequence[object]], empty: str = "") -> str:
+    table = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table) or empty
