@@ -38,6 +38,7 @@ from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.prices import Prices
 from andy_engine.llm.provider import DeltaSink, LlmProvider, ModelProfile, ModelReply, ModelRequest
 from andy_engine.llm.retry import RetryPolicy
+from andy_engine.media.jobs import MediaError, MediaResult
 from andy_engine.policies.budget import Budget
 from andy_engine.policies.continuation import AgentContinuationPolicy
 from andy_engine.result import SimpleAgentResult
@@ -62,6 +63,8 @@ __all__ = [
     "Event",
     "Hooks",
     "LlmProvider",
+    "MediaError",
+    "MediaResult",
     "MessageAdded",
     "ModelCalled",
     "ModelProfile",

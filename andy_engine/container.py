@@ -78,7 +78,15 @@ class AndyContainer(containers.DeclarativeContainer):
         resolver.provider,
         clock.provider,
     )
-    tool_registry = _once(_shared, wiring.build_registry, tools.provider, _builtin_tools)
+    media = _once(_shared, wiring.build_media, settings.provider, clock.provider)
+    tool_registry = _once(
+        _shared,
+        wiring.build_registry,
+        tools.provider,
+        _builtin_tools,
+        settings.provider,
+        providers.Delegate(providers.Delegate(media)),
+    )
     tool_executor = _once(
         _shared,
         wiring.build_executor,

@@ -53,6 +53,7 @@ def settle(run: Run, outcome: StopReason | Exception, output: Any = None) -> Sim
         provider_error=provider_error,
         error=error,
         pending=calls.pending,
+        files=tuple(run.state.files),
     )
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from andy_engine.journal.requests import PendingRequest
@@ -27,6 +28,8 @@ class SimpleAgentResult:
     """What a hook, a callback or a provider of the host's raised, when the reason is `error`."""
     pending: tuple[PendingRequest, ...] = ()
     """What a paused session waits for."""
+    files: tuple[Path, ...] = ()
+    """What its tools, and its children's, listed as `metadata["files"]`."""
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON data. `error` is only the exception's type, since its text may hold a secret."""

@@ -17,7 +17,7 @@ from andy_engine.events import (
 )
 from andy_engine.hooks import HookChains, Hooks, RunInfo
 from andy_engine.journal.calls import Calls
-from andy_engine.journal.entries import Entry, RunResumed, Spent
+from andy_engine.journal.entries import Entry, RunResumed
 from andy_engine.journal.messages import ToolCall
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider
@@ -138,8 +138,8 @@ class Run:
         self.conversation.append(entry)
         self.state.apply(entry)
         above = self.parent
-        while above is not None and isinstance(entry, Spent):
-            above.state.usage += entry.usage
+        while above is not None:
+            above.state.count(entry)
             above = above.parent
         if self.listeners.subscriptions:
             for event in events_of(entry, self.state, self.id, self.setup.clock.now(), self.routed):

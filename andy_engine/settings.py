@@ -29,6 +29,7 @@ from pydantic_settings import (
 
 from andy_engine.delegation.types import AgentType, with_shipped
 from andy_engine.llm.config import ModelSettings, Seconds, instance_key
+from andy_engine.media.settings import MediaSettings
 from andy_engine.settings_files import SettingsError, read_dotenv, read_toml
 from andy_engine.stores.store import check_url
 from andy_tools.builtin.catalogue import check_names
@@ -85,6 +86,9 @@ class Settings(BaseSettings, ModelSettings):
     saved_prompts: bool | list[Path] = False
     project_instructions: bool = False
     plugins: list[PluginSettings] = []
+
+    media: dict[str, MediaSettings] = {}
+    media_tools: bool = False
 
     serve_token: SecretStr | None = None
     max_request_bytes: int = Field(default=1_000_000, gt=0)
@@ -275,8 +279,11 @@ def _mergeable(values: Mapping[str, Any]) -> dict[str, Any]:
 def _explain(problem: ErrorDetails) -> str:
     place = one_line(".".join(map(str, problem["loc"])), 120)
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        known = {*Settings.model_fields, *Permissions.model_fields, *AgentType.model_fields} - {
-            problem["loc"][-1]
-        }
+        known = {
+            *Settings.model_fields,
+            *Permissions.model_fields,
+            *AgentType.model_fields,
+            *MediaSettings.model_fields,
+        } - {problem["loc"][-1]}
         return f"{place} is not a setting.{did_you_mean(str(problem['loc'][-1]), map(str, known))}"
     return f"{place}: {problem['msg'].removeprefix('Value error, ')}".removeprefix(": ")

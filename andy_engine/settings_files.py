@@ -11,6 +11,7 @@ from dotenv.parser import parse_stream
 from andy_tools.text import file_named, read_text
 
 MAX_FILE_BYTES = 1_000_000
+_FREE_FORM = ("mcp_config", "options")  # their keys are another program's
 
 
 class SettingsError(ValueError):
@@ -53,6 +54,9 @@ def _anchored(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     for plugin in table["plugins"] if isinstance(table.get("plugins"), list) else ():
         if isinstance(plugin, dict) and (folder / str(plugin.get("source"))).is_dir():
             plugin["source"] = anchor(plugin["source"])
+    for verb in table["media"].values() if isinstance(table.get("media"), dict) else ():
+        if isinstance(verb, dict) and "service" in verb:
+            verb["service"] = anchor(verb["service"])
     return table
 
 
@@ -71,6 +75,6 @@ def _normalised(table: dict[str, Any]) -> dict[str, Any]:
         if key in result:
             raise SettingsError(f"andy.toml sets {key!r} twice, in different spellings.")
         result[key] = (
-            _normalised(value) if isinstance(value, dict) and key != "mcp_config" else value
+            _normalised(value) if isinstance(value, dict) and key not in _FREE_FORM else value
         )
     return result

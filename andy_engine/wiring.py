@@ -29,6 +29,7 @@ from andy_tools.registry import ToolRegistry
 if TYPE_CHECKING:
     from andy_engine.commands.parts import Parts
     from andy_engine.judging import Judge
+    from andy_engine.media.media import Media
     from andy_engine.sessions.manager import Sessions
     from andy_tools.mcp.connections import Credentials, McpConnections
     from andy_tools.plugins import Plugins
@@ -60,7 +61,16 @@ def build_builtins(
     return BuiltinTools(names, web_search=web_search, resolver=resolver, clock=clock)
 
 
-def build_registry(tools: Tools, builtins: BuiltinTools) -> ToolRegistry:
+def build_media(settings: Settings, clock: Clock) -> "Media":
+    from andy_engine.media.media import Media
+
+    return Media(settings.media, environment=settings._environment(), clock=clock)
+
+
+def build_registry(
+    tools: Tools, builtins: BuiltinTools, settings: Settings, media: Callable[[], "Media"]
+) -> ToolRegistry:
+    tools = [*tools, *(media().tools if settings.media_tools else ())]
     return ToolRegistry(
         [*builtins.tools, *(t for t in tools if not isinstance(t, Toolset))], reserved=ENGINE_NAMES
     )
@@ -83,6 +93,7 @@ def build_executor(
         settings.api_key,
         *(instance.api_key for instance in settings.models.values()),
     ]
+    keys += (verb.api_key for verb in settings.media.values())
     return ToolExecutor(
         registry,
         permissions=settings.permissions,

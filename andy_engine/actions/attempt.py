@@ -72,6 +72,23 @@ class Payer(Protocol):
     async def commit(self) -> None: ...
 
 
+class Account:
+    """Pays from a budget of its own and, inside a hook or a tool, from the run's."""
+
+    def __init__(self, name: str, budget: Budget | None) -> None:
+        self.name = name
+        self._run = run = current_run()
+        self.budgets = tuple(dict.fromkeys(filter(None, (*(run.budgets if run else ()), budget))))
+
+    def record(self, entry: Entry) -> None:
+        if self._run is not None and self._run.is_live:
+            self._run.record(entry)
+
+    async def commit(self) -> None:
+        if self._run is not None:
+            await self._run.commit()
+
+
 async def attempt(
     payer: Payer,
     provider: LlmProvider,

@@ -20,7 +20,7 @@ async def ask(asked: PermissionRequest | Question, screen: Screen, read: ReadLin
     screen.say(f"Allow {asked.tool}{f' for {name}' if name else ''}?", "bold yellow")
     if (changes := _changes(asked)) is not None:
         screen.diff(changes)
-    elif asked.tool == "run_shell":
+    elif asked.tool == "run_shell" and "command" in asked.arguments:
         screen.say(f"$ {asked.arguments['command']}")
     else:
         screen.say(
@@ -60,9 +60,9 @@ async def _question(asked: Question, screen: Screen, read: ReadLine) -> str | Re
 
 def _changes(asked: PermissionRequest) -> str | None:
     given, old = asked.arguments, ""
-    if asked.tool == "edit_file":
+    if asked.tool == "edit_file" and "old_text" in given:
         old, new = given["old_text"], given["new_text"]
-    elif asked.tool == "write_file":
+    elif asked.tool == "write_file" and "content" in given:
         new, file = given["content"], asked.context.working_directory / given["path"]
         with suppress(OSError, ValueError):
             if file.is_file():

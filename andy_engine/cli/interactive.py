@@ -100,14 +100,14 @@ class Terminal:
         self._own = OwnCommands(
             self._setup, self._container, screen, self._switch, self._is_done.set
         )
-        self._input.completer = CommandCompleter(sessions, lambda: self._session)
-        screen.say("Andy. /help lists the commands, and Ctrl-D leaves.", "dim")
         if not self._setup.has_model:
             screen.say(stand_ins.NO_MODEL, "yellow")
         for server in self._container.mcp().status.values():
             if server.reason:
                 screen.say(server.reason, "yellow")
         await self._switch(await self._setup.session(self._container))
+        self._input.completer = CommandCompleter(sessions, lambda: self._session)
+        screen.say("Andy. /help lists the commands, and Ctrl-D leaves.", "dim")
 
     async def _switch(self, session: Session) -> None:
         self._unsubscribe()

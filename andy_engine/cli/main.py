@@ -168,6 +168,22 @@ def serve_mcp(
 
 
 @cli.command()
+def acp(
+    context: typer.Context,
+    app: App = None,
+    agent: Agent = None,
+    model: Model = None,
+    mock: Mock = False,
+    allow: Rules = None,
+    deny: Rules = None,
+    trust: Trust = False,
+    config_dir: ConfigDir = None,
+) -> None:
+    """Serve an editor over the Agent Client Protocol."""
+    _run("servers", "serve_editor", _chosen(context))
+
+
+@cli.command()
 def doctor(
     context: typer.Context,
     app: App = None,

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import os
 import secrets
 import signal
 import socket
 import sys
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 from andy_engine import AndyContainer
@@ -74,6 +76,18 @@ async def serve_mcp(choices: Choices, as_agent: bool, host: str, port: int | Non
             authenticate=lambda request: Caller(OWNER) if _carries(request, token) else None,
         )
         await _listen(server, host, port, container.settings().drain_timeout)
+    return COMPLETED
+
+
+async def serve_editor(choices: Choices) -> int:
+    from andy_engine.acp import serve_acp
+
+    def workspace(folder: Path) -> tuple[AndyContainer, dict[str, Any]]:
+        os.chdir(folder)  # an editor starts us anywhere, and its folder is the one to trust or not
+        container = (setup := _begin(choices)).container()
+        return container, {"agent": setup.definition(container), **setup.options(container)}
+
+    await serve_acp(workspace)
     return COMPLETED
 
 

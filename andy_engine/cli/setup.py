@@ -17,6 +17,7 @@ from andy_engine.sessions import Session
 from andy_tools import Permissions, is_trusted, trust
 
 _FOLDER_FILES = ("andy.toml", ".env", "mcp.json", ".mcp.json")
+_MAY_READ_FILES = (os.environ.get("ANDY_LOCAL_FILES") or "1").lower() in ("true", "1", "yes", "on")
 _TURNS_A_WINDOW, _TURNS_A_RUN = 25, 200
 _SYSTEM_PROMPT = (
     "You are Andy, an agent in the user's terminal. Your tools work in the current folder. "
@@ -38,13 +39,7 @@ class Setup:
             .expanduser()
             .absolute()
         )
-        asked_for_files = os.environ.get("ANDY_LOCAL_FILES", "").lower() in (
-            "true",
-            "1",
-            "yes",
-            "on",
-        )
-        self._may_read_files = asked_for_files or not os.environ.get("ANDY_LOCAL_FILES")
+
         # In the environment, so that the Settings in a host's own container obey them too.
         os.environ["ANDY_CONFIG_DIRECTORY"] = str(self._config)
         if choices.config_dir is not None:
@@ -74,7 +69,7 @@ class Setup:
             )
 
     def container(self, *, with_tools: bool = True, with_servers: bool = True) -> AndyContainer:
-        reads_files = self.is_trusted and self._may_read_files
+        reads_files = self.is_trusted and _MAY_READ_FILES
         os.environ["ANDY_LOCAL_FILES"] = str(reads_files)
         choices = self.choices
         flags = {

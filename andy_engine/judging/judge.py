@@ -10,15 +10,13 @@ from typing import Any
 from pydantic_core import to_json
 
 from andy_engine import options
-from andy_engine.actions.attempt import attempt
-from andy_engine.journal.entries import Entry
+from andy_engine.actions.attempt import Account, attempt
 from andy_engine.journal.messages import UserMessage
 from andy_engine.judging.questions import Answer, Band, Choice, Question, YesNo
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider, ModelRequest
 from andy_engine.llm.retry import RetryPolicy, with_retries
 from andy_engine.policies.budget import Budget, BudgetExceededError
-from andy_engine.run import current_run
 from andy_tools.calls import Refuse, resolved
 from andy_tools.clock import SYSTEM_CLOCK, Clock, Timeout
 from andy_tools.context import ToolContext
@@ -113,7 +111,7 @@ class Judge:
             max_output_tokens=self._max_output_tokens + 16 * len(asked),
             purpose="judgment",
         )
-        account = _Account(self._budget)
+        account = Account("judge", self._budget)
         with Timeout(self._clock, self._timeout):
             reply = await with_retries(
                 lambda: attempt(account, self._llm, request),
@@ -138,21 +136,6 @@ class Judge:
         band: Band = "yes" if value >= high else "no" if value <= low else "uncertain"
         is_doubted = isinstance(question, Choice) and band == "no"
         return Answer("uncertain" if is_doubted else band, value, choice)
-
-
-class _Account:
-    def __init__(self, budget: Budget | None) -> None:
-        self._run = run = current_run()
-        self.budgets = tuple(dict.fromkeys(filter(None, (*(run.budgets if run else ()), budget))))
-        self.name = "judge"
-
-    def record(self, entry: Entry) -> None:
-        if self._run is not None and self._run.is_live:
-            self._run.record(entry)
-
-    async def commit(self) -> None:
-        if self._run is not None:
-            await self._run.commit()
 
 
 def _as_json(state: object) -> str:

@@ -56,9 +56,15 @@ class LiteLLMProvider:
         except ProviderError as error:
             failure = error
         except Exception as error:
-            failure = self._translate(error)
+            failure = self.translate(error)
         failure.provider, failure.usage = endpoint.provider, assembler.usage
         raise failure
+
+    async def route(self) -> tuple[Any, Json]:
+        """litellm, and the arguments that say where this model is, for calls that are not chat."""
+        if self._litellm is None:
+            await asyncio.to_thread(self._prepare)
+        return self._litellm, {"custom_llm_provider": self._vendor, **self._route}
 
     async def aclose(self) -> None:
         await self._sessions.aclose()
@@ -158,7 +164,7 @@ class LiteLLMProvider:
         fits = budget >= _MIN_THINKING_BUDGET
         return {"thinking": {"type": "enabled", "budget_tokens": budget}} if fits else {}
 
-    def _translate(self, error: Exception) -> ProviderError:
+    def translate(self, error: Exception) -> ProviderError:
         cause = getattr(error, "original_exception", None) or error
         chain = list(_causes(cause))
         # litellm calls a lost connection a 500, and changes some real statuses too.

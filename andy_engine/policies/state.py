@@ -1,5 +1,6 @@
 """Where a run stands: a fold over its journal entries."""
 
+from pathlib import Path
 from typing import Literal
 
 from andy_engine.journal.calls import Calls
@@ -39,6 +40,7 @@ class RunState:
         self.overflows_in_a_row = 0
         self._is_turn_open = False
         self.usage = NO_USAGE
+        self.files: dict[Path, None] = {}
         self.reply: AssistantMessage | None = None
         self.pieces: list[str] = []
         """Text that the output limit cut off, waiting for its continuation."""
@@ -69,12 +71,13 @@ class RunState:
                 self.overflows_in_a_row += 1
             case Spent():
                 self.usage += entry.usage
-            case ChildEntry() if isinstance(spent := innermost(entry), Spent):
-                self.usage += spent.usage
+            case ChildEntry():
+                self.count(innermost(entry))
             case AssistantMessage():
                 self._add_reply(entry)
             case ToolMessage():
                 self._add_result(entry)
+                self.count(entry)
             case Notice():
                 self.told.add(entry.topic)
                 self.knows_deadline |= entry.topic == "soft_deadline"
@@ -94,6 +97,15 @@ class RunState:
                 self.boundary = "checkpointed" if self.boundary else None
             case WindowOpened():
                 self.window, self.window_turns, self.boundary = self.window + 1, 0, None
+
+    def count(self, entry: Entry) -> None:
+        """What a run's result sums over its whole tree."""
+        if isinstance(entry, Spent):
+            self.usage += entry.usage
+        elif isinstance(entry, ToolMessage) and entry.result.metadata:
+            listed = entry.result.metadata.get("files")
+            names = listed if isinstance(listed, list) else ()
+            self.files |= dict.fromkeys(Path(name) for name in names if isinstance(name, str))
 
     def _refund_turn(self) -> None:
         self.turns, self.window_turns = self.turns - 1, self.window_turns - 1

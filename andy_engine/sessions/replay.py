@@ -89,6 +89,7 @@ class _Track:
             if detail and reason is not StopReason.ERROR
             else None,
             pending=self._conversation.calls.pending,
+            files=tuple(state.files),
         )
         if reason in ending.NO_PROGRESS:
             yield ContinuationProgress(

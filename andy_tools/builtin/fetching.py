@@ -51,6 +51,7 @@ async def send(
     headers: Mapping[str, str],
     body: bytes | None,
     connector: aiohttp.TCPConnector | None = None,
+    max_bytes: int = MAX_BODY_BYTES,
 ) -> Response:
     """One request, with no redirect, proxy, cookie or second attempt."""
     async with (
@@ -58,11 +59,11 @@ async def send(
         session.request(method, url, headers=headers, data=body, allow_redirects=False) as response,
     ):
         received = bytearray()
-        while len(received) <= MAX_BODY_BYTES and (block := await response.content.readany()):
+        while len(received) <= max_bytes and (block := await response.content.readany()):
             received += block
         location = response.headers.get("Location") if 300 <= response.status < 400 else None
-        content = bytes(received[:MAX_BODY_BYTES])
-        is_cut = len(received) > MAX_BODY_BYTES
+        content = bytes(received[:max_bytes])
+        is_cut = len(received) > max_bytes
         return Response(
             url, response.status, response.content_type, response.charset, location, content, is_cut
         )
@@ -89,6 +90,7 @@ async def fetch(
     may_reach: Callable[[str], bool],
     private_hosts: Sequence[str],
     resolver: Resolver | None,
+    max_bytes: int = MAX_BODY_BYTES,
 ) -> Response:
     for _ in range(MAX_REDIRECTS + 1):
         # The socket factory sees the very address that is dialled, so DNS cannot change its mind.
@@ -96,7 +98,7 @@ async def fetch(
             resolver=_Injected(resolver) if resolver else None,
             socket_factory=partial(_screened_socket, url.host or "", private_hosts),
         )
-        response = await send(method, url, headers, body, connector)
+        response = await send(method, url, headers, body, connector, max_bytes)
         if response.location is None:
             return response
         target = url.join(URL(response.location))

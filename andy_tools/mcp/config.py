@@ -16,16 +16,13 @@ from urllib.parse import parse_qsl, urlsplit
 from dotenv import dotenv_values
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from andy_tools.jsonc import MAX_FILE_BYTES, read_jsonc
 from andy_tools.mcp.errors import McpError
 from andy_tools.mcp.names import prefix_of
 from andy_tools.text import SHORTEST_SECRET, did_you_mean, looks_secret, one_line, read_text
 
 Source = str | PathLike[str] | Mapping[str, Any]
 
-MAX_FILE_BYTES = 1_000_000
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^${}:]+|input:[^${}]+)(?::-([^${}]*))?\}")
 _OTHER_SPELLINGS = {
     "auth": "oauth",
@@ -162,28 +159,10 @@ def read(sources: Iterable[Source], folder: Path, variables: Mapping[str, str]) 
 
 
 def _parse(path: Path) -> object:
-    def blank(found: re.Match[str]) -> str:  # lines and columns stay as they were
-        return found[0] if found[0][0] == '"' else re.sub(r"[^\n]", " ", found[0])
-
     try:
-        text = read_text(path.expanduser(), MAX_FILE_BYTES).replace("\xa0", " ")
-        text = _TRAILING_COMMA.sub(blank, _COMMENT.sub(blank, text))
-        return json.loads(text, object_pairs_hook=_without_twins) if text.strip() else {}
-    except json.JSONDecodeError as error:
-        raise McpError(f"{path}, line {error.lineno}, column {error.colno}: {error.msg}.") from None
-    except RecursionError:
-        raise McpError(f"{path}: it is nested too deeply.") from None
+        return read_jsonc(path)
     except ValueError as problem:
-        raise McpError(f"{path}: {problem}.") from None
-
-
-def _without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found and key not in ("//", "_comment"):
-            raise ValueError(f"{one_line(key, 80)!r} is there twice. Remove or rename one")
-        found[key] = value
-    return found
+        raise McpError(str(problem)) from None
 
 
 def _servers(file: str, document: object) -> tuple[str, Mapping[str, Any]]:

@@ -18,7 +18,7 @@ from andy_tools.mcp.serving.asking import Asker
 from andy_tools.mcp.serving.callers import Authenticate, Caller, JwtAuth
 from andy_tools.mcp.serving.http import CALLER, HttpApp
 from andy_tools.registry import Toolbox, ToolRegistry
-from andy_tools.results import failure
+from andy_tools.results import ToolResult, failure
 from andy_tools.selection import ToolSelection
 from andy_tools.skills.library import Skills
 from andy_tools.text import clean, one_line
@@ -121,10 +121,15 @@ class McpServer:
             )
             scope = Scope(toolbox, confirmations, prompt=asker.prompt)
             try:
-                result = await self._executor.execute(name, arguments, context, scope=scope)
+                result = await self._execute(name, arguments, context, scope)
             except CallDeferred:
                 return asker.input_required()
         return types.CallToolResult.model_validate(content.to_call(result))
+
+    async def _execute(
+        self, name: str, arguments: str, context: ToolContext, scope: Scope
+    ) -> ToolResult:
+        return await self._executor.execute(name, arguments, context, scope=scope)
 
 
 def _caller(request: Request) -> Caller | None:

@@ -1,0 +1,245 @@
+"""An agent for an editor, over stdio."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, contextmanager, redirect_stdout
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, cast
+
+import acp
+from acp import RequestError, schema
+from acp.stdio import stdio_streams
+
+from andy_engine.acp import updates
+from andy_engine.container import AndyContainer
+from andy_engine.result import SimpleAgentResult
+from andy_engine.sessions import Session, history
+from andy_engine.sessions.replay import Replay
+from andy_engine.stores.errors import SessionBusyError, StoreError
+from andy_tools.calls import Refuse
+from andy_tools.child import MAX_LINE_BYTES
+from andy_tools.images import Image
+from andy_tools.mcp import McpConnections, McpError
+from andy_tools.prompts import PermissionRequest, Question
+
+Workspace = Callable[[Path], tuple[AndyContainer, Mapping[str, Any]]]
+_ASKING: ContextVar["_Thread"] = ContextVar("andy_acp_thread")
+
+
+async def serve_acp(workspace: Workspace) -> None:
+    """`workspace` gives the container for an editor's folder, and the options of its sessions."""
+    with os.fdopen(os.dup(1), "w") as wire:
+        os.dup2(2, 1)  # whatever a tool or a library prints must miss the protocol
+        with redirect_stdout(wire):
+            reader, writer = await stdio_streams(MAX_LINE_BYTES)
+        async with AsyncExitStack() as stack:
+            await acp.run_agent(cast(acp.Agent, _Agent(workspace, stack)), writer, reader)
+        sys.stdout.flush()
+
+
+@dataclass(slots=True)
+class _Thread:
+    session: Session
+    container: AndyContainer
+    folder: Path
+    outbox: asyncio.Queue[Any] = field(default_factory=asyncio.Queue)
+    work: asyncio.Task[SimpleAgentResult | None] | None = None
+
+
+class _Agent:
+    def __init__(self, workspace: Workspace, stack: AsyncExitStack) -> None:
+        self._workspace = workspace
+        self._stack = stack
+        self._places: dict[Path, tuple[AndyContainer, Mapping[str, Any]]] = {}
+        self._servers: set[tuple[int, str]] = set()
+        self._threads: dict[str, _Thread] = {}
+        self._opening = asyncio.Lock()
+
+    def on_connect(self, editor: acp.Client) -> None:
+        self._editor = editor
+
+    async def initialize(self, **_: Any) -> schema.InitializeResponse:
+        return schema.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION,
+            agent_info=schema.Implementation(name="andy", version=version("andy-engine")),
+            agent_capabilities=schema.AgentCapabilities(
+                load_session=True,
+                prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
+                mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
+            ),
+        )
+
+    async def new_session(
+        self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> schema.NewSessionResponse:
+        with _as_request_errors():
+            container, options = await self._place(folder := Path(cwd), mcp_servers or ())
+            session = await container.sessions().open(**{**options, "working_directory": folder})
+        self._adopt(_Thread(session, container, folder))
+        return schema.NewSessionResponse(session_id=session.id)
+
+    async def load_session(
+        self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> schema.LoadSessionResponse:
+        with _as_request_errors():
+            container, _options = await self._place(folder := Path(cwd), mcp_servers or ())
+            await container.sessions().get(session_id)
+            session = await container.sessions().open(session_id, working_directory=folder)
+            past = await history.read(container.store(), session_id)
+        for _id, event in await asyncio.to_thread(Replay().read, past.entries, past.times):
+            for update in updates.updates_of(event, folder, is_replay=True):
+                await self._editor.session_update(session_id, update)
+        if session_id not in self._threads:
+            self._adopt(_Thread(session, container, folder))
+        return schema.LoadSessionResponse()
+
+    async def prompt(
+        self, session_id: str, prompt: Sequence[Any], **_: Any
+    ) -> schema.PromptResponse:
+        if (thread := self._threads.get(session_id)) is None:
+            raise RequestError(-32602, "There is no such session. Create or load it first.")
+        if thread.work is not None and not thread.work.done():
+            raise RequestError(-32600, "The session is still answering. Cancel it first.")
+        _ASKING.set(thread)
+        with _as_request_errors():
+            thread.work = work = asyncio.create_task(
+                self._answer(thread, updates.message_of(prompt))
+            )
+            await asyncio.wait([work])
+            if work.cancelled():
+                await thread.session.cancel()
+            await thread.outbox.join()
+            if work.cancelled():
+                return schema.PromptResponse(stop_reason="cancelled")
+            result = work.result()
+        return (
+            updates.response_of(result) if result else schema.PromptResponse(stop_reason="end_turn")
+        )
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if (thread := self._threads.get(session_id)) is not None and thread.work is not None:
+            thread.work.cancel()
+
+    async def _answer(
+        self, thread: _Thread, message: list[str | Image]
+    ) -> SimpleAgentResult | None:
+        first = message[0] if len(message) == 1 else None
+        if isinstance(first, str) and thread.container.sessions().commands.match(first):
+            if (receipt := await thread.session.submit(first)).output:
+                fenced = f"````\n{receipt.output}\n````"
+                thread.outbox.put_nowait(schema.AgentMessageChunk(content=updates.text(fenced)))
+            return await receipt.result()
+        result = None
+        async for event in thread.session.stream(message):
+            result = (
+                getattr(event, "result", None) if event.kind in ("completed", "stopped") else result
+            )
+        return result
+
+    def _adopt(self, thread: _Thread) -> None:
+        async def send() -> None:
+            commands = thread.container.sessions().commands.all().values()
+            listed = [
+                schema.AvailableCommand(name=c.name, description=c.description) for c in commands
+            ]
+            await asyncio.sleep(0.05)  # the editor must first have the reply that names the session
+            await self._editor.session_update(
+                thread.session.id, schema.AvailableCommandsUpdate(available_commands=listed)
+            )
+            while True:
+                await self._editor.session_update(thread.session.id, await thread.outbox.get())
+                thread.outbox.task_done()
+
+        def hear(event: Any) -> None:
+            for update in updates.updates_of(event, thread.folder):
+                thread.outbox.put_nowait(update)
+
+        self._threads[thread.session.id] = thread
+        thread.session.events.subscribe(hear)
+        self._stack.callback(asyncio.create_task(send()).cancel)
+
+    async def _place(
+        self, folder: Path, servers: Sequence[Any]
+    ) -> tuple[AndyContainer, Mapping[str, Any]]:
+        """A folder's sessions share a container, and so the editor's servers, by name."""
+        if not (folder.is_absolute() and folder.is_dir()):
+            raise ValueError("cwd must be the absolute path of a folder.")
+        async with self._opening:
+            if folder not in self._places:
+                container, _ = place = self._workspace(folder)
+                if container.prompt() != self._ask:
+                    container.prompt.override(self._ask)
+                await self._stack.enter_async_context(container.lifespan())
+                self._places[folder] = place
+            container, _ = self._places[folder]
+            new = {
+                s.name: _entry(s) for s in servers if (id(container), s.name) not in self._servers
+            }
+            connections = McpConnections(
+                {
+                    "servers": {
+                        name: entry
+                        for name, entry in new.items()
+                        if name not in container.mcp().status
+                    }
+                },
+                container.tool_registry(),
+                skills=container.skills(),
+                working_directory=folder,
+                data_directory=container.settings().data_directory,
+            )
+            await self._stack.enter_async_context(connections)
+            self._servers |= {(id(container), name) for name in new}
+        return self._places[folder]
+
+    async def _ask(self, asked: PermissionRequest | Question) -> str | Refuse:
+        if (thread := _ASKING.get(None)) is None or (
+            isinstance(asked, Question) and not asked.options
+        ):
+            return Refuse("The editor cannot put this to the user. Ask in your reply instead.")
+        choices: dict[str, tuple[str, Any]]
+        if isinstance(asked, Question):
+            fields, choices = {"title": asked.text}, {o: (o, "allow_once") for o in asked.options}
+        else:
+            fields = updates.described(asked.tool, asked.arguments, thread.folder)
+            choices = {"once": ("Allow once", "allow_once")}
+            if asked.always_rules:
+                choices["always"] = f"Always allow {', '.join(asked.always_rules)}", "allow_always"
+        options = [
+            schema.PermissionOption(option_id=key, name=name, kind=kind)
+            for key, (name, kind) in choices.items()
+        ]
+        options.append(
+            schema.PermissionOption(option_id="andy-deny", name="Refuse", kind="reject_once")
+        )
+        await thread.outbox.join()
+        call = schema.ToolCallUpdate.model_validate(
+            {"tool_call_id": asked.context.call_key, **fields}
+        )
+        reply = await self._editor.request_permission(thread.session.id, call, options)
+        chosen = getattr(reply.outcome, "option_id", "")
+        return chosen if chosen in choices else Refuse("")
+
+
+def _entry(server: Any) -> dict[str, Any]:
+    if isinstance(server, schema.McpServerStdio):
+        return {
+            "command": server.command,
+            "args": server.args,
+            "env": {v.name: v.value for v in server.env},
+        }
+    headers = {header.name: header.value for header in getattr(server, "headers", ())}
+    return {"type": server.type, "url": getattr(server, "url", ""), "headers": headers}
+
+
+@contextmanager
+def _as_request_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, SessionBusyError, StoreError, McpError) as problem:
+        raise RequestError(-32602, str(problem)) from None

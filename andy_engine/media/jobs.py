@@ -1,0 +1,61 @@
+"""What any media service does: take a job, and sooner or later give its result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple, Protocol
+
+MAX_BYTES = 500_000_000
+
+
+class MediaError(RuntimeError):
+    def __init__(
+        self, message: str, *, outcome_unknown: bool = False, may_pass: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.outcome_unknown = outcome_unknown
+        """The service may have the job, and may charge for it."""
+        self._may_pass = may_pass
+
+
+@dataclass(frozen=True, slots=True)
+class MediaResult:
+    data: bytes = field(default=b"", repr=False)
+    text: str = ""
+    cost: Decimal | None = None
+
+
+class Pending(NamedTuple):
+    job: str
+    status: str = "submitted"
+    fraction: float | None = None
+    cost: Decimal | None = None
+
+
+class Input(NamedTuple):
+    type: Literal["string", "number", "integer", "boolean", "file"] = "string"
+    description: str = ""
+    required: bool = True
+
+
+class File(NamedTuple):
+    name: str
+    data: bytes
+
+
+class Backend(Protocol):
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def inputs(self) -> Mapping[str, Input]: ...
+
+    @property
+    def gives_text(self) -> bool: ...
+
+    async def start(self, inputs: Mapping[str, Any]) -> MediaResult | Pending:
+        """Exactly one attempt."""
+
+    async def poll(self, job: str) -> MediaResult | Pending: ...
+
+    async def cancel(self, job: str) -> None: ...

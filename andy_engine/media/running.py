@@ -1,0 +1,113 @@
+"""Seeing one job through: paid for once, submitted once, and watched until it ends."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from andy_engine.actions.attempt import Account
+from andy_engine.journal.entries import Reserved, Spent
+from andy_engine.journal.identity import new_id
+from andy_engine.journal.usage import NO_USAGE, Usage
+from andy_engine.media.jobs import Backend, MediaError, MediaResult, Pending
+from andy_engine.media.settings import MediaSettings
+from andy_engine.policies.budget import Budget, BudgetExceededError
+from andy_tools.clock import Clock, Timeout
+
+_MAX_FAILED_POLLS = 5
+_CANCEL_SECONDS = 0.4  # a cancelled tool is left behind after 0.5
+
+OnProgress = Callable[[str, float | None], object]
+
+
+@dataclass(frozen=True, slots=True)
+class Verb:
+    name: str
+    backend: Backend
+    settings: MediaSettings
+    clock: Clock
+
+    async def run(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        budget: Budget | None = None,
+        on_progress: OnProgress | None = None,
+        job: str | None = None,
+        remember: Callable[[str], Awaitable[None]] | None = None,
+        keeps_job: Callable[[], bool] = lambda: False,
+    ) -> MediaResult:
+        """With `job`, one that was submitted before is watched instead."""
+        try:
+            with Timeout(self.clock, self.settings.timeout):
+                state = await self._submit(inputs, budget) if job is None else Pending(job)
+                if isinstance(state, MediaResult):
+                    return state
+                job = state.job
+                if remember is not None:
+                    await remember(job)
+                return replace(await self._watch(job, on_progress), cost=state.cost)
+        except (TimeoutError, asyncio.CancelledError) as ending:
+            if job is not None and not keeps_job():
+                with suppress(MediaError, TimeoutError):
+                    await asyncio.wait_for(self.backend.cancel(job), _CANCEL_SECONDS)
+            if isinstance(ending, asyncio.CancelledError):
+                raise
+            cause = MediaError(
+                f"it did not end within {self.settings.timeout:g} s", outcome_unknown=True
+            )
+        except MediaError as error:
+            cause = error
+        which = f"{self.name} (job {job[:200]})" if job else self.name
+        raise MediaError(
+            f"{which}: {str(cause).removesuffix('.')}.", outcome_unknown=cause.outcome_unknown
+        )
+
+    async def _submit(
+        self, inputs: Mapping[str, Any], budget: Budget | None
+    ) -> MediaResult | Pending:
+        account, model = Account("media", budget), self.settings.model or self.name
+        if self.settings.cost is None and any(b.max_cost is not None for b in account.budgets):
+            raise MediaError(f"max_cost cannot be enforced until media.{self.name}.cost is set")
+        worst = Usage(cost=self.settings.cost, estimated=True)
+        used, holding, key = None, [], None
+        try:
+            for each in account.budgets:
+                await each._reserve(worst)
+                holding.append(each)
+            account.record(Reserved(key := new_id(), model, worst))
+            await account.commit()
+            used = worst
+            state = await self.backend.start(inputs)
+            used = Usage(cost=state.cost if self.settings.cost is None else self.settings.cost)
+            return (
+                state._replace(cost=used.cost)
+                if isinstance(state, Pending)
+                else replace(state, cost=used.cost)
+            )
+        except BudgetExceededError:
+            raise MediaError("the budget does not cover it") from None
+        except MediaError as error:
+            used = worst if error.outcome_unknown else None
+            raise
+        finally:
+            for each in holding:
+                each._settle(worst, used, model, account.name)
+            if key is not None:
+                account.record(Spent(model, used or NO_USAGE, settles=key))
+
+    async def _watch(self, job: str, on_progress: OnProgress | None) -> MediaResult:
+        failures = 0
+        while True:
+            await self.clock.sleep(self.settings.poll_interval)
+            try:
+                state, failures = await self.backend.poll(job), 0
+            except MediaError as error:
+                if not error._may_pass or (failures := failures + 1) >= _MAX_FAILED_POLLS:
+                    raise
+                continue
+            if isinstance(state, MediaResult):
+                return state
+            if on_progress is not None:
+                on_progress(state.status, state.fraction)
