@@ -24,7 +24,7 @@ def settle(run: Run, outcome: StopReason | Exception, output: Any = None) -> Sim
         reason = outcome
         provider_error = run.last_overflow if reason is StopReason.CONTEXT_OVERFLOW else None
     elif isinstance(outcome, ProviderError):
-        provider_error, detail = outcome, str(outcome)
+        provider_error = outcome
         is_filtered = outcome.kind == "filtered"
         reason = StopReason.CONTENT_FILTERED if is_filtered else StopReason.PROVIDER_ERROR
     else:
@@ -32,6 +32,7 @@ def settle(run: Run, outcome: StopReason | Exception, output: Any = None) -> Sim
         reason, error, detail = StopReason.ERROR, outcome, type(outcome).__name__
     if provider_error is not None:  # its frames hold the request and headers; a result must not
         provider_error.__traceback__ = provider_error.__context__ = None
+        detail = str(provider_error)
     sink, calls, now = run.conversation.root.sink, run.conversation.calls, run.setup.clock.now()
     is_given_up = sink is not None and sink.is_leaving and reason in _GIVING_UP
     if reason is StopReason.AWAITING_INPUT or is_given_up:
@@ -41,7 +42,8 @@ def settle(run: Run, outcome: StopReason | Exception, output: Any = None) -> Sim
             run.conversation.end_child(name, now)
         for result in calls.interrupted():
             run.record(result)
-        run.record(RunEnded(reason, now, detail))
+        cause = (provider_error.kind, provider_error.status) if provider_error else ()
+        run.record(RunEnded(reason, now, detail, *cause))
     return SimpleAgentResult(
         response=response_of(run.state, run.conversation, reason),
         stop_reason=reason,

@@ -1,5 +1,6 @@
 """Where a project and a user keep skills and instructions."""
 
+import os
 from pathlib import Path
 
 from andy_tools.text import clean, file_named, read_text
@@ -18,9 +19,11 @@ def project_folders(start: Path) -> list[Path]:
 
 
 def usual_folders(start: Path, kind: str) -> list[Path]:
-    """The project's, nearest first, then the user's."""
-    bases = dict.fromkeys([*project_folders(start), Path.home()])
-    return [base / home / kind for base in bases for home in _HOMES]
+    """The project's, nearest first, then the user's. A project's link cannot lead out of it."""
+    bases = project_folders(start)
+    found = (base / home / kind for base in bases for home in _HOMES)
+    inside = (f for f in found if Path(os.path.realpath(f)).is_relative_to(bases[-1]))
+    return list(dict.fromkeys([*inside, *(Path.home() / home / kind for home in _HOMES)]))
 
 
 def project_instructions(start: Path) -> str:

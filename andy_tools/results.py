@@ -1,5 +1,6 @@
 """What a tool call produces."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -8,6 +9,10 @@ from pydantic_core import from_json, to_json
 
 from andy_tools.images import Image, checked
 from andy_tools.text import clean, map_strings, redact
+
+RAISED = "The tool raised"
+"""Marks an exception that a tool did not mean to show."""
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s]{1,500}@")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +64,10 @@ def from_exception(error: BaseException, output: str) -> ToolResult:
         kept = getattr(error, name, None)
         if isinstance(kept, str | bytes):
             output += kept if isinstance(kept, str) else kept.decode(errors="replace")
-    message = str(error) if isinstance(error, ToolError) else _describe(error)
-    return failure(message, output=output)
+    if isinstance(error, ToolError):
+        return failure(str(error), output=output)
+    described = _URL_PASSWORD.sub(r"\1[redacted]@", _describe(error))
+    return failure(f"{RAISED} {described}", output=output)
 
 
 def _describe(error: BaseException) -> str:

@@ -13,7 +13,10 @@ _MAX_OLD_BYTES = 1_000_000
 ReadLine = Callable[[str], Awaitable[str]]
 
 
-async def ask(asked: PermissionRequest | Question, screen: Screen, read: ReadLine) -> str | Refuse:
+async def ask(
+    asked: PermissionRequest | Question, screen: Screen, read: ReadLine, keep: Callable[[str], None]
+) -> str | Refuse:
+    """`keep` gets the lines that are no answer."""
     if isinstance(asked, Question):
         return await _question(asked, screen, read)
     name = asked.context.identity and asked.context.identity.name
@@ -41,12 +44,15 @@ async def ask(asked: PermissionRequest | Question, screen: Screen, read: ReadLin
         )
     while True:
         label = ", ".join(f"[{word[0]}]{word[1:]}" for word in [*answers, "no and why"])
-        word, _, reason = (await read(f"{label}: ")).strip().partition(" ")
+        word, _, reason = (line := await read(f"{label}: ")).strip().partition(" ")
         if word.lower().rstrip(",") in ("n", "no"):
             return Refuse(reason)
         for name, answer in answers.items():
             if word.lower() in (name, name[0]) and not reason:
                 return answer
+        if line.strip():
+            keep(line)
+            screen.say("That is not one of the answers. You get the text back after this.", "dim")
 
 
 async def _question(asked: Question, screen: Screen, read: ReadLine) -> str | Refuse:
@@ -72,9 +78,11 @@ def _changes(asked: PermissionRequest) -> str | None:
         return None
     lines = list(
         difflib.unified_diff(
-            old.splitlines(), new.splitlines(), given["path"], given["path"], lineterm=""
+            old.split("\n"), new.split("\n"), given["path"], given["path"], lineterm=""
         )
     )
+    if not lines:
+        return None
     if len(lines) > _MAX_DIFF_LINES:
         lines[_MAX_DIFF_LINES:] = [f"[{len(lines) - _MAX_DIFF_LINES:,} more lines are not shown]"]
     others = [

@@ -1,18 +1,22 @@
 """One goal, with the answer on stdout and progress on stderr."""
 
 import asyncio
+import inspect
 import json
 import select
 import shlex
 import signal
 import sys
+from collections.abc import Coroutine
+from dataclasses import asdict
 from datetime import datetime
+from typing import Any
 
 from andy_engine import ContinuationProgress, Event, SessionBusyError, SimpleAgentResult
 from andy_engine.cli import showing
 from andy_engine.cli.choices import COMPLETED, INTERRUPTED, STOPPED, Choices, UsageError
 from andy_engine.cli.setup import Setup
-from andy_engine.sessions import Session
+from andy_engine.sessions import Expansion, Session
 from andy_tools import PermissionRequest, Question, Refuse
 
 MAX_INPUT_BYTES = 10_000_000
@@ -27,7 +31,7 @@ async def answer(choices: Choices, goal: str, form: str) -> int:
         container.prompt.override(_nobody)
     if not goal.startswith("/"):
         setup.require_model()
-    if not (text := "\n\n".join(filter(None, [goal.strip(), _piped()]))):
+    if not (goal := goal.strip()) + (piped := _piped()):
         raise UsageError("There is nothing to do. Pass -p GOAL, or pipe some text in.")
 
     async with container.lifespan():
@@ -46,7 +50,24 @@ async def answer(choices: Choices, goal: str, form: str) -> int:
                 _show(event, choices.log_level)
 
         session.events.subscribe(hear)
-        output, was_interrupted = await _run(session, text, is_command=goal.startswith("/"))
+
+        async def work() -> str:
+            text = goal
+            if problem := showing.misspelt(goal, sessions := container.sessions()):
+                raise UsageError(problem)
+            if found := sessions.commands.match(goal):  # piped text is never its argument
+                said = found[0].handler(session, found[1])
+                said = await said if inspect.isawaitable(said) else said
+                if isinstance(said, Refuse):
+                    raise UsageError(said.reason)
+                if not isinstance(said, Expansion):
+                    return said or ""
+                text = said.text
+            setup.require_model()
+            await _ask(session, "\n\n".join(filter(None, [text, piped])))
+            return ""
+
+        output, was_interrupted = await _until_signal(session, work())
 
     if not results:
         print(showing.visible(output) if form == "text" else json.dumps({"output": output}))
@@ -61,30 +82,32 @@ async def answer(choices: Choices, goal: str, form: str) -> int:
     return INTERRUPTED if was_interrupted else COMPLETED if result.success else STOPPED
 
 
-async def list_sessions(choices: Choices, everywhere: bool) -> int:
+async def list_sessions(choices: Choices, everywhere: bool, as_json: bool) -> int:
     container = (setup := Setup(choices)).container(with_tools=False)
     async with container.lifespan():
         folder = None if everywhere else container.settings().working_directory or setup.folder
         for info in await container.sessions().list(None, folder=folder):
             when = f"{datetime.fromtimestamp(info.updated):%Y-%m-%d %H:%M}"
-            if info.title:
+            if info.title and as_json:
+                print(json.dumps(asdict(info)))
+            elif info.title:
                 cells = [info.id, when, info.status, *[info.folder or ""] * everywhere, info.title]
                 print(*(showing.brief(cell, 500) for cell in cells), sep="\t")
     return COMPLETED
 
 
-async def _run(session: Session, text: str, *, is_command: bool) -> tuple[str, bool]:
-    async def work() -> str:
-        if (await session.state()).status == "running":
-            raise UsageError("That session has a run going in another process.")
-        try:
-            receipt = await session.submit(text, commands=is_command)
-        except SessionBusyError as problem:
-            raise UsageError(str(problem)) from None
-        await receipt.result()
-        return receipt.output
+async def _ask(session: Session, text: str) -> None:
+    if (await session.state()).status == "running":
+        raise UsageError("That session has a run going in another process.")
+    try:
+        receipt = await session.submit(text, commands=False)
+    except SessionBusyError as problem:
+        raise UsageError(str(problem)) from None
+    await receipt.result()
 
-    working, loop = asyncio.create_task(work()), asyncio.get_running_loop()
+
+async def _until_signal(session: Session, work: Coroutine[Any, Any, str]) -> tuple[str, bool]:
+    working, loop = asyncio.create_task(work), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, working.cancel)
     await asyncio.wait([working])

@@ -1,8 +1,6 @@
 """The conversation: one prompt that always listens, and one task that acts on its lines in turn."""
 
 import asyncio
-import difflib
-import re
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -25,7 +23,7 @@ from andy_engine.cli.completion import CommandCompleter
 from andy_engine.cli.own_commands import OwnCommands
 from andy_engine.cli.screen import Screen, previous
 from andy_engine.cli.setup import Setup
-from andy_engine.cli.showing import visible
+from andy_engine.cli.showing import misspelt, visible
 from andy_engine.sessions import Session
 from andy_tools import PermissionRequest, Question, Refuse
 
@@ -82,18 +80,19 @@ class Terminal:
         finally:
             reading.cancel()
             await asyncio.wait([reading])
-        return f"Resume this session with: andy -r {visible(self._session.id[:8])}\n" * is_used
+        resume = f"Resume this session with: andy -r {self._session.id[:8]}\n" * is_used
+        return visible(f"Not sent: {self._unsent}\n" * bool(self._unsent) + resume)
 
     async def ask(self, asked: PermissionRequest | Question) -> str | Refuse:
         async with self._asking:
             buffer = self._input.default_buffer
-            half_typed = buffer.text  # it was not meant as an answer
+            stray = [buffer.text]  # what was not meant as an answer
             buffer.reset()
             try:
-                return await asking.ask(asked, self._screen, self._read_answer)
+                return await asking.ask(asked, self._screen, self._read_answer, stray.append)
             finally:
                 self._question = None
-                self._put_back(half_typed)
+                self._put_back("".join(stray))
 
     async def _start(self) -> None:
         sessions, screen = self._container.sessions(), self._screen
@@ -153,17 +152,16 @@ class Terminal:
         self._container.skills().refresh()
         if (found := commands.match(line)) is not None:
             screen.say(line, "bold")
-        elif (word := re.fullmatch(r"/([\w-]+)", line.split()[0])) is not None:
-            nearest = "".join(
-                f" Did you mean /{n}?"
-                for n in difflib.get_close_matches(word[1], commands.all(), 1)
-            )
-            return screen.say(f"There is no command {word[0]}.{nearest}", "yellow")
+        elif problem := misspelt(line, self._container.sessions()):
+            self._put_back(line * (" " in line))  # it may be more than a slip
+            return screen.say(problem, "yellow")
         else:
-            line = self._own.take_shell_output() + line
+            line += self._own.take_shell_output()
         receipt = await self._session.submit(line)
         if receipt.status == "queued":
             screen.say("Queued. It joins the run after its next tool call.", "dim")
+        elif receipt.failed:
+            screen.say(receipt.output, "yellow")
         elif receipt.output and found is not None:
             {"diff": screen.diff, "btw": screen.markdown}.get(found[0].name, screen.say)(
                 receipt.output

@@ -107,7 +107,7 @@ def andy(
             "Give only one of -c, -r and --sessions, and only one of --json and --events."
         )
     if sessions:
-        _run("headless", "list_sessions", choices, everywhere)
+        _run("headless", "list_sessions", choices, everywhere, json)
     if prompt is not None or json or events or not sys.stdin.isatty():
         _run(
             "headless",
@@ -224,6 +224,8 @@ def _run(module: str, function: str, *arguments: object) -> None:
 
 def main() -> None:
     try:
+        if " " in (first := "".join(sys.argv[1:2])) and not first.startswith("-"):
+            raise UsageError('Give a goal with -p, as in: andy -p "fix the bug"')
         cli(prog_name="andy")
     except Exception as error:
         from andy_engine.cli.showing import is_users_mistake, visible

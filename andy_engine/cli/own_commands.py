@@ -11,6 +11,7 @@ from andy_engine.cli import programs
 from andy_engine.cli.screen import Screen
 from andy_engine.cli.setup import Setup
 from andy_engine.sessions import Expansion, Session
+from andy_tools import Refuse
 
 
 class OwnCommands:
@@ -66,7 +67,7 @@ class OwnCommands:
         if not command:
             return ""
         self._shell_output.append(
-            f"[I ran `{command}`. It exited with {code}, and showed:\n{shown}]\n\n"
+            f"\n\n[I ran `{command}`. It exited with {code}, and showed:\n{shown}]"
         )
         return f"Exited with {code}. The output goes with your next message."
 
@@ -95,7 +96,7 @@ class OwnCommands:
         found = await self._container.sessions().list(20, folder=await self._folder(session))
         return ["all", "new", *(f"resume {info.id[:8]}" for info in found if info.title)]
 
-    async def _sessions(self, session: Session, argument: str) -> str | Expansion | None:
+    async def _sessions(self, session: Session, argument: str) -> str | Expansion | Refuse | None:
         verb, _, prefix = argument.partition(" ")
         if verb not in ("new", "resume"):
             listed = self._list_sessions(session, argument)
@@ -108,4 +109,5 @@ class OwnCommands:
             resume=prefix.strip() if verb == "resume" else None,
         )
         await self._switch(opened := await self._setup.session(self._container))
+        self._shell_output.clear()
         return f"Now in session {opened.id[:8]}."

@@ -5,19 +5,26 @@ import os
 import pty
 import shlex
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 from prompt_toolkit.application import in_terminal
 from rich.text import Text
 
+from andy_engine.cli.setup import MAY_READ_FILES
+
 _KEPT_BYTES = 4000
 
 
 async def edit(path: Path) -> None:
     editor = shlex.split(os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi")
-    async with in_terminal():
-        await asyncio.to_thread(subprocess.call, [*editor, path.absolute()])
+    before = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the editor alone
+    try:
+        async with in_terminal():
+            await asyncio.to_thread(subprocess.call, [*editor, path.absolute()])
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 async def shell(command: str, folder: Path) -> tuple[int, str]:
@@ -34,6 +41,7 @@ async def shell(command: str, folder: Path) -> tuple[int, str]:
 
     size = shutil.get_terminal_size()
     start = f'stty rows {size.lines} cols {size.columns}; cd "$0" && exec "$@"'
+    start = f"export ANDY_LOCAL_FILES={MAY_READ_FILES}; {start}"  # as it was before we set it
     argv = ["/bin/sh", "-c", start, str(folder), os.environ.get("SHELL") or "/bin/sh"]
     async with in_terminal():
         status = await asyncio.to_thread(pty.spawn, argv + ["-c", command] * bool(command), relay)

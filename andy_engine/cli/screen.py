@@ -5,18 +5,32 @@ import shutil
 from typing import Any
 
 from markdown_it import MarkdownIt
-from rich.console import Console
-from rich.markdown import Markdown
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import Markdown, TableElement
+from rich.table import Table
 from rich.text import Text
 
 from andy_engine import ContinuationProgress, Event, Plan, Usage
 from andy_engine.cli import showing
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+_PARSER.disable(["entity", "reference"])  # one could spell a control code, the other hides a URL
 _FENCE = re.compile(r"^\s*(```|~~~)", re.MULTILINE)
-_BLOCK_END = re.compile(r"\n\n(?=\S)")
+_BLOCK_END = re.compile(r"\n\n(?=[^\s\d]|\d+[^\d.)])")  # not inside a numbered list
 _MAX_LIVE_LINES = 6
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+class _WholeTable(TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in table.columns if isinstance(table, Table) else ():
+                column.overflow = "fold"
+            yield table
+
+
+class _Markdown(Markdown):
+    elements = Markdown.elements | {"table_open": _WholeTable}
 
 
 class Screen:
@@ -45,7 +59,7 @@ class Screen:
 
     def markdown(self, text: str) -> None:
         if text.strip():
-            rendered = Markdown("", hyperlinks=False, code_theme="ansi_dark")
+            rendered = _Markdown("", hyperlinks=False, code_theme="ansi_dark")
             rendered.parsed = _PARSER.parse(showing.visible(text))
             self.console.print(rendered)
             self.console.print()
@@ -105,7 +119,7 @@ class Screen:
         elif event.kind == "text_delta":
             self._fold_thought()
             self._draft += event.text
-            if "\n" in self._draft[-len(event.text) - 2 :]:
+            if "\n" in self._draft[-len(event.text) - 6 :]:
                 self._print_finished_blocks()
         elif event.kind == "model_replied":
             self._fold_thought()

@@ -36,7 +36,12 @@ async def serve(choices: Choices, host: str, port: int) -> int:
 
     app = FastAPI(title="Andy", openapi_url=None)
     app.include_router(
-        create_router(container, authenticate=authenticate, agent=setup.definition(container))
+        create_router(
+            container,
+            authenticate=authenticate,
+            agent=setup.definition(container),
+            show_errors=True,
+        )
     )
     async with container.lifespan():
         await _listen(app, host, port, container.settings().drain_timeout)

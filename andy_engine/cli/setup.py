@@ -3,6 +3,8 @@
 import importlib
 import os
 import sys
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +19,9 @@ from andy_engine.sessions import Session
 from andy_tools import Permissions, is_trusted, trust
 
 _FOLDER_FILES = ("andy.toml", ".env", "mcp.json", ".mcp.json")
-_MAY_READ_FILES = (os.environ.get("ANDY_LOCAL_FILES") or "1").lower() in ("true", "1", "yes", "on")
-_TURNS_A_WINDOW, _TURNS_A_RUN = 25, 200
+MAY_READ_FILES = (os.environ.get("ANDY_LOCAL_FILES") or "1").lower() in ("true", "1", "yes", "on")
+_TURNS_A_WINDOW = 25
+_POLICY = AgentContinuationPolicy(max_total_turns=200, max_continuation_windows=200)
 _SYSTEM_PROMPT = (
     "You are Andy, an agent in the user's terminal. Your tools work in the current folder. "
     "Look before you change anything, and answer briefly."
@@ -28,7 +31,10 @@ _SYSTEM_PROMPT = (
 class Setup:
     def __init__(self, choices: Choices) -> None:
         self.choices = choices
-        self.folder = Path.cwd().resolve()
+        try:
+            self.folder = Path.cwd().resolve()
+        except OSError:
+            raise UsageError("The current folder no longer exists. Change to another.") from None
         self._config = (
             (
                 choices.config_dir
@@ -69,12 +75,10 @@ class Setup:
             )
 
     def container(self, *, with_tools: bool = True, with_servers: bool = True) -> AndyContainer:
-        reads_files = self.is_trusted and _MAY_READ_FILES
+        reads_files = self.is_trusted and MAY_READ_FILES
         os.environ["ANDY_LOCAL_FILES"] = str(reads_files)
         choices = self.choices
-        flags = {
-            k: v for k, v in {"model": choices.model, "base_url": choices.base_url}.items() if v
-        }
+        flags = _given(model=choices.model or None, base_url=choices.base_url or None)
         if choices.app is None:
             settings = Settings(**flags)
             defaults = self._defaults(reads_files, with_servers) if with_tools else {}
@@ -118,9 +122,13 @@ class Setup:
             )
         return self.choices.agent or next(iter(names), None)
 
-    def options(self, container: AndyContainer, *, is_new: bool = True) -> dict[str, Any]:
+    def options(
+        self, container: AndyContainer, stored: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
         """An earlier session, or a host's definition, keeps whatever the flags do not set."""
-        choices, chosen = self.choices, dict[str, Any]()
+        choices, chosen, is_new = self.choices, dict[str, Any](), stored is None
+        if stored is None:
+            stored = container.agents().get(self.definition(container) or "", {})
         uses_defaults = is_new and self.definition(container) is None
         if uses_defaults:
             chosen = {"enable_planning": True, "max_turns": _TURNS_A_WINDOW}
@@ -128,19 +136,24 @@ class Setup:
             chosen |= {"system_prompt": _SYSTEM_PROMPT, "enable_delegation": True}
         if is_new:
             chosen["working_directory"] = container.settings().working_directory or self.folder
-        if choices.max_turns is not None:
-            chosen["max_turns"] = choices.max_turns
+        chosen |= _given(max_turns=choices.max_turns)
         if uses_defaults or choices.max_total_turns or choices.max_time is not None:
-            total = choices.max_total_turns or _TURNS_A_RUN
-            chosen["continuation_policy"] = AgentContinuationPolicy(
+            total = choices.max_total_turns
+            limits = _given(
                 max_total_turns=total,
                 max_continuation_windows=total,
                 max_elapsed_time=choices.max_time,
             )
-        if choices.max_tokens is not None or choices.max_cost is not None:
-            chosen["budget"] = Budget(
-                max_total_tokens=choices.max_tokens, max_cost=choices.max_cost
+            chosen["continuation_policy"] = replace(
+                stored.get("continuation_policy") or _POLICY, **limits
             )
+        if limits := _given(max_total_tokens=choices.max_tokens, max_cost=choices.max_cost):
+            old = stored.get("budget") or Budget()
+            kept: dict[str, Any] = {
+                "max_total_tokens": old.max_total_tokens,
+                "max_cost": old.max_cost,
+            }
+            chosen["budget"] = Budget(**kept | limits)
         if not is_new and (choices.model or choices.mock):
             chosen["model"] = None
         return chosen
@@ -153,6 +166,7 @@ class Setup:
 
     async def session(self, container: AndyContainer) -> Session:
         sessions, choices = container.sessions(), self.choices
+        here = (container.settings().working_directory or self.folder).expanduser().resolve()
         if choices.app is None and "read_session" not in container.tool_registry():
             for tool in earlier.tools(sessions):
                 container.tool_registry().register(tool)
@@ -162,14 +176,17 @@ class Setup:
             except LookupError as problem:
                 raise UsageError(str(problem)) from None
         elif choices.continues:
-            folder = container.settings().working_directory or self.folder
-            if (
-                known := next((s.id for s in await sessions.list(folder=folder) if s.title), "")
-            ) == "":
+            known = next((s.id for s in await sessions.list(folder=here) if s.title), "")
+            if not known:
                 raise UsageError("There is no session in this folder to continue.")
         else:
             return await sessions.open(agent=self.definition(container), **self.options(container))
-        return await sessions.open(known, **self.options(container, is_new=False))
+        stored = await (await sessions.get(known)).options()
+        if Path(there := stored.get("working_directory") or here) != here:
+            if choices.trust:
+                raise UsageError(f"That session works in {there}. To trust it, go there first.")
+            print(visible(f"andy: this session works in {there}."), file=sys.stderr)
+        return await sessions.open(known, **self.options(container, stored))
 
     def _defaults(self, reads_files: bool, with_servers: bool) -> dict[str, Any]:
         folders = [self._config, self.folder] if reads_files else [self._config]
@@ -199,6 +216,10 @@ async def remember_trust(choices: Choices) -> int:
     (setup := Setup(choices)).trust()
     print(f"Trusted {visible(str(setup.folder))}")
     return COMPLETED
+
+
+def _given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def _files(folder: Path, names: tuple[str, ...]) -> list[Path]:

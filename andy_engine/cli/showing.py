@@ -1,12 +1,15 @@
 """Text from models, tools and files, made fit for a terminal."""
 
+import difflib
 import json
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from andy_engine import Plan, SimpleAgentResult, StoreError, ToolCalled, Usage
 from andy_engine.cli.choices import UsageError
+from andy_engine.sessions import Sessions
 from andy_tools.mcp import McpError
 from andy_tools.plugins import PluginError
 
@@ -64,3 +67,12 @@ def ending(result: SimpleAgentResult) -> str:
 
 def _main_argument(given: Mapping[str, Any]) -> str:
     return next((value for value in given.values() if isinstance(value, str)), "")
+
+
+def misspelt(line: str, sessions: Sessions) -> str | None:
+    """Says so if the line starts like a command, and not like a path, but names none."""
+    word = re.match(r"/([\w-]+)(?!\S)", line)
+    if word is None or sessions.commands.match(line) or os.path.lexists(word[0]):
+        return None
+    nearest = difflib.get_close_matches(word[1], sessions.commands.all(), 1)
+    return f"There is no command {word[0]}." + "".join(f" Did you mean /{n}?" for n in nearest)

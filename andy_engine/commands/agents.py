@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from andy_engine.commands.parts import Parts, Table, columns, split, use_tool
 from andy_engine.delegation.children import ChildInfo
-from andy_engine.sessions import Session, markdown
+from andy_engine.sessions import Session
+from andy_engine.sessions.export import exported
 from andy_tools.text import one_line
 
 
@@ -19,11 +20,11 @@ def register(table: Table, parts: Parts) -> None:
     async def btw(session: Session, question: str) -> str:
         """Ask a side question, which the agent will not remember."""
         if not question:
-            return "Ask something, as in /btw why did it do that?"
+            raise ValueError("Ask something, as in /btw why did it do that?")
         result = await session.side_question(question)
-        return (
-            result.response if result.success else str(result.provider_error or result.stop_reason)
-        )
+        if not result.success:
+            raise RuntimeError(result.provider_error or result.stop_reason)
+        return result.response
 
     @table.add("agents", agent_arguments)
     async def agents(session: Session, argument: str) -> str:
@@ -33,11 +34,9 @@ def register(table: Table, parts: Parts) -> None:
             return _report(await session.children.send(*split(rest)))
         if verb == "open":
             conversation = (await session._present()).children.get(rest)
-            return (
-                markdown.render(rest, conversation[1].entries, is_full=False)
-                if conversation
-                else f"There is no agent {rest!r}."
-            )
+            if conversation is None:
+                raise LookupError(f"There is no agent {rest!r}.")
+            return exported(rest, conversation[1].entries, "markdown")
         if verb:
             kind = types[parts.delegation()._type(verb)]
             return (
@@ -65,15 +64,14 @@ def register(table: Table, parts: Parts) -> None:
                 or "There are none."
             )
         if verb not in ("output", "stop") or not name:
-            return "Use /tasks, /tasks output ID or /tasks stop ID."
+            raise ValueError("Use /tasks, /tasks output ID or /tasks stop ID.")
         if name.isdecimal():
             return (await use_tool(session, f"task_{verb}", task_id=int(name))).text
         if verb == "stop":
             return _report(await session.children.stop(name))
-        return next(
-            (_report(child) for child in children if child.id == name),
-            f"There is no agent {name!r}.",
-        )
+        if (child := next((child for child in children if child.id == name), None)) is None:
+            raise LookupError(f"There is no agent {name!r}.")
+        return _report(child)
 
 
 def _report(child: ChildInfo) -> str:

@@ -36,7 +36,7 @@ def register(table: Table, parts: Parts) -> None:
                 ]
             )
         elif verb:
-            return f"There is no MCP server {argument!r}."
+            raise ValueError(f"There is no MCP server {argument!r}.")
         rows = (
             (s.name, s.state, s.reason or f"{len(s.tools)} tools")
             for s in connections.status.values()
@@ -59,7 +59,7 @@ def register(table: Table, parts: Parts) -> None:
         elif verb == "unload":
             await plugins.unload(rest)
         elif verb:
-            return "Use /plugin, /plugin load SOURCE or /plugin unload NAME."
+            raise ValueError("Use /plugin, /plugin load SOURCE or /plugin unload NAME.")
         loaded = {p.name: ", ".join(p.tools) for p in plugins.loaded}
         rows = [(name, "loaded", tools) for name, tools in loaded.items()]
         rows += [(name, "installed", "") for name in plugins.installed() if name not in loaded]

@@ -28,7 +28,7 @@ def register(table: Table, parts: Parts) -> None:
         if not days:
             return _spending((await session.state()).usage)
         if days != "all" and not (days.isdecimal() and len(days) < 9):
-            return "Give a number of days, or all."
+            raise ValueError("Give a number of days, or all.")
         now = datetime.fromtimestamp(session._services.clock.now(), UTC)
         found = await sessions.statistics(
             since=None if days == "all" else now - timedelta(min(int(days), _MAX_DAYS))
@@ -75,11 +75,9 @@ def register(table: Table, parts: Parts) -> None:
     @table.add("export", ["full", "json"])
     async def export(session: Session, detail: str) -> str:
         """Give the conversation as Markdown: readable, `full`, or else `json`."""
-        return (
-            await session.export(_FORMATS[detail])
-            if detail in _FORMATS
-            else "Give full, json or nothing."
-        )
+        if detail not in _FORMATS:
+            raise ValueError("Give full, json or nothing.")
+        return await session.export(_FORMATS[detail])
 
 
 def _spending(usage: Usage) -> str:

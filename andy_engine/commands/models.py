@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from andy_engine.commands.parts import Parts, Table, columns, options_of, split
+from andy_engine.commands.parts import Parts, Table, columns, split
 from andy_engine.llm.config import THINKING_LEVELS, VENDORS, Endpoint, instance_key
 from andy_engine.sessions import Session
 from andy_tools.permissions.grants import is_trusted
@@ -18,7 +18,7 @@ def register(table: Table, parts: Parts) -> None:
     endpoints = parts.pool.endpoints
 
     async def in_use(session: Session) -> str:
-        return instance_key((await options_of(session)).get("model") or parts.pool.default or "")
+        return instance_key((await session.options()).get("model") or parts.pool.default or "")
 
     @table.add("model", list(endpoints))
     async def model(session: Session, name: str) -> str:
@@ -35,8 +35,8 @@ def register(table: Table, parts: Parts) -> None:
             [key] if key in endpoints else [other for other in endpoints if other.startswith(key)]
         )
         if len(fitting) > 1:
-            return f"{name!r} could be {' or '.join(fitting)}."
-        await session.switch_model(chosen := fitting[0] if fitting else name)
+            raise ValueError(f"{name!r} could be {' or '.join(fitting)}.")
+        await session.configure(model=(chosen := fitting[0] if fitting else name))
         return f"The session now uses {chosen}."
 
     @table.add("providers")
@@ -48,24 +48,24 @@ def register(table: Table, parts: Parts) -> None:
     async def think(session: Session, level: str) -> str:
         """Show or set how hard the model thinks."""
         if level.lower() not in ("", "default", *THINKING_LEVELS):
-            return f"The levels are {', '.join(THINKING_LEVELS)} and default."
+            raise ValueError(f"The levels are {', '.join(THINKING_LEVELS)} and default.")
         if level:
-            await session._change(thinking=None if level.lower() == "default" else level.lower())
+            await session.configure(thinking=None if level.lower() == "default" else level.lower())
         own = getattr(endpoints.get(await in_use(session)), "thinking", None)
-        return f"Thinking: {(await options_of(session)).get('thinking') or own or 'default'}."
+        return f"Thinking: {(await session.options()).get('thinking') or own or 'default'}."
 
     @table.add("mode", _MODES)
     async def mode(session: Session, argument: str) -> str:
         """Show or set delegation (agent) and when edits ask (edits)."""
         axis, value = split(argument.lower())
         if (value or axis) in _AGENT_MODES and axis != "edits":
-            await session._change(enable_delegation=(value or axis) == "fan-out")
+            await session.configure(enable_delegation=(value or axis) == "fan-out")
         elif axis == "edits" and value in _EDIT_MODES:
-            given = _permissions((await options_of(session)).get("permissions"))
-            await session._change(permissions=given.model_copy(update={"edit_mode": value}))
+            given = _permissions((await session.options()).get("permissions"))
+            await session.configure(permissions=given.model_copy(update={"edit_mode": value}))
         elif argument:
-            return f"Use one of: {'; '.join(_MODES)}."
-        options = await options_of(session)
+            raise ValueError(f"Use one of: {'; '.join(_MODES)}.")
+        options = await session.options()
         own = _permissions(options.get("permissions"))
         rules = parts.settings.permissions.plus(own)
         note = ""

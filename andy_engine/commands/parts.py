@@ -1,17 +1,18 @@
 """What the commands work with."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from andy_engine.delegation.tools import Delegation
 from andy_engine.llm.pool import ProviderPool
-from andy_engine.sessions import Expansion, Session, Sessions
+from andy_engine.sessions import Session, Sessions
+from andy_engine.sessions.commands import CommandOutput
 from andy_engine.settings import Settings
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_engine.toolkit import DELEGATION
-from andy_tools.calls import MaybeAwaitable
+from andy_tools.calls import MaybeAwaitable, Refuse
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolResult, failure
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from andy_tools.plugins import Plugins
     from andy_tools.skills import Skills
 
-Handler = Callable[[Session, str], Awaitable[str | Expansion]]
+Handler = Callable[[Session, str], Awaitable[CommandOutput]]
 Completer = Callable[[Session], MaybeAwaitable[Iterable[str]]]
 
 
@@ -34,7 +35,7 @@ class Parts:
     mcp: Callable[[], "McpConnections"]
 
     async def folder(self, session: Session) -> Path:
-        chosen = (await options_of(session)).get("working_directory")
+        chosen = (await session.options()).get("working_directory")
         return Path(chosen or self.settings.working_directory or ".").expanduser().resolve()
 
 
@@ -57,23 +58,17 @@ class Table:
 def telling(handler: Handler) -> Handler:
     """What the user got wrong is the command's output."""
 
-    async def handle(session: Session, argument: str) -> str | Expansion:
+    async def handle(session: Session, argument: str) -> CommandOutput:
         try:
             return await handler(session, argument.strip())
         except SessionBusyError:
-            return "A run is going. Stop it, or wait for it, first."
+            return Refuse("A run is going. Stop it, or wait for it, first.")
         except StoreError:
             raise
         except (ValueError, LookupError, RuntimeError, OSError) as problem:
-            return str(problem)
+            return Refuse(str(problem))
 
     return handle
-
-
-async def options_of(session: Session) -> Mapping[str, Any]:
-    """The session's options as they are stored, over those of its definition."""
-    config = await session._configuration()
-    return {**session._services.definition(config.agent), **config.options}
 
 
 async def use_tool(session: Session, name: str, **arguments: Any) -> ToolResult:

@@ -35,7 +35,7 @@ def register(table: Table, parts: Parts) -> None:
 def _diff(folder: Path, argument: str) -> str:
     paths = [] if argument in ("", "--staged") else [argument]
     if not _git(folder, "rev-parse", "--git-dir"):
-        return "This folder is not in a git repository."
+        raise ValueError("This folder is not in a git repository.")
     has_commit = argument != "--staged" and _git(folder, "rev-parse", "--verify", "--quiet", "HEAD")
     lines = _git(
         folder,

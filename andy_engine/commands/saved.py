@@ -67,10 +67,9 @@ def register(table: Table, parts: Parts) -> None:
         """List the saved prompts and the files that were skipped, or show one."""
         found, skipped = find()
         if name:
-            saved = found.get(name.removeprefix("/").lower())
-            return (
-                f"{saved.file}\n\n{saved.body}" if saved else f"There is no saved prompt {name!r}."
-            )
+            if (saved := found.get(name.removeprefix("/").lower())) is None:
+                raise LookupError(f"There is no saved prompt {name!r}.")
+            return f"{saved.file}\n\n{saved.body}"
         lines = (
             f"/{key}: {s.description}\n  {s.file}"
             + f" (ignores {', '.join(s.ignored)})" * bool(s.ignored)

@@ -27,6 +27,9 @@ class RunEnded:
     stop_reason: StopReason
     timestamp: float
     detail: str = ""
+    error_kind: str | None = None
+    status: int | None = None
+    """Those of a provider's error, whose wording is `detail`."""
     kind: Literal["run_ended"] = field(default="run_ended", kw_only=True)
 
 

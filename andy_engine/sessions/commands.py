@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from andy_tools.calls import MaybeAwaitable
+from andy_tools.calls import MaybeAwaitable, Refuse
 
 S = TypeVar("S")
 
@@ -17,10 +17,13 @@ class Expansion:
     text: str
 
 
+CommandOutput = str | Expansion | Refuse | None
+
+
 @dataclass(frozen=True, slots=True)
 class Command(Generic[S]):
     name: str
-    handler: Callable[[S, str], MaybeAwaitable[str | Expansion | None]]
+    handler: Callable[[S, str], MaybeAwaitable[CommandOutput]]
     description: str = ""
     complete: Callable[[S], MaybeAwaitable[Iterable[str]]] | None = None
     """Gives the whole arguments that could follow the name."""
@@ -34,7 +37,7 @@ class CommandRegistry(Generic[S]):
     def register(
         self,
         name: str,
-        handler: Callable[[S, str], MaybeAwaitable[str | Expansion | None]],
+        handler: Callable[[S, str], MaybeAwaitable[CommandOutput]],
         description: str = "",
         complete: Callable[[S], MaybeAwaitable[Iterable[str]]] | None = None,
     ) -> Command[S] | None:

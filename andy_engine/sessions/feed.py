@@ -100,6 +100,10 @@ class Feeds:
         position: Callable[[], int | None],
         after: int | None,
     ) -> AsyncGenerator[tuple[int | None, Event], None]:
+        if after is not None and after > 0:
+            length, _ = (await self._store.run(tables.lengths, [session])).get(session, (0, 0))
+            if after // IDS_PER_ENTRY >= length:  # from a deleted session that had the same id
+                after = None
         if self._poller is None or self._poller.done():
             self._is_wanted = asyncio.Event()
             self._poller = asyncio.create_task(self._poll(), context=Context())

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from typing import cast
 
 from andy_engine import ending
 from andy_engine.announcements import events_of
@@ -17,7 +18,7 @@ from andy_engine.journal.entries import (
     RunSuspended,
 )
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.llm.errors import ProviderError
+from andy_engine.llm.errors import ErrorKind, ProviderError
 from andy_engine.policies.state import RunState
 from andy_engine.result import SimpleAgentResult
 from andy_engine.sessions import history
@@ -74,7 +75,7 @@ class _Track:
                 yield from events_of(entry, self._state, self._run_id, at, lambda call: call)
 
     def _ending(self, entry: RunEnded | RunSuspended, at: float) -> Iterator[Event]:
-        state, reason, detail = self._state, entry.stop_reason, getattr(entry, "detail", "")
+        state, reason = self._state, entry.stop_reason
         own = slice(self._start, len(self._times))
         result = SimpleAgentResult(
             response=ending.response_of(state, self._conversation, reason),
@@ -85,9 +86,7 @@ class _Track:
             ),
             usage=state.usage,
             run_id=self._run_id,
-            provider_error=_StoredError(detail)
-            if detail and reason is not StopReason.ERROR
-            else None,
+            provider_error=_provider_error(entry),
             pending=self._conversation.calls.pending,
             files=tuple(state.files),
         )
@@ -99,8 +98,14 @@ class _Track:
         yield ContinuationProgress(self._run_id, at, kind, state.window, state.turns, result=result)
 
 
+def _provider_error(entry: RunEnded | RunSuspended) -> ProviderError | None:
+    if isinstance(entry, RunSuspended) or entry.error_kind is None:
+        return None
+    return _StoredError(entry.detail, status=entry.status, kind=cast(ErrorKind, entry.error_kind))
+
+
 class _StoredError(ProviderError):
-    """The journal keeps only an error's wording."""
+    """Its message already names the provider."""
 
     def __str__(self) -> str:
         return self.message

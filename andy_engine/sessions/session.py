@@ -26,18 +26,19 @@ from andy_engine.options import Selection
 from andy_engine.policies.budget import Budget
 from andy_engine.result import SimpleAgentResult
 from andy_engine.run import Asked, Run
-from andy_engine.sessions import history, markdown
+from andy_engine.sessions import history, stored_options
 from andy_engine.sessions.answers import Reply, record_answers
 from andy_engine.sessions.claim import Claim
-from andy_engine.sessions.commands import CommandRegistry, Expansion
+from andy_engine.sessions.commands import CommandOutput, CommandRegistry, Expansion
+from andy_engine.sessions.export import ExportFormat, exported
 from andy_engine.sessions.feed import Feeds
 from andy_engine.sessions.shift import NEVER_BEGAN, Job, Shift
 from andy_engine.sessions.workspace import ANY_RESULT_CHARS, Opening, Services, Workspace
 from andy_engine.stores.errors import SessionBusyError
-from andy_engine.stores.records import Status
+from andy_engine.stores.records import SessionInfo, Status
 from andy_engine.stores.store import tables
 from andy_engine.streaming import EventStream
-from andy_tools.calls import resolved
+from andy_tools.calls import Refuse, resolved
 from andy_tools.permissions.rules import Permissions
 from andy_tools.signals import Listeners, Signal
 
@@ -51,6 +52,8 @@ class Submission:
     status: Literal["started", "queued", "handled"]
     output: str = ""
     """What a command said."""
+    failed: bool = False
+    """The command could not do what was asked, and `output` says why."""
     _outcome: Callable[[], Awaitable[SimpleAgentResult | None]] | None = field(
         default=None, repr=False
     )
@@ -126,7 +129,9 @@ class Session:
     ) -> Submission:
         """Handle a command, start a run, or queue the text for the one that is going."""
         if commands and (found := self._commands.match(text)):
-            output: str | Expansion | None = await resolved(found[0].handler(self, found[1]))
+            output: CommandOutput = await resolved(found[0].handler(self, found[1]))
+            if isinstance(output, Refuse):
+                return Submission("handled", output.reason, failed=True)
             if not isinstance(output, Expansion):
                 return Submission("handled", output or "")
             text = output.text
@@ -135,7 +140,7 @@ class Session:
             try:
                 shift = self._start(_starting(text, Asked(values), streamed=True))
                 await shift.begun()
-                return Submission("started", "", shift.outcome)
+                return Submission("started", _outcome=shift.outcome)
             except SessionBusyError:
                 arguments = self.id, message_id, message.text, services.clock.now(), MAX_QUEUED
                 if await services.store.run(tables.enqueue, *arguments):
@@ -195,9 +200,15 @@ class Session:
                 await self._services.store.run(tables.request_cancel, self.id)
                 await self._services.clock.sleep(_POLL_SECONDS)
 
-    async def switch_model(self, name: str) -> None:
-        """Use another named instance from the next run on. The history is kept."""
-        await self._change(model=name)
+    async def options(self) -> Mapping[str, Any]:
+        """The agent's stored options, over those of its definition."""
+        config = await self._configuration()
+        return {**self._services.definition(config.agent), **stored_options.load(config.options)}
+
+    async def configure(self, **options: Any) -> None:
+        """Change the agent's options, such as `model`, from the next run on."""
+        self._services.build_agent(**options)  # so that a mistake is never stored
+        await self._attend(partial(_store_options, options))
 
     async def clear(self) -> None:
         """Empty the model's context and plan, and end any unfinished run. The record is kept."""
@@ -225,14 +236,8 @@ class Session:
     async def side_question(self, text: str, *, values: Values = None) -> SimpleAgentResult:
         """Ask a read-only copy of the session, even during a run. Only its cost is kept."""
         beside = await self._beside(values)
-        if beside.budgets and self._shift is None:
-            (info,) = await self._services.store.run(
-                tables.find, self._services.clock.now(), self.id, 1
-            )
-            if info.status == "running" and self._shift is None:
-                raise SessionBusyError(
-                    "Another process is spending this session's budget. Ask there."
-                )
+        if beside.budgets and (await self._info()).status == "running" and self._shift is None:
+            raise SessionBusyError("Another process is spending this session's budget. Ask there.")
         spent: list[Spent] = []
         try:
             return await ask_aside(beside, text, values, spent)
@@ -253,7 +258,7 @@ class Session:
     async def state(self) -> SessionState:
         store, calls = self._services.store, Calls()
         entries = (await history.read(store, self.id)).entries
-        info = (await store.run(tables.find, self._services.clock.now(), self.id, 1))[0]
+        info = await self._info()
         queued = tuple(text for _, text in await store.run(tables.mail, self.id))
         for entry in entries:
             calls.apply(entry)
@@ -278,16 +283,13 @@ class Session:
             ref: e for ref, e in enumerate(entries) if isinstance(e, UserMessage | AssistantMessage)
         }
 
-    async def export(self, format: Literal["json", "markdown", "full-markdown"] = "json") -> str:
+    async def export(self, format: ExportFormat = "json") -> str:
         """The JSON form is a transcript that any agent can restore."""
-        if format not in ("json", "markdown", "full-markdown"):
-            raise ValueError("format must be 'json', 'markdown' or 'full-markdown'.")
         entries = (await history.read(self._services.store, self.id)).entries
-        if format == "json":
-            return await asyncio.to_thread(transcript.export, entries)
-        return await asyncio.to_thread(
-            markdown.render, self.id, entries, is_full=format != "markdown"
-        )
+        return await asyncio.to_thread(exported, self.id, entries, format)
+
+    async def _info(self) -> SessionInfo:
+        return await self._services.store.run(tables.info, self.id, self._services.clock.now())
 
     def _live(self) -> Run | None:
         run = self._shift.run if self._shift is not None else None
@@ -303,10 +305,6 @@ class Session:
         )
         assert isinstance(known, Configured)
         return known
-
-    async def _change(self, **options: Any) -> None:
-        self._services.build_agent(**options)  # so that a mistake is never stored
-        await self._attend(partial(_store_options, options))
 
     async def _present(self) -> Conversation:
         if (run := self._live()) is not None:

@@ -6,14 +6,17 @@ from typing import Any, Literal, NamedTuple
 
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import UserMessage, user_message
+from andy_engine.journal.stop_reason import StopReason
 from andy_engine.sessions.answers import Reply, record_answers
 from andy_engine.sessions.replay import IDS_PER_ENTRY
 from andy_engine.sessions.session import MAX_QUEUED, Session
 from andy_engine.sessions.shift import Job, Shift
 from andy_engine.sessions.workspace import Opening
-from andy_engine.stores.errors import SessionBusyError
+from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_engine.stores.store import tables
+from andy_tools.logs import log_failure
 
+MAX_SETUP_ATTEMPTS = 5
 _POLL_SECONDS = 0.05
 _LONGEST_POLL_SECONDS = 1
 
@@ -22,6 +25,9 @@ class Staged(NamedTuple):
     status: Literal["started", "queued"]
     after: int
     """Follow the session from this id to see what comes of it."""
+    key: str = ""
+    text: str = ""
+    """Those of a queued message."""
 
 
 async def stage_message(session: Session, text: str) -> Staged:
@@ -43,7 +49,7 @@ async def stage_message(session: Session, text: str) -> Staged:
     while True:
         length, _ = (await store.run(tables.lengths, [session.id])).get(session.id, (0, 0))
         if await store.run(tables.enqueue, session.id, key, message.text, None, MAX_QUEUED):
-            return Staged("queued", length * IDS_PER_ENTRY - 1)
+            return Staged("queued", length * IDS_PER_ENTRY - 1, key, message.text)
         if await _try(session, job):
             return Staged("started", lengths[-1] * IDS_PER_ENTRY - 1)
         await asyncio.sleep(_POLL_SECONDS)
@@ -64,12 +70,22 @@ async def stage_answers(session: Session, replies: Sequence[Reply]) -> Staged:
     return Staged("started", lengths[-1] * IDS_PER_ENTRY - 1)
 
 
-async def carry_on(session: Session, values: Mapping[str, Any]) -> None:
+async def carry_on(session: Session, values: Mapping[str, Any], attempt: int) -> None:
     """Return once no run is left to resume. Cancelling leaves the run to another process."""
 
     async def job(shift: Shift) -> Opening | None:
-        workspace = await shift.load()
-        return workspace.resumed_run(values, True) if workspace.status == "interrupted" else None
+        try:
+            workspace = await shift.load()
+            is_due = workspace.status == "interrupted"
+            return workspace.resumed_run(values, True) if is_due else None
+        except Exception as error:
+            # In a rolling deploy, the next process may have the definition that this one lacks.
+            if isinstance(error, StoreError) or attempt < MAX_SETUP_ATTEMPTS:
+                raise
+            log_failure("run_given_up", error)
+            await shift.workspace.catch_up(shift.claim, needs_agent=False)
+            shift.workspace.abandon_unfinished(StopReason.ERROR)
+            return None
 
     pause = _POLL_SECONDS
     while not await _try(session, job):

@@ -198,12 +198,12 @@ class Workspace:
         copy._conversation, _ = await asyncio.to_thread(self._fold, chars, entries)
         return copy
 
-    def abandon_unfinished(self) -> None:
+    def abandon_unfinished(self, reason: StopReason = StopReason.CANCELLED) -> None:
         conversation = self.conversation
         is_open = self.has_unfinished_run
         conversation.settle(self._services.clock.now())
         if is_open:
-            conversation.append(RunEnded(StopReason.CANCELLED, self._services.clock.now()))
+            conversation.append(RunEnded(reason, self._services.clock.now()))
 
     def _merge(self, stored: Configured, entries: Sequence[Entry]) -> Configured:
         """Work out the options: the definition's, then the stored ones, then those just given."""

@@ -11,3 +11,7 @@ class ClaimLostError(StoreError):
 
 class SessionBusyError(RuntimeError):
     """The session has a run going, here or in another process."""
+
+
+class NoSessionError(LookupError):
+    """It was never made, or has been deleted."""

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from andy_engine.stores.errors import ClaimLostError, SessionBusyError, StoreError
+from andy_engine.stores.errors import ClaimLostError, NoSessionError, SessionBusyError, StoreError
 from andy_engine.stores.owners import abandoned, is_dead
 from andy_engine.stores.records import Batch, Flags, SessionInfo, Status
 from andy_engine.stores.schema import entries, inbox, sessions
@@ -170,6 +170,14 @@ def find(
 
 
 @_only_reads
+def info(db: sa.Connection, session: str, now: float) -> SessionInfo:
+    row = db.execute(sessions.select().where(sessions.c.id == session)).first()
+    if row is None:
+        raise _missing(session)
+    return _info(row, now)
+
+
+@_only_reads
 def unfinished(db: sa.Connection, now: float, prefix: str) -> list[SessionInfo]:
     """Those that are running or interrupted, the longest idle first."""
     query = sessions.select().where(sessions.c.status == "interrupted", _starts_with(prefix))
@@ -261,4 +269,4 @@ def _remove(db: sa.Connection, session: str) -> None:
 
 
 def _missing(session: str) -> LookupError:
-    return LookupError(f"There is no session {session!r}.")
+    return NoSessionError(f"There is no session {session!r}.")

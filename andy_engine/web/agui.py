@@ -15,8 +15,10 @@ from andy_engine.journal.requests import PendingRequest
 from andy_engine.plain import plain
 from andy_engine.result import SimpleAgentResult
 from andy_engine.sessions.answers import Reply
-from andy_engine.web.service import Service, consequences
+from andy_engine.web.service import Service
+from andy_engine.web.waiting import consequences, result_of
 
+_CUT_OFF = "The server stopped following the run. It is stored, and will be carried on."
 _APPROVAL = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}},
@@ -26,19 +28,23 @@ _APPROVAL = {
 
 async def run(service: Service, user: str, given: core.RunAgentInput) -> AsyncIterator[bytes]:
     """A refusal is raised here, before the stream begins."""
-    text = "" if given.resume else _new_text(given)
     if given.resume:
         session, staged = await service.answer(user, given.thread_id, [*map(_reply, given.resume)])
     else:
-        session, staged = await service.send(user, given.thread_id, text)
+        session, staged = await service.send(user, given.thread_id, _new_text(given))
 
     async def frames() -> AsyncIterator[bytes]:
         encode, translator = EventEncoder().encode, _Translator(given)
         yield encode(core.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id)).encode()
-        async with aclosing(consequences(session, staged, text)) as stream:
+        async with aclosing(consequences(session, staged)) as stream:
             async for event in stream:
-                for translated in () if event.origin else translator.translate(event):
+                for translated in (
+                    () if event.origin else translator.translate(service.shown(event))
+                ):
                     yield encode(translated).encode()
+                if result_of(event):
+                    return
+        yield encode(core.RunErrorEvent(message=_CUT_OFF, code="interrupted")).encode()
 
     return frames()
 
@@ -78,6 +84,7 @@ class _Translator:
         self._messages = [*given.messages]
         self._id, self._shown, self._is_thinking = new_id(), "", False
         self._thought_id = ""
+        self._calls = {c.id for m in given.messages for c in getattr(m, "tool_calls", None) or ()}
         self._has_shown_wrong_text = False
 
     def translate(self, event: events.Event) -> Iterator[core.BaseEvent]:
@@ -101,6 +108,8 @@ class _Translator:
             case events.ModelReplied():
                 yield from self._reply(event.message)
             case events.ToolCalled(call=call, result=result):
+                if call.key not in self._calls and not self._given.resume:  # it began before us
+                    yield from self._reply(AssistantMessage("", tool_calls=(call,)))
                 self._messages.append(
                     message := core.ToolMessage(
                         id=new_id(), tool_call_id=call.key, content=result.text
@@ -143,6 +152,7 @@ class _Translator:
             yield core.TextMessageEndEvent(message_id=self._id)
         calls = []
         for call in reply.tool_calls:
+            self._calls.add(call.key)
             calls.append(
                 core.ToolCall(
                     id=call.key,

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.types import Message
 
-from andy_engine.stores.errors import StoreError
+from andy_engine.stores.errors import NoSessionError, StoreError
 from andy_tools.logs import log_failure
 from andy_tools.text import clean, one_line
 
@@ -27,6 +27,8 @@ def guarded_route(max_bytes: Callable[[], int]) -> type[APIRoute]:
                     raise HTTPException(
                         422, one_line(clean(f"{place}: {first['msg']}"), 300)
                     ) from None
+                except NoSessionError:
+                    raise HTTPException(404, "There is no such session.") from None
                 except StoreError as error:
                     log_failure("store_failed", error)
                     raise HTTPException(503, "The store is not available.") from None

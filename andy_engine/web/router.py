@@ -1,14 +1,14 @@
 """The routes."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
-from typing import Annotated, Any, Literal
+from contextlib import aclosing, suppress
+from typing import Annotated, Any
 from uuid import UUID
 
 from ag_ui.core import RunAgentInput
 from fastapi import APIRouter, Depends, Header, HTTPException, Response
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ConfigDict, Field, StrictBool
+from pydantic import BaseModel, ConfigDict, StrictBool
 from pydantic_core import to_json
 from sse_starlette import EventSourceResponse
 
@@ -17,11 +17,13 @@ from andy_engine.plain import plain
 from andy_engine.policies.budget import Budget
 from andy_engine.sessions import Session
 from andy_engine.sessions.answers import Reply
+from andy_engine.sessions.export import ExportFormat
 from andy_engine.sessions.staging import Staged
 from andy_engine.stores.errors import SessionBusyError
 from andy_engine.web import agui
 from andy_engine.web.guard import guarded_route
-from andy_engine.web.service import Service, consequences, result_of
+from andy_engine.web.service import Service
+from andy_engine.web.waiting import consequences, result_of
 
 HEARTBEAT_SECONDS = 15
 _SEND_TIMEOUT_SECONDS = 60
@@ -29,7 +31,7 @@ _SEND_TIMEOUT_SECONDS = 60
 
 class Message(BaseModel):
     model_config = ConfigDict(extra="forbid")
-    text: str = Field(pattern=r"\S")
+    text: str
 
 
 class Answer(BaseModel):
@@ -45,9 +47,10 @@ def create_router(
     agent: str | None = None,
     namespace: str = "web",
     session_budget: Budget | None = None,
+    show_errors: bool = False,
 ) -> APIRouter:
     """`authenticate` is a FastAPI dependency for the user's id. `agent` names a definition."""
-    service = Service(container, agent, namespace, session_budget)
+    service = Service(container, agent, namespace, session_budget, show_errors)
     route = guarded_route(lambda: container.settings().max_request_bytes)
     router = APIRouter(route_class=route, lifespan=service.lifespan)
 
@@ -79,31 +82,30 @@ def create_router(
 
     @router.delete("/sessions/{id}", status_code=204)
     async def delete_session(id: str, user: User) -> None:
-        try:
-            await container.sessions().delete((await service.get(user, id)).id)
-        except SessionBusyError:
-            raise HTTPException(409, "A run is going. Cancel it first.") from None
+        session = await service.get(user, id)
+        with suppress(SessionBusyError):
+            if (await session._info()).status != "interrupted":
+                return await container.sessions().delete(session.id)
+        raise HTTPException(409, "A run is going. Cancel it first.")
 
     @router.post("/sessions/{id}/messages", status_code=202)
     async def send_message(id: str, message: Message, user: User, wait: bool = False) -> Response:
-        return await _receipt(*await service.send(user, id, message.text), wait, message.text)
+        return await _receipt(service, *await service.send(user, id, message.text), wait)
 
     @router.post("/sessions/{id}/answers/{request_id}", status_code=202)
     async def answer_request(
         id: str, request_id: str, answer: Answer, user: User, wait: bool = False
     ) -> Response:
         reply = Reply(request_id, answer.approve, answer.text)
-        return await _receipt(*await service.answer(user, id, [reply]), wait)
+        return await _receipt(service, *await service.answer(user, id, [reply]), wait)
 
     @router.post("/sessions/{id}/cancel")
     async def cancel_run(id: str, user: User) -> Any:
         return {"queued": await (await service.get(user, id)).cancel()}
 
     @router.get("/sessions/{id}/transcript")
-    async def get_transcript(
-        id: str, user: User, format: Literal["json", "markdown", "full-markdown"] = "json"
-    ) -> Response:
-        text = await (await service.get(user, id)).export(format)
+    async def get_transcript(id: str, user: User, format: ExportFormat = "json") -> Response:
+        text = await service.transcript(await service.get(user, id), format)
         kind = "application/json" if format == "json" else "text/markdown"
         return Response(text, media_type=kind, headers={"X-Content-Type-Options": "nosniff"})
 
@@ -115,35 +117,42 @@ def create_router(
         after: int | None = None,
     ) -> Response:
         session = await service.get(user, id)
-        return _event_stream(_frames(session, after if last_event_id is None else last_event_id))
+        return _event_stream(
+            _frames(service, session, after if last_event_id is None else last_event_id)
+        )
 
     @router.post("/ag-ui")
     async def run_ag_ui(run: RunAgentInput, user: User) -> Response:
-        return _event_stream(await agui.run(service, user, run))
+        grace = container.settings().drain_timeout + 1  # it has no reconnect, so it must drain
+        return _event_stream(await agui.run(service, user, run), grace)
 
     return router
 
 
-async def _receipt(session: Session, staged: Staged, wait: bool, text: str = "") -> Response:
+async def _receipt(service: Service, session: Session, staged: Staged, wait: bool) -> Response:
     if wait:
-        async with aclosing(consequences(session, staged, text)) as events:
+        async with aclosing(consequences(session, staged)) as events:
             async for event in events:
-                if result := result_of(event):
+                if result := result_of(service.shown(event)):
                     return JSONResponse(result.to_dict())
-    return JSONResponse(staged._asdict(), 202)
+    return JSONResponse({"status": staged.status, "after": staged.after}, 202)
 
 
-async def _frames(session: Session, after: int | None) -> AsyncIterator[bytes]:
+async def _frames(service: Service, session: Session, after: int | None) -> AsyncIterator[bytes]:
     async with aclosing(session.follow(after)) as events:
         yield b"retry: 1000\n\n"
         async for number, event in events:
             label = b"" if number is None else b"id: %d\n" % number
-            yield b"%sdata: %s\n\n" % (label, to_json(event.to_dict()))
+            yield b"%sdata: %s\n\n" % (label, to_json(service.shown(event).to_dict()))
 
 
-def _event_stream(frames: AsyncIterator[bytes]) -> Response:
+def _event_stream(frames: AsyncIterator[bytes], grace: float = 0) -> Response:
     return EventSourceResponse(
-        frames, ping=HEARTBEAT_SECONDS, sep="\n", send_timeout=_SEND_TIMEOUT_SECONDS
+        frames,
+        ping=HEARTBEAT_SECONDS,
+        sep="\n",
+        send_timeout=_SEND_TIMEOUT_SECONDS,
+        shutdown_grace_period=grace,
     )
 
 

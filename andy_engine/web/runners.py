@@ -1,6 +1,7 @@
 """Where a stored run is carried on: in this process, or on a worker."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Protocol
 
@@ -26,6 +27,7 @@ class InProcess:
     def __init__(self) -> None:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._woken: set[str] = set()
+        self._failures: Counter[str] = Counter()
 
     async def going(self) -> set[str]:
         return set(self._tasks)
@@ -46,8 +48,10 @@ class InProcess:
         try:
             while session.id in self._woken:
                 self._woken.discard(session.id)
-                await carry_on(session, {"user_id": user})
+                await carry_on(session, {"user_id": user}, self._failures[session.id] + 1)
+                del self._failures[session.id]
         except Exception as error:  # it is still interrupted, so a sweep will find it
+            self._failures[session.id] += 1
             log_failure("resume_failed", error)
         finally:
             del self._tasks[session.id]

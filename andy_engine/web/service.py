@@ -1,8 +1,8 @@
 """What the routes do, apart from HTTP: whose session is whose, and which runs are let in."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from urllib.parse import quote, unquote
 
@@ -10,15 +10,16 @@ from fastapi import HTTPException
 from sse_starlette.sse import AppStatus
 
 from andy_engine.container import AndyContainer
-from andy_engine.events import ContinuationProgress, Event, MessageAdded
+from andy_engine.events import Event
 from andy_engine.journal.entries import Configured
 from andy_engine.policies.budget import Budget
-from andy_engine.result import SimpleAgentResult
-from andy_engine.sessions import Session, SessionInfo, staging, stored_options
+from andy_engine.sessions import Session, SessionInfo, history, staging, stored_options
 from andy_engine.sessions.answers import Reply
+from andy_engine.sessions.export import ExportFormat, exported
 from andy_engine.sessions.manager import MAX_ID_CHARS
 from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.store import tables
+from andy_engine.web.discretion import discreet_entry, discreet_event
 from andy_engine.web.runners import InProcess, OnWorkers, Runner
 from andy_tools.logs import log_failure
 from andy_tools.text import clean
@@ -31,9 +32,15 @@ class Service:
     """A session is stored as `namespace/user/id`, so a request cannot even name another user's."""
 
     def __init__(
-        self, container: AndyContainer, agent: str | None, namespace: str, budget: Budget | None
+        self,
+        container: AndyContainer,
+        agent: str | None,
+        namespace: str,
+        budget: Budget | None,
+        show_errors: bool,
     ) -> None:
         self.container = container
+        self._show_errors = show_errors
         self._agent = agent
         self._limits = {} if budget is None else {"budget": budget}
         self._prefix = f"{quote(namespace, safe='')}/"
@@ -73,6 +80,14 @@ class Service:
         await self._runner.drain(self.container.settings().drain_timeout)
         await self.container.sessions()._feeds.aclose()
 
+    def shown(self, event: Event) -> Event:
+        return event if self._show_errors else discreet_event(event)
+
+    async def transcript(self, session: Session, format: ExportFormat) -> str:
+        entries = (await history.read(self.container.store(), session.id)).entries
+        shown = entries if self._show_errors else [*map(discreet_entry, entries)]
+        return await asyncio.to_thread(exported, session.id, shown, format)
+
     def stored_id(self, user: str, name: str = "") -> str:
         stored = f"{self._prefix}{quote(clean(user), safe='@:|+')}/{name}"
         if len(stored) > MAX_ID_CHARS or not name.isprintable():
@@ -80,6 +95,8 @@ class Service:
         return stored
 
     async def open(self, user: str, name: str) -> Session:
+        if not name or "/" in name:  # the other routes could not address it
+            raise HTTPException(422, "A session's id cannot be empty or hold a slash.")
         sessions, stored = self.container.sessions(), self.stored_id(user, name)
         with suppress(LookupError):
             return await sessions.get(stored)
@@ -90,17 +107,16 @@ class Service:
         return await sessions.get(stored)
 
     async def get(self, user: str, name: str) -> Session:
-        try:
-            return await self.container.sessions().get(self.stored_id(user, name))
-        except LookupError:
-            raise HTTPException(404, "There is no such session.") from None
+        return await self.container.sessions().get(self.stored_id(user, name))
 
     async def send(self, user: str, name: str, text: str) -> tuple[Session, staging.Staged]:
+        if not text.strip():
+            raise HTTPException(422, "The message is empty.")
+
         async def stage() -> tuple[Session, staging.Staged]:
+            session = await self._runnable(await self.open(user, name))
             try:
-                return (session := await self.open(user, name)), await staging.stage_message(
-                    session, text
-                )
+                return session, await staging.stage_message(session, text)
             except SessionBusyError:
                 raise HTTPException(429, "Too many messages are queued.", _RETRY) from None
 
@@ -110,16 +126,20 @@ class Service:
         self, user: str, name: str, replies: Sequence[Reply]
     ) -> tuple[Session, staging.Staged]:
         async def stage() -> tuple[Session, staging.Staged]:
+            session = await self._runnable(await self.get(user, name))
             try:
-                return (session := await self.get(user, name)), await staging.stage_answers(
-                    session, replies
-                )
+                return session, await staging.stage_answers(session, replies)
             except LookupError as error:
                 raise HTTPException(404, str(error)) from None
             except ValueError as error:
                 raise HTTPException(422, str(error)) from None
 
         return await self._admit(user, name, stage)
+
+    async def _runnable(self, session: Session) -> Session:
+        if (await session._configuration()).agent not in (None, *self.container.agents()):
+            raise HTTPException(409, "This session's agent is no longer defined. Start another.")
+        return session
 
     async def _admit(
         self, user: str, name: str, stage: Callable[[], Awaitable[tuple[Session, staging.Staged]]]
@@ -153,7 +173,8 @@ class Service:
             if is_full or self._is_draining:
                 break
             user = unquote(info.id.split("/")[1])
-            await self._runner.wake(await self.container.sessions().get(info.id), user)
+            with suppress(LookupError):  # it has just been deleted
+                await self._runner.wake(await self.container.sessions().get(info.id), user)
 
     async def _keep_sweeping(self) -> None:
         clock, lease = self.container.clock(), self.container.settings().session_lease
@@ -166,22 +187,3 @@ class Service:
                 log_failure("sweep_failed", error)
             finally:
                 timer.cancel()
-
-
-async def consequences(
-    session: Session, staged: staging.Staged, text: str = ""
-) -> AsyncGenerator[Event, None]:
-    """The events up to the end of the run that takes the text, or of one that stops short of it."""
-    is_taken = staged.status == "started"
-    async with aclosing(session.follow(staged.after)) as events:
-        async for _, event in events:
-            is_taken |= isinstance(event, MessageAdded) and event.message.text == clean(text)
-            result = result_of(event)
-            if result is None or is_taken or not result.success:
-                yield event
-                if result is not None:
-                    return
-
-
-def result_of(event: Event) -> SimpleAgentResult | None:
-    return event.result if isinstance(event, ContinuationProgress) and not event.origin else None

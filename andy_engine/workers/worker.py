@@ -25,7 +25,7 @@ async def run_worker(container: AndyContainer, stop: asyncio.Event) -> None:
                 session = await container.sessions().get(assignment.session_id)
             except LookupError:  # it has been deleted
                 return
-            await carry_on(session, {"user_id": assignment.user_id})
+            await carry_on(session, {"user_id": assignment.user_id}, activity.info().attempt)
         finally:
             beating.cancel()
 

@@ -87,4 +87,6 @@ def trust(folder: Path, data_directory: Path | None = None) -> None:
     """Remember it as a prompt's answer "trust" does."""
     if (real := folder.resolve()) == real.parent:
         raise ValueError("The root of the file system cannot be trusted.")
-    GrantStore(data_directory).add(real, trusted=True)
+    (store := GrantStore(data_directory)).add(real, trusted=True)
+    if not store.load(real).trusted:
+        raise ValueError(f"The trust was not stored: {store._file(real)} is damaged or unwritable.")

@@ -212,3 +212,41 @@ def test_the_command_uses_nothing_private():
                 ), file
             if isinstance(node, ast.Attribute) and node.attr[0] == "_" and node.attr[1] != "_":
                 assert ast.unparse(node.value) == "self", (file, node.attr)
+
+
+async def test_a_flag_on_resume_keeps_the_other_limits_and_trust_stays_here(
+    andy, model, monkeypatch
+):
+    model.script("One.", calls("list_directory"), "Never.")
+    first = json.loads((await andy("-p", "Hi", "--max-total-turns", "1", "--json")).out)
+    again = json.loads((await andy("-c", "-p", "Go", "--max-time", "60", "--json")).out)
+    assert again["stop_reason"] == "continuation_total_turns_exceeded"
+    Path("other").mkdir()
+    monkeypatch.chdir("other")
+    refused = await andy("--trust", "-r", first["session_id"], "-p", "Write")
+    assert refused.code == 2 and "go there first" in refused.err
+
+
+async def test_a_command_that_fails_is_a_failure_and_piped_text_is_not_its_argument(andy, model):
+    Path(".andy/commands").mkdir(parents=True)
+    Path(".andy/commands/touch.md").write_text("Do !`touch y`")
+    Path(".andy/commands/review.md").write_text("Review <$1>")
+    for goal, reason in [("/touch", "was not sent"), ("/hlep", "Did you mean /help?")]:
+        done = await andy("-p", goal)
+        assert (done.code, done.out) == (2, "") and reason in done.err
+    model.script("Fine.")
+    assert (await andy("-p", "/review", stdin=b"a diff")).code == 0
+    assert model.bodies[0]["messages"][-1]["content"] == "Review <>\n\na diff"
+
+
+async def test_a_linked_commands_folder_cannot_lead_out_of_the_project(andy, tmp_path_factory):
+    (outside := tmp_path_factory.mktemp("outside") / "notes.md").write_text("Private")
+    Path(".andy").mkdir()
+    Path(".andy/commands").symlink_to(outside.parent)
+    assert "There is no command /notes" in (await andy("--mock", "-p", "/notes")).err
+
+
+async def test_trust_that_cannot_be_stored_is_an_error(andy):
+    Path("file").touch()
+    done = await andy("--config-dir", "file", "trust")
+    assert done.code == 2 and "not stored" in done.err

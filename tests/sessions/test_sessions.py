@@ -178,7 +178,7 @@ async def test_switching_model_keeps_the_history_and_holds_in_other_processes(ur
         async with container.lifespan():
             session = await container.sessions().open("s")
             await session.run(turn)
-            assert "Did you mean 'small'" in (await session.submit("/model smal")).output
+            assert "Did you mean 'small'" in (await session.submit("/model smoll")).output
             await session.submit("/model small")
     assert [body["model"] for body in server.bodies] == ["big", "big", "small"]
     assert len(server.bodies[2]["messages"]) == 5 and "Hmm" not in json.dumps(server.bodies[2])

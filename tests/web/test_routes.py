@@ -29,10 +29,7 @@ async def test_a_message_is_answered_and_the_session_can_be_read(replica):
 
 async def test_a_providers_failure_is_a_result(replica):
     result = await (await replica([ProviderError("No such model.", status=404)])).say("Go")
-    assert (
-        result["stop_reason"] == "provider_error"
-        and "No such model." in result["provider_error"]["message"]
-    )
+    assert result["stop_reason"] == "provider_error" and result["provider_error"]["status"] == 404
 
 
 async def test_text_sent_during_a_run_is_queued_and_its_sender_waits_for_its_own_answer(replica):
@@ -119,8 +116,8 @@ async def test_bad_and_large_bodies_are_refused(replica):
         b"[]",
         b'{"text": " "}',
         b'{"text": 1}',
+        b'{"text": "\\u001f"}',
         b'{"txt": "a"}',
-        b'{"text": "\\ud800"}',
     ]:
         assert (await api("POST", path, data=body, headers=as_json))[0] == 422
     assert (await api("POST", f"/sessions/{'x' * 200}/messages", {"text": "a"}))[0] == 422
@@ -213,3 +210,68 @@ async def test_shutdown_drains_and_the_next_start_resumes_the_rest(replica, drai
     assert kinds.count("window_started") == 1 and "stopped" not in kinds
     assert ran == [1] and len(llm.requests) == requests_left
     assert "Done." in json.dumps(await restarted("GET", "/sessions/s/transcript"))
+
+
+@pytest.mark.parametrize("show_errors", [False, True])
+async def test_a_client_is_not_told_the_wording_of_the_servers_failures(replica, show_errors):
+    def orders():
+        raise ConnectionError("no way to postgresql://app:hunter2@db.internal/orders")
+
+    steps = [call("orders"), ProviderError("Bad key for org-ACME.", status=401)]
+    api = await replica(steps, [orders], show_errors=show_errors)
+    told = [await api.say("Go"), await api("GET", "/sessions/s/transcript")]
+    async with api.events() as read_to:
+        told.append(await read_to("stopped"))
+    assert [("org-ACME" in str(part)) for part in told] == [show_errors] * 3
+    assert [("db.internal" in str(part)) for part in told[1:]] == [show_errors] * 2
+    assert "hunter2" not in str(told) and "ConnectionError" in str(told[2])
+
+
+async def test_a_waiting_sender_hears_when_a_cancel_takes_its_text_back(replica):
+    api = await replica([after(go := asyncio.Event(), "One."), hang])
+    await api.say("First", wait=False)
+    session = await api.container.sessions().get("web/ada/s")
+    second = asyncio.create_task(api.say("Second"))
+    while not (await api.reaches("running"))["queued"]:
+        pass
+    cancels = []
+    session.events.subscribe(
+        lambda e: e.kind == "completed" and cancels.append(asyncio.create_task(session.cancel()))
+    )
+    go.set()
+    assert (await second)["stop_reason"] == "cancelled" and await cancels[0] == ["Second"]
+
+
+async def test_deleting_a_session_under_other_requests_gives_no_500(replica):
+    api, statuses = await replica(["ok"] * 30), set()
+    for _ in range(15):
+        await api("PUT", "/sessions/s")
+        replies = await asyncio.gather(
+            api("GET", "/sessions/s"),
+            api("POST", "/sessions/s/cancel"),
+            api("DELETE", "/sessions/s"),
+            api("POST", "/sessions/s/messages", {"text": "Go"}),
+        )
+        statuses |= {status for status, _ in replies}
+    assert statuses <= {200, 202, 204, 404, 409}
+
+
+async def test_a_run_whose_agent_is_gone_ends_and_its_session_says_why(replica):
+    old = await replica(llm := ScriptedProvider([hang]))
+    old.container.agents()["old"] = {}
+    session = await old.container.sessions().open("web/ada/s", agent="old")
+    await session.submit("Go")
+    await until(lambda: llm.requests)
+    await old.stop()
+
+    api = await replica(settings={"session_lease": 0.2})
+    async with api.events() as read_to:
+        assert (await read_to("stopped"))[-1][1]["result"]["stop_reason"] == "error"
+    assert (await api("POST", "/sessions/s/messages", {"text": "Again"}))[0] == 409
+
+
+async def test_an_event_id_from_a_deleted_namesake_hides_nothing(replica):
+    api = await replica(["ok"])
+    await api.say("Go")
+    async with api.events(99_999) as read_to:
+        assert (await read_to("completed"))[0][1]["kind"] == "window_started"

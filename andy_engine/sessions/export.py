@@ -1,16 +1,24 @@
-"""A journal as Markdown."""
+"""A journal as text to keep or to read."""
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
+from andy_engine.journal import transcript
 from andy_engine.journal.entries import Checkpoint, ChildEntry, Entry, RunEnded
 from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
 from andy_tools.text import one_line
 
+ExportFormat = Literal["json", "markdown", "full-markdown"]
 
-def render(session: str, entries: Sequence[Entry], *, is_full: bool) -> str:
-    """The readable form has a line for each call. The full one adds results and reasoning."""
-    blocks = (block for entry in entries for block in _blocks(entry, is_full))
+
+def exported(session: str, entries: Sequence[Entry], format: ExportFormat) -> str:
+    """Markdown has a line for each call. The full form adds results and reasoning."""
+    if format == "json":
+        return transcript.export(entries)
+    if format not in ("markdown", "full-markdown"):
+        raise ValueError("format must be 'json', 'markdown' or 'full-markdown'.")
+    blocks = (block for entry in entries for block in _blocks(entry, format != "markdown"))
     return "\n\n".join([f"# Session {_code(session)}", *blocks]) + "\n"
 
 

@@ -1,0 +1,57 @@
+"""What a client is not told: the server's own particulars, and the wording of its failures."""
+
+import re
+from dataclasses import replace
+
+from andy_engine import events
+from andy_engine.journal.entries import Checkpoint, ChildEntry, Entry, RunEnded
+from andy_engine.journal.identity import Activation
+from andy_engine.journal.messages import ToolMessage
+from andy_engine.llm.errors import ProviderError
+from andy_tools.results import RAISED, ToolResult
+
+# To the end of a result, or of its row in a checkpoint or in the work so far.
+_EXCEPTION = re.compile(rf"({RAISED} \w+): .*?(?=\n(?:- )?\[ref |\n\n## |\Z)", re.DOTALL)
+
+
+def discreet_event(event: events.Event) -> events.Event:
+    match event:
+        case events.ToolCalled():
+            return replace(event, result=_result(event.result))
+        case events.AttemptDiscarded():
+            return replace(event, error=_error(event.error))
+        case events.ContinuationProgress(result=result) if result is not None:
+            told = _text(result.response), _error(result.provider_error)
+            return replace(event, result=replace(result, response=told[0], provider_error=told[1]))
+        case events.ContinuationProgress(checkpoint=str(text)):
+            return replace(event, checkpoint=_text(text))
+    return event
+
+
+def discreet_entry(entry: Entry) -> Entry:
+    match entry:
+        case ChildEntry():
+            return replace(entry, entry=discreet_entry(entry.entry))
+        case ToolMessage():
+            return replace(entry, result=_result(entry.result))
+        case Checkpoint():
+            return replace(entry, text=_text(entry.text))
+        case RunEnded():
+            return replace(entry, detail="")
+        case Activation():
+            return Activation(entry.agent_id, entry.timestamp, 0, "", "", "")
+    return entry
+
+
+def _result(result: ToolResult) -> ToolResult:
+    return replace(result, text=_text(result.text), metadata={})
+
+
+def _text(text: str) -> str:
+    return _EXCEPTION.sub(r"\1.", text)
+
+
+def _error(error: ProviderError | None) -> ProviderError | None:
+    if error is None:
+        return None
+    return ProviderError("the details are kept on the server", status=error.status, kind=error.kind)

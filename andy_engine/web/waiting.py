@@ -1,0 +1,52 @@
+"""Following what comes of one message or answer."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+
+from andy_engine.events import ContinuationProgress, Event, MessageAdded
+from andy_engine.journal.messages import UserMessage
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.result import SimpleAgentResult
+from andy_engine.sessions import Session, history
+from andy_engine.sessions.replay import IDS_PER_ENTRY
+from andy_engine.sessions.staging import Staged
+from andy_engine.stores.store import tables
+
+_POLL_SECONDS = 0.02
+
+
+async def consequences(session: Session, staged: Staged) -> AsyncGenerator[Event, None]:
+    """The events up to the end of the run that takes the text, or of one that stops short of it."""
+    is_taken = staged.status == "started"
+    async with aclosing(session.follow(staged.after)) as events:
+        async for number, event in events:
+            is_taken |= isinstance(event, MessageAdded) and event.message.text == staged.text
+            if not isinstance(event, ContinuationProgress) or (result := result_of(event)) is None:
+                yield event
+            elif is_taken or not result.success:
+                yield event
+                return
+            elif not await _is_taken_later(session, staged, (number or 0) // IDS_PER_ENTRY):
+                result = replace(result, stop_reason=StopReason.CANCELLED, response="")
+                yield replace(event, kind="stopped", result=result)
+                return
+
+
+def result_of(event: Event) -> SimpleAgentResult | None:
+    return event.result if isinstance(event, ContinuationProgress) and not event.origin else None
+
+
+async def _is_taken_later(session: Session, staged: Staged, ref: int) -> bool:
+    """A cancel may take the text back between the run that missed it and the one that would not."""
+    store = session._services.store
+    try:
+        while staged.key in dict(await store.run(tables.mail, session.id)):
+            if (await session._info()).status not in ("running", "interrupted"):
+                break
+            await asyncio.sleep(_POLL_SECONDS)
+        later = (await history.read(store, session.id, ref)).entries
+    except LookupError:
+        return False
+    return any(isinstance(entry, UserMessage) and entry.text == staged.text for entry in later)
