@@ -3,6 +3,7 @@
 from andy_engine.agent import AgentBusyError, SimpleAgent
 from andy_engine.container import AndyContainer
 from andy_engine.context.checkpoint import AgentCheckpointContext
+from andy_engine.context.digest import CallRecord
 from andy_engine.delegation.children import ChildInfo
 from andy_engine.delegation.tools import Delegation
 from andy_engine.delegation.types import AgentType
@@ -21,6 +22,7 @@ from andy_engine.events import (
     ToolStarted,
 )
 from andy_engine.hooks import Hooks, RunInfo
+from andy_engine.journal.identity import AgentIdentity
 from andy_engine.journal.messages import (
     AssistantMessage,
     Notice,
@@ -43,7 +45,7 @@ from andy_engine.policies.budget import Budget
 from andy_engine.policies.continuation import AgentContinuationPolicy
 from andy_engine.result import SimpleAgentResult
 from andy_engine.settings import Settings
-from andy_engine.settings_files import SettingsError
+from andy_engine.settings_sources import SettingsError
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_engine.stores.store import Store
 
@@ -51,11 +53,13 @@ __all__ = [
     "AgentBusyError",
     "AgentCheckpointContext",
     "AgentContinuationPolicy",
+    "AgentIdentity",
     "AgentType",
     "AndyContainer",
     "AssistantMessage",
     "AttemptDiscarded",
     "Budget",
+    "CallRecord",
     "ChildInfo",
     "ContinuationProgress",
     "Delegation",

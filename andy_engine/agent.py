@@ -9,7 +9,7 @@ from os import PathLike
 from typing import Any
 
 from andy_engine import options
-from andy_engine.actions.compaction import write_checkpoint
+from andy_engine.actions.compaction import compact_now
 from andy_engine.conversation import Conversation
 from andy_engine.delegation.aside import ask_aside
 from andy_engine.delegation.children import Children, Work
@@ -180,13 +180,7 @@ class SimpleAgent:
 
     async def compact(self) -> None:
         """Write a checkpoint now, between runs. The transcript keeps everything."""
-        await self._claim_after_dropped_stream()
-        try:
-            if len(self._conversation.view.rows) > 1:
-                self._conversation.settle(self._setup.clock.now())
-                await write_checkpoint(self._new_run(Asked(), streamed=False))
-        finally:
-            self._busy.release()
+        await self._while_idle(None, compact_now)
 
     async def side_question(
         self, text: str, *, values: Mapping[str, Any] | None = None

@@ -13,6 +13,7 @@ from andy_engine.llm.config import VENDORS
 from andy_engine.result import SimpleAgentResult
 from andy_tools.text import one_line
 
+__all__ = ["OpenTelemetryListener"]
 _SECONDS_BUCKETS = [0.01 * 2**n for n in range(14)]
 _TOKEN_BUCKETS = [4**n for n in range(14)]
 _PROVIDERS = {

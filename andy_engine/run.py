@@ -131,7 +131,7 @@ class Run:
         return self.setup.clock.monotonic() - self._started
 
     def time_left(self) -> float:
-        own = self.setup.limits.policy.hard_seconds - self.elapsed
+        own = self.setup.limits.policy._hard_seconds - self.elapsed
         return own if self.parent is None else min(own, self.parent.time_left())
 
     def record(self, entry: Entry) -> None:

@@ -1,7 +1,6 @@
 """Settings, from arguments, then `ANDY_*` variables, then `.env`, then `andy.toml`."""
 
 import os
-import warnings
 from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,7 +20,6 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 from pydantic_settings import (
     BaseSettings,
-    EnvSettingsSource,
     InitSettingsSource,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
@@ -30,14 +28,20 @@ from pydantic_settings import (
 from andy_engine.delegation.types import AgentType, with_shipped
 from andy_engine.llm.config import ModelSettings, Seconds, instance_key
 from andy_engine.media.settings import MediaSettings
-from andy_engine.settings_files import SettingsError, read_dotenv, read_toml
+from andy_engine.settings_sources import (
+    PREFIX,
+    SettingsError,
+    Variables,
+    file_folders,
+    read_dotenv,
+    read_toml,
+)
 from andy_engine.stores.store import check_url
 from andy_tools.builtin.catalogue import check_names
 from andy_tools.permissions.rules import Permissions
 from andy_tools.places import usual_folders
 from andy_tools.text import did_you_mean, one_line
 
-_PREFIX = "ANDY_"
 _YES = ("true", "t", "yes", "y", "on", "1")
 
 
@@ -56,7 +60,7 @@ class Settings(BaseSettings, ModelSettings):
     """The model fields at the top level describe the default instance, unless `model` names one."""
 
     model_config = SettingsConfigDict(
-        env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
+        env_prefix=PREFIX, env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
     )
 
     models: dict[str, ModelSettings] = {}
@@ -113,7 +117,9 @@ class Settings(BaseSettings, ModelSettings):
             raise SettingsError(
                 f"Invalid settings: {error}. A list or table must be JSON."
             ) from None
-        for folder in reversed(_file_folders(self.local_files, self.config_directory)):
+        except RecursionError:
+            raise SettingsError("Invalid settings: a value is nested too deeply.") from None
+        for folder in reversed(file_folders(self.local_files, self.config_directory)):
             self._dotenv |= read_dotenv(folder)
 
     @classmethod
@@ -124,11 +130,11 @@ class Settings(BaseSettings, ModelSettings):
         *_: PydanticBaseSettingsSource,
         **__: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        sources = [init_settings, _Variables(settings_cls, os.environ, "the environment")]
+        sources = [init_settings, Variables(settings_cls, os.environ, "the environment")]
         switch = init_settings().get("local_files", os.environ.get("ANDY_LOCAL_FILES") or True)
         own = init_settings().get("config_directory", os.environ.get("ANDY_CONFIG_DIRECTORY"))
-        for folder in _file_folders(str(switch).strip().lower() in _YES, own):
-            sources.append(_Variables(settings_cls, read_dotenv(folder), ".env"))
+        for folder in file_folders(str(switch).strip().lower() in _YES, own):
+            sources.append(Variables(settings_cls, read_dotenv(folder), ".env"))
             sources.append(InitSettingsSource(settings_cls, read_toml(folder)))
         return tuple(sources)
 
@@ -225,37 +231,6 @@ class Settings(BaseSettings, ModelSettings):
 
     def _environment(self) -> Mapping[str, str]:
         return ChainMap(os.environ, self._dotenv)
-
-
-class _Variables(EnvSettingsSource):
-    """`ANDY_*` variables from a mapping. pydantic-settings would pass over a misspelt one."""
-
-    def __init__(
-        self, settings: type[BaseSettings], variables: Mapping[str, str], source: str
-    ) -> None:
-        self._variables = {
-            name.lower(): value.strip()
-            for name, value in variables.items()
-            if name.upper().startswith(_PREFIX) and value.strip()
-        }
-        known = [_PREFIX + field.upper() for field in settings.model_fields]
-        for name in map(str.upper, self._variables):
-            if (stem := name.partition("__")[0]) not in known:
-                problem = f"{one_line(name, 80)} in {source} is not a setting."
-                extended = [field for field in known if stem.startswith(field + "_")]
-                if hint := did_you_mean(stem, extended, 0) or did_you_mean(stem, known, 0.82):
-                    raise SettingsError(problem + hint)
-                # Something else may own it: Kubernetes sets ANDY_PORT for a service called andy.
-                warnings.warn(problem, stacklevel=2)
-        super().__init__(settings)
-
-    def _load_env_vars(self) -> Mapping[str, str | None]:
-        return self._variables
-
-
-def _file_folders(has_local_files: bool, config_directory: str | Path | None) -> list[Path]:
-    own = [Path(config_directory).expanduser().absolute()] if config_directory else []
-    return [Path.cwd(), *own] if has_local_files else own
 
 
 def _mergeable(values: Mapping[str, Any]) -> dict[str, Any]:

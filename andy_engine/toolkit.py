@@ -48,7 +48,7 @@ class Toolkit:
                 f"The engine has a tool called {min(taken)!r}. Rename yours with @tool(name=...)."
             )
         for each in filter(None, (*self._selections, equipment.core)):
-            each.check_against({*ENGINE_NAMES, *self._source.by_name})
+            each._check_against({*ENGINE_NAMES, *self._source.by_name})
 
     def has_changed(self, view_is_partial: bool) -> bool:
         return (

@@ -298,7 +298,7 @@ async def build_lifespan(
         stack.push_async_callback(builtins.aclose)
         for toolset in tools:
             if isinstance(toolset, Toolset):
-                await stack.enter_async_context(toolset.registered(executor.registry))
+                await stack.enter_async_context(toolset._registered(executor.registry))
         stack.push_async_callback(_close_all, closers.of_tools)
         for plugin in settings.plugins:
             await plugins().load(plugin.source, digest=plugin.digest, settings=plugin.settings)
@@ -307,7 +307,7 @@ async def build_lifespan(
         if settings.mcp_config:
             await stack.enter_async_context(mcp())
         stack.push_async_callback(_close_all, closers.of_runs)  # runs stop before their tools close
-        executor.warn_of_misspelt_rules()
+        executor._warn_of_misspelt_rules()
         closers.is_open = True
         stack.callback(setattr, closers, "is_open", False)
         yield

@@ -3,7 +3,7 @@
 from andy_tools.builtin.catalogue import BuiltinTools
 from andy_tools.builtin.endpoint import http_tool
 from andy_tools.calls import Invocation, Refuse
-from andy_tools.clock import Clock
+from andy_tools.clock import Clock, Timer
 from andy_tools.context import ToolContext
 from andy_tools.executor import ToolExecutor
 from andy_tools.images import Image
@@ -25,6 +25,7 @@ __all__ = [
     "Permissions",
     "Question",
     "Refuse",
+    "Timer",
     "Tool",
     "ToolContext",
     "ToolError",

@@ -114,7 +114,7 @@ class ToolExecutor:
             result = await _apply_after(after, call, result)
         return sanitised(result, self._secrets)
 
-    def warn_of_misspelt_rules(self) -> None:
+    def _warn_of_misspelt_rules(self) -> None:
         """A deny rule with a typo would silently protect nothing."""
         known = [n.lower() for t in self.registry for n in (t.name, t.true_name) if n]
         for rule in map(parse_rule, (*self._permissions.deny, *self._permissions.ask)):
@@ -124,7 +124,7 @@ class ToolExecutor:
                     f"The permission rule {rule.text!r} matches no tool.{hint}", stacklevel=2
                 )
 
-    def redacted(self, text: str) -> str:
+    def _redacted(self, text: str) -> str:
         return redact(text, self._secrets)
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ class Toolset:
         self._open = asynccontextmanager(generator)
 
     @asynccontextmanager
-    async def registered(self, registry: ToolRegistry) -> AsyncIterator[None]:
+    async def _registered(self, registry: ToolRegistry) -> AsyncIterator[None]:
         """Keep the tools in `registry` for as long as their resource is open."""
         async with AsyncExitStack() as stack:
             opened = self._open()

@@ -88,7 +88,7 @@ class ToolRegistry:
         leaving = set(old)
         self.toolbox = Toolbox(tool for tool in self if tool not in leaving).extended(new)
 
-    def names_in_use(self, excepting: Iterable[Tool] = ()) -> frozenset[str]:
+    def _names_in_use(self, excepting: Iterable[Tool] = ()) -> frozenset[str]:
         """In lower case, which is how permission rules match them."""
         own = set(excepting)
         return self._reserved | {tool.name.lower() for tool in self if tool not in own}

@@ -73,6 +73,8 @@ def from_exception(error: BaseException, output: str) -> ToolResult:
 def _describe(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(map(_describe, error.exceptions))
+    if isinstance(error, AttributeError) and type(error.obj).__name__ == "Provide":
+        return "AttributeError: its service was not injected. The host must wire() its container"
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 

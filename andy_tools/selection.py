@@ -23,7 +23,7 @@ class ToolSelection:
         included = self.include is None or any(fnmatchcase(name, p) for p in self.include)
         return included and not any(fnmatchcase(name, p) for p in self.exclude)
 
-    def check_against(self, known: Collection[str]) -> None:
+    def _check_against(self, known: Collection[str]) -> None:
         """Refuse a misspelt name: in `exclude` it would leave the real tool available."""
         for name in (*(self.include or ()), *self.exclude):
             if name not in known and not has_wildcard(name):

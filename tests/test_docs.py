@@ -12,12 +12,23 @@ from types import ModuleType
 
 import pytest
 
-from andy_engine import AgentContinuationPolicy, Settings, SimpleAgent, StopReason
+from andy_engine import (
+    AgentContinuationPolicy,
+    AndyContainer,
+    Event,
+    Settings,
+    SimpleAgent,
+    StopReason,
+)
 from andy_tools import Permissions
 from tests.support.wire import Say
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("design/*.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("design/*.md")),
+]
 QUICKSTART = [sys.executable, ROOT / "examples/quickstart/quickstart.py"]
 
 
@@ -68,7 +79,9 @@ def test_links_lead_somewhere(page):
     [
         ("settings.md", list(Settings.model_fields)),
         ("permissions.md", list(Permissions.model_fields)),
-        ("limits.md", [*StopReason, *inspect.signature(AgentContinuationPolicy).parameters]),
+        ("limits.md", list(inspect.signature(AgentContinuationPolicy).parameters)),
+        ("events.md", [*StopReason, *(event.__name__ for event in Event.__args__)]),
+        ("agents.md", [name for name in AndyContainer.providers if name[0] != "_"]),
         ("agents.md", list(inspect.signature(SimpleAgent).parameters)[3:]),
     ],
 )

@@ -15,7 +15,7 @@ from acp import schema
 from andy_engine.acp.relay import Relay
 from andy_engine.context.search import readable
 from andy_engine.journal.entries import RunStarted, TurnStarted
-from andy_engine.journal.messages import AssistantMessage
+from andy_engine.journal.messages import AssistantMessage, UserMessage
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import DeltaSink, ModelProfile, ModelReply, ModelRequest
@@ -24,7 +24,7 @@ from andy_tools import child
 from andy_tools.clock import Timeout
 from andy_tools.results import ToolError, ToolResult, failure
 from andy_tools.selection import ToolSelection
-from andy_tools.text import SHORTEST_SECRET, looks_secret, one_line, redact
+from andy_tools.text import SHORTEST_SECRET, looks_secret, one_line
 from andy_tools.tool import VALID_NAME, Tool
 
 START_SECONDS = 60
@@ -71,11 +71,13 @@ class AcpAgent:
                 response = await self._prompt(run, relay, task)
             except _FailedError as error:
                 return failure(
-                    str(error), output=self._said(relay), outcome_unknown=error.was_prompted
+                    str(error), output=relay.safe(relay.answer), outcome_unknown=error.was_prompted
                 )
             if response.stop_reason != "end_turn":
-                return failure(f"{name} stopped: {response.stop_reason}.", output=self._said(relay))
-            return ToolResult(self._said(relay))
+                return failure(
+                    f"{name} stopped: {response.stop_reason}.", output=relay.safe(relay.answer)
+                )
+            return ToolResult(relay.safe(relay.answer))
 
         return Tool(
             delegate,
@@ -93,17 +95,21 @@ class AcpAgent:
                 raise _FailedError(
                     "It acts on its own, so it serves only as an agent's model.", False
                 )
+            if run.setup.parse_output is not None:
+                raise _FailedError("It cannot give an output_type. Use it as a tool.", False)
             if self._prompted.get(run) == run.state.turns or _is_asked_again(run):
-                raise _FailedError("Its last prompt was cut short, and is not sent again.", True)
+                raise _FailedError("It has had this prompt, which is not sent again.", True)
             self._prompted[run] = run.state.turns
             response = await self._prompt(
                 run, relay := Relay(run, name, (), deltas), _as_text(request)
             )
             if response.stop_reason not in ("end_turn", "refusal"):
-                raise _FailedError(f"It stopped: {response.stop_reason}. {self._said(relay)}", True)
+                raise _FailedError(
+                    f"It stopped: {response.stop_reason}. {relay.safe(relay.answer)}", True
+                )
         except _FailedError as error:
             raise ProviderError(str(error), provider=name, kind="rejected") from None
-        text = self._said(relay) if relay.answer.strip() else "(It finished without a word.)"
+        text = relay.safe(relay.answer) if relay.answer.strip() else "(It finished without a word.)"
         message = AssistantMessage(
             text, finish="stop" if response.stop_reason == "end_turn" else "content_filter"
         )
@@ -113,11 +119,9 @@ class AcpAgent:
     async def aclose(self) -> None:
         pass
 
-    def _said(self, relay: Relay) -> str:
-        return redact(relay.answer, self._secrets)
-
     async def _prompt(self, run: Run, relay: Relay, text: str) -> schema.PromptResponse:
         folder, session_id, process = run.setup.working_directory, None, None
+        relay.secrets += self._secrets
         try:
             async with AsyncExitStack() as stack:
                 servers: list[Any] = []
@@ -126,6 +130,7 @@ class AcpAgent:
                         importlib.import_module, "andy_engine.acp.lending"
                     )
                     servers.append(await stack.enter_async_context(lending.lent(run, self._lent)))
+                    relay.secrets.append(servers[0].headers[0].value.removeprefix("Bearer "))
                 process = await stack.enter_async_context(
                     child.running(self._argv, folder, self._env)
                 )
@@ -152,7 +157,8 @@ class AcpAgent:
         except (acp.RequestError, OSError, ValueError) as error:
             is_gone = isinstance(error, ConnectionError) and process is not None
             cause = process.last_words if process and is_gone else str(error) or "it timed out"
-            message = f"{self.profile.name} failed: {one_line(redact(cause, self._secrets), 400)}"
+            cause += f": {error.data}" if isinstance(error, acp.RequestError) and error.data else ""
+            message = f"{self.profile.name} failed: {one_line(relay.safe(cause), 400)}"
             raise _FailedError(message.removesuffix(".") + ".", session_id is not None) from None
 
 
@@ -162,10 +168,10 @@ async def _quietly_close(agent: Any) -> None:
 
 
 def _is_asked_again(run: Run) -> bool:
-    """After a crash, a turn that has no reply is started a second time."""
+    """A second turn for one message follows a crash, or an answer that a hook refused."""
     starts = 0
     for entry in reversed(run.conversation.entries):
-        if isinstance(entry, RunStarted | AssistantMessage):
+        if isinstance(entry, RunStarted | UserMessage):
             break
         starts += isinstance(entry, TurnStarted)
     return starts > 1

@@ -13,7 +13,7 @@ from andy_engine.journal.plan import Plan, PlanItem
 from andy_engine.llm.provider import DeltaSink
 from andy_engine.run import Run
 from andy_tools.results import ToolResult
-from andy_tools.text import clean, one_line
+from andy_tools.text import clean, one_line, redact
 
 MAX_ANSWER_CHARS = 1_000_000
 
@@ -27,21 +27,22 @@ class Relay:
         self._prefix = new_id()
         self._plans = 0
         self.answer = ""
+        self.secrets: list[str] = []
 
     async def session_update(self, update: Any, **_: Any) -> None:
         match update:
             case schema.AgentMessageChunk(content=schema.TextContentBlock(text=piece)):
                 if len(self.answer) < MAX_ANSWER_CHARS:
-                    self.answer += (piece := self._safe(piece))
+                    self.answer += (piece := self.safe(piece))
                     self._say(events.TextDelta, piece)
             case schema.AgentThoughtChunk(content=schema.TextContentBlock(text=piece)):
-                self._say(events.ReasoningDelta, self._safe(piece))
+                self._say(events.ReasoningDelta, self.safe(piece))
             case schema.ToolCallStart() | schema.ToolCallProgress():
                 self._follow_call(update)
             case schema.AgentPlanUpdate(entries=entries):
                 self._plans += 1
                 items = (
-                    PlanItem(str(n), self._safe(e.content), e.status)
+                    PlanItem(str(n), self.safe(e.content), e.status)
                     for n, e in enumerate(entries, 1)
                 )
                 self._emit(events.PlanChanged, Plan(self._plans, tuple(items)))
@@ -64,8 +65,8 @@ class Relay:
         known |= update.model_dump(exclude_none=True)
         given = known["raw_input"] if isinstance(known.get("raw_input"), dict) else {}
         call = ToolCall(
-            one_line(self._safe(known.get("name") or known.get("title") or "tool"), 64),
-            self._safe(to_json(given).decode()),
+            one_line(self.safe(known.get("name") or known.get("title") or "tool"), 64),
+            self.safe(to_json(given).decode()),
             key=f"{self._prefix}-{one_line(update.tool_call_id, 100)}",
         )
         if is_new:
@@ -75,7 +76,7 @@ class Relay:
                 item.get("content", {})
                 for item in self._calls.pop(update.tool_call_id).get("content", ())
             )
-            text = self._safe("\n".join(block["text"] for block in blocks if "text" in block))
+            text = self.safe("\n".join(block["text"] for block in blocks if "text" in block))
             self._emit(
                 events.ToolCalled, call, ToolResult(text, is_error=update.status == "failed")
             )
@@ -90,5 +91,5 @@ class Relay:
         run = self._run
         run.listeners.emit(kind(run.id, run.setup.clock.now(), *fields, origin=self._origin))
 
-    def _safe(self, text: str) -> str:
-        return self._run.setup.executor.redacted(clean(text))
+    def safe(self, text: str) -> str:
+        return self._run.setup.executor._redacted(redact(clean(text), self.secrets))

@@ -1,7 +1,9 @@
 """Another agent's request for permission, judged like the built-in tool that does the same."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from andy_engine.run import Run
@@ -14,18 +16,21 @@ _TWINS: dict[str, tuple[str, AccessKind, tuple[str, ...]]] = {
     "read": ("read_file", "read", ("path", "file_path")),
     "edit": ("write_file", "write", ("path", "file_path")),
     "delete": ("delete_file", "delete", ("path", "file_path")),
+    "move": ("move_file", "write", ("path", "source", "destination")),
+    "search": ("read_file", "read", ("path",)),
     "execute": ("run_shell", "shell", ("command",)),
     "fetch": ("web_fetch", "network", ("url",)),
 }
-_NEAREST = {"move": "write_file", "search": "read_file"}
 
 
 async def is_permitted(run: Run, agent: str, call: Mapping[str, Any]) -> bool:
     """`call` is all that the agent has said of it. If that is too little, the user is asked."""
     kind = call.get("kind") or "other"
-    twin, access, keys = _TWINS.get(kind, (_NEAREST.get(kind, f"{agent}_{kind}"), "write", ()))
+    twin, access, keys = _TWINS.get(kind, (f"{agent}_{kind}", "write", ()))
     given = call["raw_input"] if isinstance(call.get("raw_input"), dict) else {}
     subjects = [given[key] for key in keys if isinstance(given.get(key), str)]
+    if kind == "execute":
+        subjects = _commands(given)
     if "path" in keys:
         places = [*(call.get("locations") or ()), *(call.get("content") or ())]
         subjects += [place["path"] for place in places if "path" in place]
@@ -40,26 +45,40 @@ async def is_permitted(run: Run, agent: str, call: Mapping[str, Any]) -> bool:
     if is_withheld or is_switched_off:
         return False
 
-    async def permit(**_: Any) -> None:
-        pass
-
-    options: dict[str, Any] = {
-        "name": twin,
-        "_accesses": lambda _: [Access(access, s) for s in subjects],
-    }
-    if not subjects:
-        options = {"name": (own := f"{agent}_{kind}"[:64]), "_true_name": own, "_plain_name": twin}
-    tool = Tool(permit, parameters={}, _uses_network=kind == "fetch", **options)
     arguments = {
         "title": call.get("title"),
         **dict(zip(keys, subjects[:1], strict=False)),
         "input": given,
     }
-    # It waits on a live process, so a session cannot pause for it.
-    scope = replace(run.scope, toolbox=Toolbox([tool]), after=(), prompt=None)
-    return not (
-        await run.setup.executor.execute(tool.name, arguments, context_in(run), scope=scope)
-    ).is_error
+    make = partial(Tool, _nothing, parameters={}, _uses_network=kind == "fetch")
+    checks = []
+    if subjects:
+        checks.append(make(name=twin, _accesses=lambda _: [Access(access, s) for s in subjects]))
+    if not subjects or kind == "search":  # a search reads more than it names
+        checks.append(make(name=(own := f"{agent}_{kind}"[:64]), _true_name=own, _plain_name=twin))
+    for tool in checks:
+        # It waits on a live process, so a session cannot pause for it.
+        scope = replace(run.scope, toolbox=Toolbox([tool]), after=(), prompt=None)
+        result = await run.setup.executor.execute(
+            tool.name, arguments, context_in(run), scope=scope
+        )
+        if result.is_error:
+            return False
+    return True
+
+
+async def _nothing(**_: Any) -> None:
+    pass
+
+
+def _commands(given: Mapping[str, Any]) -> list[str]:
+    """The command, if there is one, as it would be typed in the working directory."""
+    command = given.get("command")
+    command = shlex.join(map(str, command)) if isinstance(command, list) else command
+    if not isinstance(command, str):
+        return []
+    folder = given.get("cwd") or given.get("workdir")
+    return [f"cd {shlex.quote(str(folder))} && {command}" if folder else command]
 
 
 def context_in(run: Run) -> ToolContext:

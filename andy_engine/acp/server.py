@@ -55,8 +55,8 @@ class _Agent:
     def __init__(self, workspace: Workspace, stack: AsyncExitStack) -> None:
         self._workspace = workspace
         self._stack = stack
-        self._places: dict[Path, tuple[AndyContainer, Mapping[str, Any]]] = {}
-        self._servers: set[tuple[int, str]] = set()
+        self._places: dict[tuple[Path, str], tuple[AndyContainer, Mapping[str, Any]]] = {}
+        self._servers: dict[int, dict[str, Any]] = {}
         self._threads: dict[str, _Thread] = {}
         self._opening = asyncio.Lock()
 
@@ -94,7 +94,7 @@ class _Agent:
         for _id, event in await asyncio.to_thread(Replay().read, past.entries, past.times):
             for update in updates.updates_of(event, folder, is_replay=True):
                 await self._editor.session_update(session_id, update)
-        if session_id not in self._threads:
+        if (known := self._threads.get(session_id)) is None or known.container is not container:
             self._adopt(_Thread(session, container, folder))
         return schema.LoadSessionResponse()
 
@@ -166,36 +166,38 @@ class _Agent:
     async def _place(
         self, folder: Path, servers: Sequence[Any]
     ) -> tuple[AndyContainer, Mapping[str, Any]]:
-        """A folder's sessions share a container, and so the editor's servers, by name."""
+        """Sessions share a container if they have the same folder and the same servers."""
         if not (folder.is_absolute() and folder.is_dir()):
             raise ValueError("cwd must be the absolute path of a folder.")
+        entries = {server.name: _entry(server) for server in servers}
         async with self._opening:
-            if folder not in self._places:
+            if (key := (folder, repr(entries))) not in self._places:
                 container, _ = place = self._workspace(folder)
                 if container.prompt() != self._ask:
                     container.prompt.override(self._ask)
                 await self._stack.enter_async_context(container.lifespan())
-                self._places[folder] = place
-            container, _ = self._places[folder]
-            new = {
-                s.name: _entry(s) for s in servers if (id(container), s.name) not in self._servers
-            }
-            connections = McpConnections(
-                {
-                    "servers": {
-                        name: entry
-                        for name, entry in new.items()
-                        if name not in container.mcp().status
-                    }
-                },
-                container.tool_registry(),
-                skills=container.skills(),
-                working_directory=folder,
-                data_directory=container.settings().data_directory,
-            )
-            await self._stack.enter_async_context(connections)
-            self._servers |= {(id(container), name) for name in new}
-        return self._places[folder]
+                await self._connect(container, folder, entries)
+                self._places[key] = place
+        return self._places[key]
+
+    async def _connect(
+        self, container: AndyContainer, folder: Path, entries: Mapping[str, Any]
+    ) -> None:
+        """A host may give the same container every time."""
+        known = self._servers.setdefault(id(container), {})
+        for name in entries.keys() & known.keys():
+            if entries[name] != known[name]:
+                raise ValueError(f"MCP server {name!r} has changed. Start the agent again.")
+        new = {n: e for n, e in entries.items() if n not in {*known, *container.mcp().status}}
+        connections = McpConnections(
+            {"servers": new},
+            container.tool_registry(),
+            skills=container.skills(),
+            working_directory=folder,
+            data_directory=container.settings().data_directory,
+        )
+        await self._stack.enter_async_context(connections)
+        known |= new
 
     async def _ask(self, asked: PermissionRequest | Question) -> str | Refuse:
         if (thread := _ASKING.get(None)) is None or (

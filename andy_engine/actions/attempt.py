@@ -53,7 +53,7 @@ async def through_hooks(run: Run, request: ModelRequest) -> ModelRequest | Refus
 
 def worst_case(profile: ModelProfile, input_tokens: int, output_tokens: int) -> Usage:
     cost = (
-        None if profile.prices is None else profile.prices.worst_cost(input_tokens, output_tokens)
+        None if profile.prices is None else profile.prices._worst_cost(input_tokens, output_tokens)
     )
     return Usage(input_tokens, output_tokens, cost=cost, estimated=True)
 

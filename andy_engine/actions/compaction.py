@@ -21,6 +21,13 @@ def record_limits(run: Run) -> tuple[int, int]:
     return min(run.setup.limits.policy.max_checkpoint_chars, weight * _CHARS_PER_WEIGHT), weight
 
 
+async def compact_now(run: Run) -> None:
+    """On the host's demand, between runs."""
+    if len(run.conversation.view.rows) > 1:
+        run.conversation.settle(run.setup.clock.now())
+        await write_checkpoint(run)
+
+
 async def write_checkpoint(run: Run) -> None:
     digest, limits = run.conversation.digest, run.setup.limits
     keep_from = run.fit().cut(run.state, limits, len(run.conversation.entries))

@@ -93,7 +93,7 @@ def _report(
 ) -> None:
     def emit() -> None:
         if call.key in run.conversation.calls.open:  # an abandoned thread may report late
-            text = run.setup.executor.redacted(clean(str(message)))
+            text = run.setup.executor._redacted(clean(str(message)))
             run.listeners.emit(ToolProgress(run.id, run.setup.clock.now(), call, text, fraction))
 
     with suppress(RuntimeError):  # the loop has closed

@@ -78,7 +78,11 @@ def _changes(asked: PermissionRequest) -> str | None:
         return None
     lines = list(
         difflib.unified_diff(
-            old.split("\n"), new.split("\n"), given["path"], given["path"], lineterm=""
+            old.split("\n") if old else [],
+            new.split("\n"),
+            given["path"],
+            given["path"],
+            lineterm="",
         )
     )
     if not lines:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from andy_engine.delegation import inheritance
 from andy_engine.delegation.team import Team, team_of
@@ -29,7 +29,8 @@ from andy_tools.text import one_line
 from andy_tools.tool import Tool
 
 _MAX_WRAPPED_DEPTH = 8
-Text = Annotated[str, Field(pattern=r"\S")]
+# Not a pattern: llama.cpp refuses a whole request over one that is not anchored.
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class Delegation:

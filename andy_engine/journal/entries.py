@@ -58,6 +58,7 @@ class RunTerms:
     scope: Mapping[str, Any]
     budget: Mapping[str, Any] | None
     spent_before: Usage
+    value_names: tuple[str, ...] = ()
     kind: Literal["run_terms"] = "run_terms"
 
 

@@ -59,7 +59,7 @@ class AssistantMessage:
     kind: Literal["assistant"] = field(default="assistant", repr=False)
 
     @property
-    def is_empty(self) -> bool:
+    def _is_empty(self) -> bool:
         return not self.tool_calls and (not self.text or self.text.isspace())
 
 

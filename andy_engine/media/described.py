@@ -15,7 +15,7 @@ from yarl import URL
 
 from andy_engine.media import description
 from andy_engine.media.download import download
-from andy_engine.media.jobs import MAX_BYTES, File, MediaError, MediaResult, Pending
+from andy_engine.media.jobs import MAX_BYTES, File, JobFailedError, MediaError, MediaResult, Pending
 from andy_tools.builtin.fetching import Response, send
 from andy_tools.text import looks_secret, one_line, redact
 
@@ -39,15 +39,25 @@ class Described:
         poll = self._spec.poll
         assert poll is not None
         response = await self._send(poll, "GET", {"id": job})
-        status = str(self._required(response, poll.status))
-        if status.lower() in map(str.lower, poll.done):
+        # A flag such as "done" is often left out until it is true.
+        is_flag = any(isinstance(value, bool) for value in poll.done)
+        status = str(
+            bool(_at(response, poll.status)) if is_flag else self._required(response, poll.status)
+        )
+        is_done = status.lower() in (str(value).lower() for value in poll.done)
+        has_failed = status.lower() in (str(value).lower() for value in poll.failed)
+        if has_failed or (is_flag and _at(response, poll.error)):
+            raise JobFailedError(
+                f"it failed: {self._safe(str(_at(response, poll.error) or status))}"
+            )
+        if is_done:
+            if (last := self._spec.result.request) is not None:
+                response = await self._send(last, "GET", {"id": job})
             return await self._result(response)
-        if status.lower() in map(str.lower, poll.failed):
-            raise MediaError(f"it failed: {self._safe(str(_at(response, poll.error) or status))}")
         percent = _at(response, poll.progress)
         return Pending(
             job,
-            self._safe(status),
+            "pending" if is_flag else self._safe(status),
             min(percent / 100, 1) if isinstance(percent, int | float) else None,
         )
 
@@ -60,12 +70,7 @@ class Described:
     ) -> Response:
         try:
             variables = self._spec.variables(self._environment)
-            # Dots too, so that a value of ".." cannot change the path.
-            in_url = {
-                name: quote(str(value), safe="").replace(".", "%2E")
-                for name, value in values.items()
-            }
-            url = URL(_filled(request.url, in_url, variables), encoded=True)
+            url = self._url(request, values, variables)
             headers = _filled(self._spec.headers, {}, variables)
             body = (
                 None if request.body is None else to_json(_filled(request.body, values, variables))
@@ -81,15 +86,33 @@ class Described:
             raise MediaError(
                 f"the connection failed ({type(error).__name__})",
                 outcome_unknown=not is_unsent,
-                may_pass=True,
+                _may_pass=True,
             ) from None
         if response.status >= 300 or response.is_cut:
             raise MediaError(
                 f"the service answered {response.status}: {self._safe(response.text)}",
                 outcome_unknown=response.status >= 500 or response.is_cut,
-                may_pass=response.status >= 500 or response.status in (408, 429),
+                _may_pass=response.status >= 500 or response.status in (408, 429),
             )
         return response
+
+    def _url(
+        self, request: description.Request, values: Mapping[str, Any], variables: Mapping[str, str]
+    ) -> URL:
+        if request.url == description.ADDRESS:
+            start = self._url(self._spec.start, {}, variables)
+            if (url := start.join(URL(values["id"]))).origin() != start.origin():
+                raise ValueError("the job's address is not on the service's own origin")
+            return url
+        # A job's id may be a path. No value may climb out of the one that is given.
+        safe = "" if request is self._spec.start else "/"
+        parts = {
+            name: quote(str(v), safe=safe).replace("..", "%2E%2E") for name, v in values.items()
+        }
+        url = URL(_filled(request.url, parts, variables), encoded=True)
+        if url.scheme not in ("http", "https") or not url.host:
+            raise ValueError(f"{request.url} must start with http:// or https:// once filled in")
+        return url
 
     async def _result(self, response: Response) -> MediaResult:
         where = self._spec.result
@@ -100,14 +123,20 @@ class Described:
             return MediaResult(
                 await download(str(self._required(response, where.url)), response.url, headers)
             )
-        if where.base64 is None:
-            return MediaResult(response.body)
-        try:
-            return MediaResult(
-                base64.b64decode(str(self._required(response, where.base64)).rpartition(",")[2])
+        data = b"" if response.content_type == "application/json" else response.body
+        if where.base64 is not None:
+            encoded = "".join(
+                str(self._required(response, where.base64)).rpartition(",")[2].split()
             )
-        except ValueError:
-            raise MediaError(f"{where.base64} is not base64", outcome_unknown=True) from None
+            try:
+                data = base64.b64decode(encoded, validate=True)
+            except ValueError:
+                raise MediaError(f"{where.base64} is not base64", outcome_unknown=True) from None
+        if not data:
+            raise MediaError(
+                f"the reply holds no file: {self._safe(response.text)}", outcome_unknown=True
+            )
+        return MediaResult(data)
 
     def _required(self, response: Response, path: str) -> object:
         if (found := _at(response, path)) is None:

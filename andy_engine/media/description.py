@@ -12,6 +12,8 @@ from andy_engine.media.jobs import Input
 from andy_tools.jsonc import read_jsonc
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+ADDRESS = "{id}"
+"""As a whole url: the job's id is its address, on the service's own origin."""
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -31,8 +33,8 @@ class Start(Request):
 
 class Poll(Request):
     status: str
-    done: list[str]
-    failed: list[str] = []
+    done: list[bool | str]
+    failed: list[bool | str] = []
     progress: str | None = None
     error: str | None = None
 
@@ -40,6 +42,8 @@ class Poll(Request):
 class Result(_Part):
     """Where in the last reply the result is. With none of these, the reply is the file."""
 
+    request: Request | None = None
+    """Made once the job is done. Its reply is then the last."""
     url: str | None = None
     base64: str | None = None
     text: str | None = None
@@ -61,14 +65,22 @@ class Description(_Part):
             raise ValueError("start.id and poll go together")
         if taken := {"path", "context", "budget", "on_progress"} & self.inputs.keys():
             raise ValueError(f"an input cannot be called {min(taken)!r}")
-        for request in filter(None, (self.start, self.poll, self.cancel)):
+        for request in filter(None, (self.start, self.poll, self.cancel, self.result.request)):
             known = self.inputs.keys() if request is self.start else {"id"}
             if unknown := set(PLACEHOLDER.findall(request.url + json.dumps(request.body))) - known:
                 raise ValueError(f"{{{min(unknown)}}} is not one of: {', '.join(known)}")
+            if request.url == ADDRESS and request is not self.start:
+                continue
             if not re.match(r"(https?://[^/{}]+|\$\{\w+\})(/|$)", request.url):
                 raise ValueError(
                     "a url starts with http:// or https://, and a host that is no input"
                 )
+        if self.result.request is not None and self.poll is None:
+            raise ValueError("result.request needs poll")
+        if re.search(r"[{/]", self.result.url or ""):
+            raise ValueError(
+                "result.url is a path into the reply. For an address, use result.request"
+            )
         return self
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:

@@ -29,9 +29,11 @@ async def download(address: str, service: URL, headers: Mapping[str, str]) -> by
         raise MediaError(
             f"its file cannot be fetched ({type(error).__name__})",
             outcome_unknown=True,
-            may_pass=True,
+            _may_pass=True,
         ) from None
     if response.status != 200 or response.is_cut:
         cause = f"is over {MAX_BYTES:,} bytes" if response.is_cut else f"got HTTP {response.status}"
-        raise MediaError(f"its file {cause}", outcome_unknown=True, may_pass=response.status >= 500)
+        raise MediaError(
+            f"its file {cause}", outcome_unknown=True, _may_pass=response.status >= 500
+        )
     return response.body

@@ -12,9 +12,9 @@ from andy_engine.llm.config import Endpoint, ModelSettings
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.litellm_provider import LiteLLMProvider
 from andy_engine.media.download import download
-from andy_engine.media.jobs import Input, MediaError, MediaResult, Pending
+from andy_engine.media.jobs import Input, JobFailedError, MediaError, MediaResult, Pending
 from andy_engine.media.settings import MediaSettings
-from andy_tools.text import one_line
+from andy_tools.text import one_line, redact
 
 _SIZE = Input(description="Such as 1024x1024.", required=False)
 VERBS = {
@@ -56,7 +56,9 @@ class Hosted:
                 "timeout": self._settings.timeout,
             }
             if self._verb == "generate_image":
-                image = (reply := await litellm.aimage_generation(**given)).data[0]
+                if not (reply := await litellm.aimage_generation(**given)).data:
+                    raise MediaError("the reply holds no image", outcome_unknown=True)
+                image = reply.data[0]
                 data = base64.b64decode(image.b64_json or "") or await download(
                     image.url, URL(route.get("api_base", "")), {}
                 )
@@ -79,7 +81,8 @@ class Hosted:
             route.pop("model")
             video = await litellm.avideo_status(video_id=job, **route)
             if video.status in ("failed", "cancelled", "expired"):
-                raise MediaError(f"it failed: {one_line(str(video.error or video.status), 300)}")
+                why = redact(str(video.error or video.status), filter(None, [route.get("api_key")]))
+                raise JobFailedError(f"it failed: {one_line(why, 300)}")
             if video.status == "completed":
                 return MediaResult(await litellm.avideo_content(video_id=job, **route))
             return Pending(
@@ -99,7 +102,7 @@ class Hosted:
             cause = error if isinstance(error, ProviderError) else self._provider.translate(error)
             is_unsure = cause.may_be_billed or (cause.status or 0) >= 500 or cause.status == 408
             raise MediaError(
-                cause.message, outcome_unknown=is_unsure, may_pass=cause.kind == "transient"
+                cause.message, outcome_unknown=is_unsure, _may_pass=cause.kind == "transient"
             ) from None
 
 

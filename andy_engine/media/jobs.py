@@ -10,12 +10,16 @@ MAX_BYTES = 500_000_000
 
 class MediaError(RuntimeError):
     def __init__(
-        self, message: str, *, outcome_unknown: bool = False, may_pass: bool = False
+        self, message: str, *, outcome_unknown: bool = False, _may_pass: bool = False
     ) -> None:
         super().__init__(message)
         self.outcome_unknown = outcome_unknown
         """The service may have the job, and may charge for it."""
-        self._may_pass = may_pass
+        self._may_pass = _may_pass
+
+
+class JobFailedError(MediaError):
+    """The service itself says so."""
 
 
 @dataclass(frozen=True, slots=True)

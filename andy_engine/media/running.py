@@ -10,7 +10,7 @@ from andy_engine.actions.attempt import Account
 from andy_engine.journal.entries import Reserved, Spent
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.usage import NO_USAGE, Usage
-from andy_engine.media.jobs import Backend, MediaError, MediaResult, Pending
+from andy_engine.media.jobs import Backend, JobFailedError, MediaError, MediaResult, Pending
 from andy_engine.media.settings import MediaSettings
 from andy_engine.policies.budget import Budget, BudgetExceededError
 from andy_tools.clock import Clock, Timeout
@@ -48,21 +48,19 @@ class Verb:
                 if remember is not None:
                     await remember(job)
                 return replace(await self._watch(job, on_progress), cost=state.cost)
-        except (TimeoutError, asyncio.CancelledError) as ending:
-            if job is not None and not keeps_job():
+        except (Exception, asyncio.CancelledError) as ending:
+            is_open = job is not None and not isinstance(ending, JobFailedError)
+            if job is not None and is_open and not keeps_job():
                 with suppress(MediaError, TimeoutError):
                     await asyncio.wait_for(self.backend.cancel(job), _CANCEL_SECONDS)
-            if isinstance(ending, asyncio.CancelledError):
+            if isinstance(ending, TimeoutError):
+                cause, is_unknown = f"it did not end within {self.settings.timeout:g} s", True
+            elif isinstance(ending, MediaError):
+                cause, is_unknown = str(ending).removesuffix("."), is_open or ending.outcome_unknown
+            else:
                 raise
-            cause = MediaError(
-                f"it did not end within {self.settings.timeout:g} s", outcome_unknown=True
-            )
-        except MediaError as error:
-            cause = error
         which = f"{self.name} (job {job[:200]})" if job else self.name
-        raise MediaError(
-            f"{which}: {str(cause).removesuffix('.')}.", outcome_unknown=cause.outcome_unknown
-        )
+        raise MediaError(f"{which}: {cause}.", outcome_unknown=is_unknown)
 
     async def _submit(
         self, inputs: Mapping[str, Any], budget: Budget | None
@@ -100,7 +98,7 @@ class Verb:
     async def _watch(self, job: str, on_progress: OnProgress | None) -> MediaResult:
         failures = 0
         while True:
-            await self.clock.sleep(self.settings.poll_interval)
+            await self.clock.sleep(self.settings.poll_interval * 2**failures)
             try:
                 state, failures = await self.backend.poll(job), 0
             except MediaError as error:

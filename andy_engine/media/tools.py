@@ -66,6 +66,9 @@ def tool_of(verb: Verb) -> Tool:
         if not saves:
             return ToolResult(result.text)
         with cleared(context, "write", path) as real:
+            if real.exists():  # someone has made it in the meantime
+                path = str(Path(path).with_stem(f"{Path(path).stem}-{context.call_key[-6:]}"))
+        with cleared(context, "write", path) as real:
             await asyncio.to_thread(write_atomically, real, result.data)
         return ToolResult(
             f"Saved {path} ({len(result.data):,} bytes).", metadata={"files": [str(real)]}

@@ -49,17 +49,17 @@ class AgentContinuationPolicy:
                 seconds = to_seconds(duration)
                 if type(seconds) not in (int, float) or not 0 < seconds < math.inf:
                     raise ValueError(f"{name} must be a positive timedelta or number of seconds.")
-        if self.hard_seconds <= self.soft_seconds < math.inf:
+        if self._hard_seconds <= self._soft_seconds < math.inf:
             raise ValueError("soft_deadline must be shorter than max_elapsed_time.")
         if self.checkpoint_factory is not None and not callable(self.checkpoint_factory):
             raise ValueError("checkpoint_factory must be a function.")
 
     @property
-    def hard_seconds(self) -> float:
+    def _hard_seconds(self) -> float:
         return math.inf if self.max_elapsed_time is None else to_seconds(self.max_elapsed_time)
 
     @property
-    def soft_seconds(self) -> float:
+    def _soft_seconds(self) -> float:
         return math.inf if self.soft_deadline is None else to_seconds(self.soft_deadline)
 
 

@@ -72,7 +72,7 @@ def next_step(state: RunState, limits: Limits, elapsed: float) -> Step:
     policy = limits.policy
     if state.answer is not None:
         return Action.CHECK_ANSWER
-    if elapsed >= policy.hard_seconds:
+    if elapsed >= policy._hard_seconds:
         return StopReason.CONTINUATION_TIME_EXCEEDED
     if state.calls.open:
         return Action.RUN_TOOLS
@@ -135,7 +135,7 @@ def _due_notice(state: RunState, limits: Limits, elapsed: float) -> Notice | Non
     occurrences = state.progress.round_occurrences if state.progress else 0
     if 1 < occurrences == policy.equivalent_tool_round_limit - 1:
         due.append("repeating")
-    if elapsed >= policy.soft_seconds and not state.knows_deadline:
+    if elapsed >= policy._soft_seconds and not state.knows_deadline:
         due.append("soft_deadline")
     is_last_window = state.window > policy.max_continuation_windows
     if state.turns + 1 == policy.max_total_turns or (

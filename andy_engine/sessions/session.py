@@ -8,7 +8,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, Literal
 
-from andy_engine.actions.compaction import write_checkpoint
+from andy_engine.actions.compaction import compact_now
 from andy_engine.conversation import Conversation
 from andy_engine.delegation.aside import ask_aside
 from andy_engine.delegation.children import Children, Work
@@ -222,12 +222,7 @@ class Session:
 
     async def compact(self) -> None:
         """Write a checkpoint now, unless a run is unfinished."""
-
-        async def work(run: Run) -> None:
-            if len(run.conversation.view.rows) > 1:
-                await write_checkpoint(run)
-
-        await self._while_idle(None, work)
+        await self._while_idle(None, compact_now)
 
     @property
     def children(self) -> Children:
@@ -236,7 +231,7 @@ class Session:
     async def side_question(self, text: str, *, values: Values = None) -> SimpleAgentResult:
         """Ask a read-only copy of the session, even during a run. Only its cost is kept."""
         beside = await self._beside(values)
-        if beside.budgets and (await self._info()).status == "running" and self._shift is None:
+        if beside.budgets and (await self.info()).status == "running" and self._shift is None:
             raise SessionBusyError("Another process is spending this session's budget. Ask there.")
         spent: list[Spent] = []
         try:
@@ -258,7 +253,7 @@ class Session:
     async def state(self) -> SessionState:
         store, calls = self._services.store, Calls()
         entries = (await history.read(store, self.id)).entries
-        info = await self._info()
+        info = await self.info()
         queued = tuple(text for _, text in await store.run(tables.mail, self.id))
         for entry in entries:
             calls.apply(entry)
@@ -288,7 +283,8 @@ class Session:
         entries = (await history.read(self._services.store, self.id)).entries
         return await asyncio.to_thread(exported, self.id, entries, format)
 
-    async def _info(self) -> SessionInfo:
+    async def info(self) -> SessionInfo:
+        """Its status and title. Unlike `state`, it does not read the journal."""
         return await self._services.store.run(tables.info, self.id, self._services.clock.now())
 
     def _live(self) -> Run | None:

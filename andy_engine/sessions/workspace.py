@@ -30,6 +30,7 @@ from andy_engine.stores.records import Status
 from andy_engine.stores.store import Store
 from andy_tools.clock import Clock
 from andy_tools.signals import Listeners
+from andy_tools.text import clean
 
 ANY_RESULT_CHARS = 16_000  # for work that sends the view to no model
 Definitions = Mapping[str, Mapping[str, Any]]
@@ -166,6 +167,11 @@ class Workspace:
         if (earlier := history.unfinished(self.conversation.entries, self._times)) is None:
             return None
         terms = earlier.terms
+        if missing := set(terms.value_names) - set(map(str, values or ())):
+            raise ValueError(
+                f"The run began with values[{min(missing)!r}], and values are not stored. "
+                "Pass them again."
+            )
         setup = self._setup(stored_options.as_they_stood(self._options, terms.limits))
         run = self._run(
             setup, earlier.run_id, Asked(values, **stored_options.load(terms.scope)), streamed
@@ -264,5 +270,6 @@ def _terms(setup: Setup, asked: Asked) -> RunTerms:
         limits=stored_options.dump(stood)[0],
         scope=stored_options.dump(scope)[0],
         budget=stored_options.dump({"budget": budget})[0]["budget"],
+        value_names=tuple(clean(str(name)) for name in asked.values or ()),
         spent_before=NO_USAGE if budget is None else budget.usage,
     )

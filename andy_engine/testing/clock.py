@@ -39,6 +39,8 @@ class FakeClock(Clock):
 
     def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
         self._timers.append(timer := _Timer(self._elapsed + seconds, callback, self._timers))
+        if seconds <= 0:  # it is due already
+            asyncio.get_running_loop().call_soon(self.advance, 0)
         return timer
 
     def advance(self, seconds: float) -> None:

@@ -84,7 +84,7 @@ def create_router(
     async def delete_session(id: str, user: User) -> None:
         session = await service.get(user, id)
         with suppress(SessionBusyError):
-            if (await session._info()).status != "interrupted":
+            if (await session.info()).status != "interrupted":
                 return await container.sessions().delete(session.id)
         raise HTTPException(409, "A run is going. Cancel it first.")
 

@@ -43,7 +43,7 @@ async def _is_taken_later(session: Session, staged: Staged, ref: int) -> bool:
     store = session._services.store
     try:
         while staged.key in dict(await store.run(tables.mail, session.id)):
-            if (await session._info()).status not in ("running", "interrupted"):
+            if (await session.info()).status not in ("running", "interrupted"):
                 break
             await asyncio.sleep(_POLL_SECONDS)
         later = (await history.read(store, session.id, ref)).entries

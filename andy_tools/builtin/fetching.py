@@ -53,9 +53,11 @@ async def send(
     connector: aiohttp.TCPConnector | None = None,
     max_bytes: int = MAX_BODY_BYTES,
 ) -> Response:
-    """One request, with no redirect, proxy, cookie or second attempt."""
+    """One request, with no redirect, proxy, cookie, second attempt or timeout of its own."""
     async with (
-        aiohttp.ClientSession(connector=connector, middlewares=[_only_once]) as session,
+        aiohttp.ClientSession(
+            connector=connector, middlewares=[_only_once], timeout=aiohttp.ClientTimeout()
+        ) as session,
         session.request(method, url, headers=headers, data=body, allow_redirects=False) as response,
     ):
         received = bytearray()

@@ -42,7 +42,7 @@ class McpConnections:
         working_directory: Path | None = None,
         launch_directory: Path | None = None,
         data_directory: Path | None = None,
-        environment: Mapping[str, str] = os.environ,
+        environment: Mapping[str, str] | None = None,
         startup_timeout: float = 15,
         timeout: float = 300,
         clock: Clock = SYSTEM_CLOCK,
@@ -57,7 +57,7 @@ class McpConnections:
         self._folder = (working_directory or Path.cwd()).expanduser().absolute()
         self._launch_folder = launch_directory or self._folder
         self._data_directory = data_directory
-        self._environment = environment
+        self._environment = os.environ if environment is None else environment
         self._startup_timeout = startup_timeout
         self._timeout = timeout
         self._clock = clock

@@ -120,13 +120,13 @@ class Remote:
         self._on_change()
 
     def _adapter(self) -> Adapter:
-        taken = self._registry.names_in_use(excepting=self._tools)
+        taken = self._registry._names_in_use(excepting=self._tools)
         return Adapter(
             self._target, partial(names_of, self.route.name, servers=self._servers, taken=taken)
         )
 
     def _publish(self, tools: Sequence[Tool]) -> None:
-        taken, fresh = self._registry.names_in_use(excepting=self._tools), dict[str, Tool]()
+        taken, fresh = self._registry._names_in_use(excepting=self._tools), dict[str, Tool]()
         for tool in tools:
             if tool.name.lower() in taken or fresh.setdefault(tool.name, tool) is not tool:
                 self._skipped = [*self._skipped, f"{tool.true_name}: its name is in use"]

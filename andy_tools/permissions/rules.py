@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
+MAX_RULE_CHARS = 2000
 _RULE = re.compile(r"\s*([A-Za-z0-9_*?-]+)\s*(?:\((.*\S.*)\))?\s*", re.DOTALL)
 # An MCP tool's true name may hold dots, slashes or spaces. "run_shell git status" is a slip.
 _TRUE_NAME = re.compile(r"(?!\w+_\w+[ :])(?=.*_)(\w[\w .:/@*?-]*)()")
@@ -27,7 +28,10 @@ class Rule:
 
 @lru_cache(maxsize=4096)
 def parse_rule(text: str) -> Rule:
-    if (found := _RULE.fullmatch(text) or _TRUE_NAME.fullmatch(text.strip())) is None:
+    if len(text) > MAX_RULE_CHARS:
+        raise ValueError(f"the rule {text[:40]!r}... is over {MAX_RULE_CHARS:,} characters")
+    found = _RULE.fullmatch(text) or _TRUE_NAME.fullmatch(text.strip())
+    if found is None or "\0" in text:
         raise ValueError(
             f"{text[:80]!r} is not a rule such as 'edit_file' or 'run_shell(git status *)'"
         )

@@ -73,9 +73,14 @@ class _Reader:
         margins = self._source[: root.start_byte] + self._source[root.end_byte :]
         if root.has_error or margins.strip(b" \t\n"):
             self._give_up("a syntax error")
-        pending = [root]
+        pending, room = [root], 3 * MAX_COMMAND_CHARS
         while pending:  # not recursive, because nesting is the model's to choose
-            self._visit(node := pending.pop())
+            if (node := pending.pop()).type == "command":
+                room -= len(self._text(node))  # a nested one is read once for each level
+            if room < 0:
+                self._give_up("too much nesting")
+                break
+            self._visit(node)
             pending += reversed(node.children)
         if not self._found.segments:
             self._give_up("no command")

@@ -91,7 +91,7 @@ class Plugins:
     def _check_names(self, plugin: Plugin) -> None:
         if plugin.name in self._loaded:
             raise PluginError(f"A plugin called {plugin.name!r} is loaded. Unload it first.")
-        in_use = self._registry.names_in_use()
+        in_use = self._registry._names_in_use()
         if taken := [name for name in plugin.tools if name.lower() in in_use]:
             raise PluginError(
                 f"The plugin {plugin.name!r} wants the name {taken[0]!r}, which is in use."
@@ -136,7 +136,7 @@ async def _tools_of(offered: Any, settings: Mapping[str, Any], stack: AsyncExitS
     own = ToolRegistry()
     for item in [offered] if isinstance(offered, Tool | Toolset) else offered:
         if isinstance(item, Toolset):
-            await stack.enter_async_context(item.registered(own))
+            await stack.enter_async_context(item._registered(own))
         else:
             own.register(item)
     return list(own)

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import sys
 from contextlib import asynccontextmanager
@@ -226,3 +227,43 @@ async def test_an_agent_that_does_not_start_is_a_plain_failure(command, cause):
     await agent.process_message("Go")
     (result,) = results(llm.requests[1])
     assert cause in result.text and not result.outcome_unknown
+
+
+ASKER = """
+import json, os, sys
+def send(**message): print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+for result in ({"protocolVersion": 1}, {"sessionId": "s"}):
+    send(id=json.loads(input())["id"], result=result)
+prompt = json.loads(input())["id"]
+options = [{"optionId": kind, "name": kind, "kind": kind} for kind in ("allow_once", "reject_once")]
+asked = {"sessionId": "s", "toolCall": {"toolCallId": "c", **json.loads(sys.argv[1])}}
+send(id="q", method="session/request_permission", params=asked | {"options": options})
+text = json.loads(input())["result"]["outcome"]["optionId"] + " " + os.environ["API_KEY"]
+update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+send(method="session/update", params={"sessionId": "s", "update": update})
+send(id=prompt, result={"stopReason": "end_turn"})
+input()
+"""
+
+
+@pytest.mark.parametrize(
+    "kind, given, verdict",
+    [
+        ("execute", {"command": ["cat", "k"]}, "allow_once"),
+        ("execute", {"command": "cat k", "cwd": "secrets"}, "reject_once"),
+        ("execute", {"command": ["cat", "secrets/k"]}, "reject_once"),
+        ("move", {"source": "secrets/k", "destination": "k"}, "reject_once"),
+        ("search", {"path": "secrets/k"}, "reject_once"),
+        ("search", {"path": "src"}, "allow_once"),
+    ],
+)
+async def test_deny_rules_reach_every_form_of_request_and_its_key_reaches_no_event(
+    kind, given, verdict
+):
+    Path("secrets").mkdir()
+    command = [sys.executable, "-c", ASKER, json.dumps({"kind": kind, "rawInput": given})]
+    coder = AcpAgent(command, name="coder", env={"API_KEY": "its-own-key-0123"})
+    rules = Permissions(trusted=True, allow=["coder_*"], deny=["read_file(secrets/**)"])
+    events = [event async for event in scripted(coder, permissions=rules)[0].stream("Go")]
+    assert events[-1].result.response == f"{verdict} [redacted]"
+    assert "its-own-key" not in str(events)

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import json
 import re
 from contextlib import AsyncExitStack
 from decimal import Decimal
@@ -244,3 +245,31 @@ async def test_a_wrong_description_is_refused_with_its_place(studio, old, new, m
     Path("voice.json").write_text(DESCRIPTION.replace(old, new))
     with pytest.raises(ValueError, match=f"voice.json.*{re.escape(message)}"):
         AndyContainer(settings=Settings(media={"clone_voice": {"service": "voice.json"}})).media()
+
+
+async def test_a_job_that_cannot_be_polled_is_cancelled_and_its_outcome_unknown(host, studio):
+    studio.polls = [503]
+    media = (await host("clone_voice")).media()
+    with pytest.raises(MediaError, match=r"job j1.*503") as caught:
+        await media.run("clone_voice", text="Hi", sample="sample.wav")
+    assert caught.value.outcome_unknown and (len(studio.submitted), studio.cancelled) == (1, 1)
+
+
+async def test_a_result_may_need_a_request_of_its_own_and_json_is_no_file(host, studio):
+    described = json.loads(DESCRIPTION)
+    described["result"] = {"request": {"url": "${VOICE_URL}/jobs/{id}/content"}}
+    Path("voice.json").write_text(json.dumps(described))
+    inputs = VERBS["clone_voice"][1]
+    assert (await (await host("clone_voice")).media().run("clone_voice", **inputs)).data == b"film"
+    Path("voice.json").write_text(json.dumps(described | {"result": {}}))
+    with pytest.raises(MediaError, match="holds no file"):
+        await (await host("clone_voice")).media().run("clone_voice", **inputs)
+
+
+async def test_a_file_made_while_the_job_ran_is_kept(host, studio):
+    agent = (await host("clone_voice")).agent()
+    agent.events.subscribe(
+        lambda e: e.kind == "tool_progress" and Path("out/file").write_text("mine")
+    )
+    (saved,) = (await agent.process_message("Go")).files
+    assert (Path("out/file").read_text(), saved.read_bytes()) == ("mine", b"sound")

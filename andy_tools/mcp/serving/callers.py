@@ -53,7 +53,7 @@ class JwtAuth:
         self._scopes = {
             p: s.split() if isinstance(s, str) else s for p, s in (scopes or {}).items()
         }
-        if not all(re.fullmatch(r"[!#-\[\]-~]+", word) for word in [resource, *self.all_scopes]):
+        if not all(re.fullmatch(r"[!#-\[\]-~]+", word) for word in [resource, *self._all_scopes]):
             raise ValueError("A scope or resource cannot hold spaces, quotes or backslashes.")
 
     async def __call__(self, request: Request) -> Caller | None:
@@ -72,10 +72,10 @@ class JwtAuth:
         return Caller(str(subject), scopes, claims) if subject else None
 
     @property
-    def all_scopes(self) -> list[str]:
+    def _all_scopes(self) -> list[str]:
         return sorted({scope for scopes in self._scopes.values() for scope in scopes})
 
-    def scopes_for(self, tool: str | None) -> set[str]:
+    def _scopes_for(self, tool: str | None) -> set[str]:
         """Those under "*" are needed for every request."""
         patterns = (p for p in self._scopes if p == "*" or (tool and fnmatchcase(tool, p)))
         return {scope for pattern in patterns for scope in self._scopes[pattern]}

@@ -99,7 +99,7 @@ class HttpApp:
         with suppress(ValueError, TypeError, KeyError):
             message = from_json(body)
             tool = str(message["params"]["name"]) if message["method"] == "tools/call" else None
-        needed = self._jwt.scopes_for(tool)
+        needed = self._jwt._scopes_for(tool)
         return None if needed <= caller.scopes else self._challenge(403, "insufficient_scope", tool)
 
     def _challenge(self, status: int, error: str = "", tool: str | None = None) -> Response:
@@ -107,7 +107,7 @@ class HttpApp:
         if self._jwt is not None:
             # Under the mount, so that the host needs no route at its root.
             fields["resource_metadata"] = self._jwt.resource.rstrip("/") + _METADATA
-            fields["scope"] = " ".join(sorted(self._jwt.scopes_for(tool)))
+            fields["scope"] = " ".join(sorted(self._jwt._scopes_for(tool)))
         header = ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
         return JSONResponse(
             {"error": error or "unauthorized"}, status, {"WWW-Authenticate": f"Bearer {header}"}
@@ -143,7 +143,7 @@ def _metadata(auth: JwtAuth) -> Response:
     described = {
         "resource": auth.resource,
         "authorization_servers": [auth.issuer],
-        "scopes_supported": auth.all_scopes,
+        "scopes_supported": auth._all_scopes,
         "bearer_methods_supported": ["header"],
     }
     return JSONResponse(described, headers={"Access-Control-Allow-Origin": "*"})

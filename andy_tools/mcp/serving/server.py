@@ -50,7 +50,7 @@ class McpServer:
         self._authenticate = authenticate
         self._tools_for = tools_for
         self._confirm = ToolSelection(confirm)
-        self._confirm.check_against(tools.registry.toolbox.by_name)
+        self._confirm._check_against(tools.registry.toolbox.by_name)
         self._caller_approves = caller_approves
         self._server: sdk.Server[Any] = sdk.Server(
             name,
@@ -101,7 +101,7 @@ class McpServer:
         if (
             caller
             and isinstance(auth, JwtAuth)
-            and (lacking := auth.scopes_for(name) - caller.scopes)
+            and (lacking := auth._scopes_for(name) - caller.scopes)
         ):
             result = failure(f"{name} needs the scope {min(lacking)}.")
             return types.CallToolResult.model_validate(content.to_call(result))
@@ -113,7 +113,7 @@ class McpServer:
             may_approve_all=self._caller_approves,
         )
         confirmations = [asker.confirm] if self._confirm.allows(name) else []
-        async with _Progress(request, self._executor.redacted) as progress:
+        async with _Progress(request, self._executor._redacted) as progress:
             context = ToolContext(
                 working_directory=self._executor.working_directory,
                 values={} if caller is None else {"caller": caller, "user_id": caller.id},

@@ -1,15 +1,19 @@
-"""Reading `.env` and `andy.toml` as people really save them."""
+"""Where settings come from: variables, and `.env` and `andy.toml` as people really save them."""
 
 import io
 import tomllib
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from dotenv import dotenv_values
 from dotenv.parser import parse_stream
+from pydantic_settings import BaseSettings, EnvSettingsSource
 
-from andy_tools.text import file_named, read_text
+from andy_tools.text import did_you_mean, file_named, one_line, read_text
 
+PREFIX = "ANDY_"
 MAX_FILE_BYTES = 1_000_000
 _FREE_FORM = ("mcp_config", "options")  # their keys are another program's
 
@@ -78,3 +82,34 @@ def _normalised(table: dict[str, Any]) -> dict[str, Any]:
             _normalised(value) if isinstance(value, dict) and key not in _FREE_FORM else value
         )
     return result
+
+
+class Variables(EnvSettingsSource):
+    """`ANDY_*` variables from a mapping. pydantic-settings would pass over a misspelt one."""
+
+    def __init__(
+        self, settings: type[BaseSettings], variables: Mapping[str, str], source: str
+    ) -> None:
+        self._variables = {
+            name.lower(): value.strip()
+            for name, value in variables.items()
+            if name.upper().startswith(PREFIX) and value.strip()
+        }
+        known = [PREFIX + field.upper() for field in settings.model_fields]
+        for name in map(str.upper, self._variables):
+            if (stem := name.partition("__")[0]) not in known:
+                problem = f"{one_line(name, 80)} in {source} is not a setting."
+                extended = [field for field in known if stem.startswith(field + "_")]
+                if hint := did_you_mean(stem, extended, 0) or did_you_mean(stem, known, 0.82):
+                    raise SettingsError(problem + hint)
+                # Something else may own it: Kubernetes sets ANDY_PORT for a service called andy.
+                warnings.warn(problem, stacklevel=2)
+        super().__init__(settings)
+
+    def _load_env_vars(self) -> Mapping[str, str | None]:
+        return self._variables
+
+
+def file_folders(has_local_files: bool, config_directory: str | Path | None) -> list[Path]:
+    own = [Path(config_directory).expanduser().absolute()] if config_directory else []
+    return [Path.cwd(), *own] if has_local_files else own
