@@ -94,7 +94,7 @@ def main() -> int:
     )
     parser.add_argument("peers", nargs="*", help=f"any of: {', '.join(PEERS)}")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     args = parser.parse_args()
     if unknown := set(args.peers) - set(PEERS):
