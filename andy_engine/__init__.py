@@ -1,6 +1,5 @@
 """LLM agents that live inside services. The names are listed in `_public.py`."""
 
-import gc
 import importlib
 from typing import TYPE_CHECKING
 
@@ -11,13 +10,7 @@ else:
     def __getattr__(name: str) -> object:
         """Loaded on first use, so that `andy --help` need not import the engine."""
         if name[0].isupper() or name == "__all__":
-            was_collecting = gc.isenabled()
-            gc.disable()  # an import makes little garbage, and each collection delays start-up
-            try:
-                public = importlib.import_module("andy_engine._public")
-            finally:
-                if was_collecting:
-                    gc.enable()
+            public = importlib.import_module("andy_engine._public")
             globals().update({key: getattr(public, key) for key in (*public.__all__, "__all__")})
         if name not in globals():
             raise AttributeError(f"module 'andy_engine' has no attribute {name!r}")

@@ -1,6 +1,6 @@
 """What a run tells its listeners."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar, Literal
 
 from andy_engine.journal.messages import AssistantMessage, ToolCall, UserMessage
@@ -10,6 +10,7 @@ from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.plain import plain
 from andy_engine.result import SimpleAgentResult
+from andy_tools.frozen import frozen
 from andy_tools.results import ToolResult
 
 ProgressKind = Literal[
@@ -25,7 +26,7 @@ ProgressKind = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Stamped:
     run_id: str
     timestamp: float
@@ -38,19 +39,19 @@ class _Stamped:
         return {"kind": getattr(self, "kind"), **plain(self)}  # noqa: B009
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TextDelta(_Stamped):
     kind: ClassVar[Literal["text_delta"]] = "text_delta"
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ReasoningDelta(_Stamped):
     kind: ClassVar[Literal["reasoning_delta"]] = "reasoning_delta"
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AttemptDiscarded(_Stamped):
     """Drop the deltas shown since the last `ModelReplied`: that reply will not be kept."""
 
@@ -61,7 +62,7 @@ class AttemptDiscarded(_Stamped):
     """Seconds until the next attempt, or None if there will be none."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class MessageAdded(_Stamped):
     """A user's message has joined the run."""
 
@@ -69,7 +70,7 @@ class MessageAdded(_Stamped):
     message: UserMessage
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelCalled(_Stamped):
     """One request to a provider has ended: a turn's attempt, a summary or a judgment."""
 
@@ -82,19 +83,19 @@ class ModelCalled(_Stamped):
     """The reply's `finish`, the error's `kind`, "cancelled" or "error"."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelReplied(_Stamped):
     kind: ClassVar[Literal["model_replied"]] = "model_replied"
     message: AssistantMessage
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolStarted(_Stamped):
     kind: ClassVar[Literal["tool_started"]] = "tool_started"
     call: ToolCall
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolProgress(_Stamped):
     kind: ClassVar[Literal["tool_progress"]] = "tool_progress"
     call: ToolCall
@@ -102,7 +103,7 @@ class ToolProgress(_Stamped):
     fraction: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolCalled(_Stamped):
     """A call has its result, whether it ran or was refused."""
 
@@ -111,13 +112,13 @@ class ToolCalled(_Stamped):
     result: ToolResult
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PlanChanged(_Stamped):
     kind: ClassVar[Literal["plan_changed"]] = "plan_changed"
     plan: Plan
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ContinuationProgress(_Stamped):
     kind: ProgressKind
     window_number: int

@@ -1,16 +1,16 @@
 """The points at which a host can change or refuse what a run does."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from andy_engine.journal.identity import AgentIdentity
 from andy_engine.journal.messages import AssistantMessage
 from andy_engine.llm.provider import ModelRequest
 from andy_tools.calls import AfterTool, BeforeTool, MaybeAwaitable, Refuse
+from andy_tools.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RunInfo:
     run_id: str
     identity: AgentIdentity
@@ -22,7 +22,7 @@ AfterModel = Callable[[AssistantMessage, RunInfo], MaybeAwaitable[AssistantMessa
 BeforeFinish = Callable[[str, RunInfo], MaybeAwaitable[Refuse | None]]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Hooks:
     """Sync or async functions. Each returns None to go on, a replacement, or `Refuse`."""
 

@@ -1,6 +1,5 @@
 """How a run ended."""
 
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,10 @@ from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.plain import plain
+from andy_tools.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class SimpleAgentResult:
     response: str
     """The final answer or, if the run was stopped, the work so far."""

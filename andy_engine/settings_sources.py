@@ -106,6 +106,9 @@ class Variables(EnvSettingsSource):
                 warnings.warn(problem, stacklevel=2)
         super().__init__(settings)
 
+    def __call__(self) -> dict[str, Any]:
+        return super().__call__() if self._variables else {}  # it inspects every field's type
+
     def _load_env_vars(self) -> Mapping[str, str | None]:
         return self._variables
 

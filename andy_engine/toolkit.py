@@ -1,8 +1,8 @@
 """Which tools one run is offered."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
+from andy_tools.frozen import frozen
 from andy_tools.registry import Toolbox, ToolRegistry
 from andy_tools.selection import ToolSelection
 from andy_tools.tiers import TieredToolbox
@@ -17,7 +17,7 @@ ENGINE_NAMES = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Equipment:
     """An agent's tools, before any one run narrows them."""
 

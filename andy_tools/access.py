@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+
+from andy_tools.frozen import frozen
 
 AccessKind = Literal["read", "write", "delete", "shell", "network"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Access:
     kind: AccessKind
     subject: str

@@ -2,10 +2,10 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from andy_tools.context import ToolContext
+from andy_tools.frozen import frozen
 from andy_tools.results import ToolResult
 from andy_tools.tool import Tool
 
@@ -13,7 +13,7 @@ T = TypeVar("T")
 MaybeAwaitable: TypeAlias = T | Awaitable[T]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Invocation:
     tool: Tool
     arguments: Mapping[str, Any]
@@ -27,7 +27,7 @@ class Invocation:
         return self.tool.name
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Refuse:
     """Return one from a hook to refuse what it was shown."""
 

@@ -12,6 +12,7 @@ from andy_tools.builtin.catalogue import NAMES as BUILTIN_NAMES
 from andy_tools.calls import AfterTool, BeforeTool, Invocation, Refuse, resolved
 from andy_tools.clock import SYSTEM_CLOCK, Clock
 from andy_tools.context import ToolContext
+from andy_tools.frozen import frozen
 from andy_tools.logs import log_failure
 from andy_tools.permissions.gate import Gate
 from andy_tools.permissions.grants import GrantStore
@@ -26,7 +27,7 @@ from andy_tools.tool import Tool
 Arguments = Mapping[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Scope:
     """What one run brings to each of its calls."""
 

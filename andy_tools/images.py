@@ -1,9 +1,11 @@
 """Images in messages and tool results."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from os import PathLike
 from pathlib import Path
 from typing import Self
+
+from andy_tools.frozen import frozen
 
 MAX_IMAGE_BYTES = 5_000_000
 _SIGNATURES = {
@@ -14,7 +16,7 @@ _SIGNATURES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Image:
     """A PNG, JPEG, GIF or WebP image. The bytes decide the type, whatever the label says."""
 

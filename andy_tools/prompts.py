@@ -1,14 +1,15 @@
 """What a host's one prompt callback is asked."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from andy_tools.calls import MaybeAwaitable, Refuse
 from andy_tools.context import ToolContext
+from andy_tools.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class PermissionRequest:
     """Answer "once", "always", "trust", "deny", or `Refuse(reason)` to tell the model why."""
 
@@ -23,7 +24,7 @@ class PermissionRequest:
     context: ToolContext
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Question:
     """From `ask_user` or an MCP server. Answer with text, or `Refuse(reason)`."""
 

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from andy_tools.frozen import frozen
 from andy_tools.images import Image, checked
 from andy_tools.text import clean, map_strings, redact
 
@@ -15,7 +16,7 @@ RAISED = "The tool raised"
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s]{1,500}@")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolResult:
     """Return one from a tool to give more than a value."""
 

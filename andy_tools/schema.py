@@ -5,7 +5,6 @@ import re
 import sys
 import types
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
@@ -15,6 +14,7 @@ from pydantic_core import CoreSchema, to_json
 
 from andy_tools.arguments import Validator, explain, schema_validator
 from andy_tools.context import ToolContext
+from andy_tools.frozen import frozen
 
 # The parameter sections of Google, Sphinx and NumPy docstrings. Everything else is kept.
 _PARAMETER_SECTION = re.compile(
@@ -25,7 +25,7 @@ _PARAMETER_SECTION = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Signature:
     description: str
     parameters: dict[str, Any]

@@ -1,7 +1,7 @@
 """What the commands work with."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_engine.toolkit import DELEGATION
 from andy_tools.calls import MaybeAwaitable, Refuse
 from andy_tools.context import ToolContext
+from andy_tools.frozen import frozen
 from andy_tools.results import ToolResult, failure
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ Handler = Callable[[Session, str], Awaitable[CommandOutput]]
 Completer = Callable[[Session], MaybeAwaitable[Iterable[str]]]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Parts:
     settings: Settings
     pool: ProviderPool

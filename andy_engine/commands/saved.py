@@ -4,12 +4,12 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from andy_engine.commands.parts import Parts, Table, telling, use_tool
 from andy_engine.sessions import Command, Expansion, Session
+from andy_tools.frozen import frozen
 from andy_tools.skills.reading import read_document
 from andy_tools.text import one_line
 
@@ -22,7 +22,7 @@ _NAME = re.compile(r"[\w-]+")
 _UNDERSTOOD = {"description", "argument-hint"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Saved:
     file: Path
     description: str

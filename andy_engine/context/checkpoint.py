@@ -1,13 +1,13 @@
 """The text that stands in for everything before a cut. Code writes it, so it cannot drift."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from andy_engine.context.digest import CallRecord, Digest, Said
 from andy_engine.context.view import head_and_tail
 from andy_engine.journal.plan import Plan
+from andy_tools.frozen import frozen
 from andy_tools.text import one_line, shorten
 
 _HEADING = (
@@ -20,7 +20,7 @@ _REMAINING = (
 )
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class AgentCheckpointContext:
     """What a `checkpoint_factory` writes from."""
 
@@ -43,7 +43,7 @@ class _Rows(Protocol):
     def __reversed__(self) -> Iterator[Any]: ...
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Section:
     title: str
     rows: _Rows
@@ -72,7 +72,7 @@ class _Section:
         return title + count + "".join(reversed(shown)) + "\n"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Situation:
     """What a record says beyond the digest."""
 

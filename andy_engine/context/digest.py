@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from andy_engine.journal.entries import (
@@ -23,6 +22,7 @@ from andy_engine.journal.messages import (
     UserMessage,
 )
 from andy_tools.arguments import parse
+from andy_tools.frozen import frozen
 from andy_tools.text import one_line
 from andy_tools.tool import Effect
 
@@ -31,7 +31,7 @@ _OUTCOME_CHARS = 200
 _PATH_PARAMETER = re.compile(r"(^|_)(path|file|filename|filepath|file_name)s?$", re.I)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallRecord:
     """One finished call, with excerpts of its arguments and its outcome."""
 
@@ -47,7 +47,7 @@ class CallRecord:
         return f"- [ref {self.ref}] {self.name}({self.arguments}) -> {self.status}: {self.outcome}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Said:
     ref: int
     speaker: Literal["User", "You"]

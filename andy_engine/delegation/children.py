@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -14,13 +13,14 @@ from andy_engine.journal.members import Member
 from andy_engine.journal.messages import user_message
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.run import Run
+from andy_tools.frozen import frozen
 from andy_tools.text import did_you_mean
 
 Values = Mapping[str, Any] | None
 Work = Callable[[Run], Awaitable[None]]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ChildInfo:
     id: str
     type: str

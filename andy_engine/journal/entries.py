@@ -1,7 +1,7 @@
 """Every kind of journal entry. These are a stored format: see `transcript.VERSION`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -12,17 +12,18 @@ from andy_engine.journal.plan import Plan
 from andy_engine.journal.requests import Answered, PendingRequest
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import Usage
+from andy_tools.frozen import frozen
 from andy_tools.tool import Effect
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RunStarted:
     run_id: str
     timestamp: float
     kind: Literal["run_started"] = field(default="run_started", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RunEnded:
     stop_reason: StopReason
     timestamp: float
@@ -33,7 +34,7 @@ class RunEnded:
     kind: Literal["run_ended"] = field(default="run_ended", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RunSuspended:
     """The run stopped without ending: it waits for a person, or for another process."""
 
@@ -42,7 +43,7 @@ class RunSuspended:
     kind: Literal["run_suspended"] = field(default="run_suspended", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RunResumed:
     run_id: str
     timestamp: float
@@ -50,7 +51,7 @@ class RunResumed:
     kind: Literal["run_resumed"] = field(default="run_resumed", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class RunTerms:
     """The limits, scope and budget under which a session's run began, for whoever resumes it."""
 
@@ -62,7 +63,7 @@ class RunTerms:
     kind: Literal["run_terms"] = "run_terms"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Configured:
     """A session's agent: a definition's name, and the options set on top of it."""
 
@@ -73,13 +74,13 @@ class Configured:
     kind: Literal["configured"] = field(default="configured", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TurnStarted:
     model: str = ""
     kind: Literal["turn_started"] = field(default="turn_started", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reserved:
     """What a request under a budget is charged, if a crash loses its outcome."""
 
@@ -89,7 +90,7 @@ class Reserved:
     kind: Literal["reserved"] = field(default="reserved", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Spent:
     """What one request to a provider used, whether or not its reply was kept."""
 
@@ -101,7 +102,7 @@ class Spent:
     kind: Literal["spent"] = field(default="spent", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Filtered:
     """A hook or the provider refused a request or its reply."""
 
@@ -111,7 +112,7 @@ class Filtered:
     kind: Literal["filtered"] = field(default="filtered", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallStarted:
     call_key: str
     effect: Effect
@@ -119,7 +120,7 @@ class CallStarted:
     kind: Literal["call_started"] = field(default="call_started", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallParked:
     """A started call waits for a person, and will carry on from `state`."""
 
@@ -128,7 +129,7 @@ class CallParked:
     kind: Literal["call_parked"] = field(default="call_parked", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ImagesWithheld:
     """The provider refused the images so far, and accepted the request without them."""
 
@@ -136,7 +137,7 @@ class ImagesWithheld:
     kind: Literal["images_withheld"] = field(default="images_withheld", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Masked:
     """Tool results before entry `before` leave the view, and a reference stays for each."""
 
@@ -144,7 +145,7 @@ class Masked:
     kind: Literal["masked"] = field(default="masked", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Clipped:
     """The latest round's results are shown as head and tail, in at most `chars` each."""
 
@@ -152,7 +153,7 @@ class Clipped:
     kind: Literal["clipped"] = field(default="clipped", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Overflowed:
     """The provider refused a request as too long, so it was not a turn."""
 
@@ -165,7 +166,7 @@ class Overflowed:
     kind: Literal["overflowed"] = field(default="overflowed", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NoteWritten:
     number: int
     text: str
@@ -173,12 +174,12 @@ class NoteWritten:
     kind: Literal["note_written"] = field(default="note_written", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class WindowClosed:
     kind: Literal["window_closed"] = field(default="window_closed", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Checkpoint:
     """From here on the model sees `text` in place of the messages before entry `keep_from`."""
 
@@ -189,25 +190,25 @@ class Checkpoint:
     kind: Literal["checkpoint"] = field(default="checkpoint", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Cleared:
     """The model starts afresh. What came before stays in the record."""
 
     kind: Literal["cleared"] = field(default="cleared", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class WindowOpened:
     kind: Literal["window_opened"] = field(default="window_opened", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PlanRevised:
     plan: Plan
     kind: Literal["plan_revised"] = field(default="plan_revised", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Delegated:
     """A message for a child, which the first one creates. The host's have no `call_key`."""
 
@@ -219,7 +220,7 @@ class Delegated:
     kind: Literal["delegated"] = field(default="delegated", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ChildEntry:
     """A child's journal is kept within its parent's, so one claim and one commit cover a tree."""
 
@@ -228,7 +229,7 @@ class ChildEntry:
     kind: Literal["child"] = field(default="child", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reported:
     child: str
     stop_reason: StopReason
@@ -236,7 +237,7 @@ class Reported:
     kind: Literal["reported"] = field(default="reported", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Received:
     """The parent's model has been given a child's report."""
 

@@ -4,17 +4,18 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from andy_tools.clock import Clock
+from andy_tools.frozen import frozen
 from andy_tools.text import clean
 
 _MAX_NAME_CHARS = 200
 _RUNTIME = f"{sys.implementation.name} {'.'.join(map(str, sys.version_info[:3]))}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Activation:
     """The agent was created or restored in a process."""
 
@@ -27,7 +28,7 @@ class Activation:
     kind: Literal["activation"] = field(default="activation", kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Naming:
     name: str | None
     timestamp: float

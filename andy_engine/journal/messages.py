@@ -1,12 +1,13 @@
 """The journal entries that a model sees."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any, Literal
 
 from pydantic_core import to_json
 
 from andy_tools.arguments import parse
+from andy_tools.frozen import frozen
 from andy_tools.images import Image, checked
 from andy_tools.results import ToolResult
 from andy_tools.text import clean
@@ -15,14 +16,14 @@ Finish = Literal["stop", "length", "content_filter"]
 UserInput = str | Image | Sequence[str | Image]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class UserMessage:
     text: str
     images: tuple[Image, ...] = ()
     kind: Literal["user"] = field(default="user", kw_only=True, repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolCall:
     name: str
     arguments: str = "{}"
@@ -46,7 +47,7 @@ class ToolCall:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AssistantMessage:
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
@@ -63,14 +64,14 @@ class AssistantMessage:
         return not self.tool_calls and (not self.text or self.text.isspace())
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolMessage:
     call_key: str
     result: ToolResult
     kind: Literal["tool"] = field(default="tool", kw_only=True, repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Notice:
     """Something the engine tells the model."""
 

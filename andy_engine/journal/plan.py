@@ -1,19 +1,20 @@
 """The model's plan."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from andy_tools.frozen import frozen
 
 PlanStatus = Literal["pending", "in_progress", "completed", "cancelled"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PlanItem:
     id: str
     text: str
     status: PlanStatus
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Plan:
     revision: int
     items: tuple[PlanItem, ...]

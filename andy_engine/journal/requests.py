@@ -1,11 +1,13 @@
 """What a paused run asks a person, and the answer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
+from andy_tools.frozen import frozen
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+
+@frozen(kw_only=True)
 class PendingRequest:
     id: str
     """Derived from the call, its arguments and what is asked, so an answer fits nothing else."""
@@ -24,7 +26,7 @@ class PendingRequest:
     kind: Literal["request"] = field(default="request", repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answered:
     request_id: str
     is_granted: bool

@@ -1,10 +1,11 @@
 """Tokens and money spent."""
 
-from dataclasses import dataclass
 from decimal import Decimal
 
+from andy_tools.frozen import frozen
 
-@dataclass(frozen=True, slots=True)
+
+@frozen
 class Usage:
     input_tokens: int = 0
     """All input, including what was read from or written to the provider's cache."""

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Literal
+
+from andy_tools.frozen import frozen
 
 Band = Literal["yes", "no", "uncertain"]
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0, "unsure": 0.5, "uncertain": 0.5}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answer:
     band: Band
     value: float | None = None
@@ -20,7 +21,7 @@ class Answer:
     """Why there is no answer. The band is then uncertain."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class YesNo:
     text: str
 
@@ -34,7 +35,7 @@ class YesNo:
         return _WORDS[word] if word in _WORDS else _fraction(given), None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Score:
     text: str
 
@@ -45,7 +46,7 @@ class Score:
         return _fraction(given), None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Choice:
     """`options` are names, or names with their descriptions."""
 

@@ -3,13 +3,13 @@
 import importlib.util
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from andy_engine.journal.usage import Usage
+from andy_tools.frozen import frozen
 
 _MILLION = Decimal(1_000_000)
 _TABLE_KEYS = {
@@ -20,7 +20,7 @@ _TABLE_KEYS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Prices:
     """US dollars per million tokens. Cache prices default to the input price."""
 

@@ -1,16 +1,17 @@
 """The protocol between the engine and any model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, Protocol
 
 from andy_engine.journal.messages import AssistantMessage, Message
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.prices import Prices
+from andy_tools.frozen import frozen
 from andy_tools.tool import Tool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelProfile:
     """What the engine needs to know about a model."""
 
@@ -21,7 +22,7 @@ class ModelProfile:
     """Regular expressions for this server's own wording of a context overflow."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class ModelRequest:
     system_prompt: str = ""
     messages: tuple[Message, ...]
@@ -35,7 +36,7 @@ class ModelRequest:
     """Lasts as long as the conversation. Providers keep encoded messages here."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelReply:
     message: AssistantMessage
     usage: Usage | None = None

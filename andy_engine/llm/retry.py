@@ -1,11 +1,11 @@
 """The only retry layer."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from andy_engine.llm.errors import ProviderError
 from andy_tools.clock import Clock
+from andy_tools.frozen import frozen
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RetryPolicy:
     max_retries: int = 3
     base_delay: float = 1.0

@@ -1,9 +1,11 @@
 """What any media service does: take a job, and sooner or later give its result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, Protocol
+
+from andy_tools.frozen import frozen
 
 MAX_BYTES = 500_000_000
 
@@ -22,7 +24,7 @@ class JobFailedError(MediaError):
     """The service itself says so."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class MediaResult:
     data: bytes = field(default=b"", repr=False)
     text: str = ""

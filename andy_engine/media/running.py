@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from andy_engine.actions.attempt import Account
@@ -14,6 +14,7 @@ from andy_engine.media.jobs import Backend, JobFailedError, MediaError, MediaRes
 from andy_engine.media.settings import MediaSettings
 from andy_engine.policies.budget import Budget, BudgetExceededError
 from andy_tools.clock import Clock, Timeout
+from andy_tools.frozen import frozen
 
 _MAX_FAILED_POLLS = 5
 _CANCEL_SECONDS = 0.4  # a cancelled tool is left behind after 0.5
@@ -21,7 +22,7 @@ _CANCEL_SECONDS = 0.4  # a cancelled tool is left behind after 0.5
 OnProgress = Callable[[str, float | None], object]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Verb:
     name: str
     backend: Backend

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from andy_engine.context.checkpoint import AgentCheckpointContext
 from andy_tools.calls import MaybeAwaitable
 from andy_tools.clock import Duration, to_seconds
+from andy_tools.frozen import frozen
 
 _MINIMUMS = {
     "max_total_turns": 1,
@@ -21,7 +21,7 @@ _MINIMUMS = {
 }
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class AgentContinuationPolicy:
     """Lets a run cross checkpoints into fresh windows of `max_turns`, under hard ceilings."""
 

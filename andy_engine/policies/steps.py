@@ -1,6 +1,5 @@
 """The next step of a run, as a function of its state, its limits and the time."""
 
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Self
 
@@ -9,6 +8,7 @@ from andy_engine.journal.messages import Notice
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.policies.continuation import AgentContinuationPolicy, require_count
 from andy_engine.policies.state import RunState
+from andy_tools.frozen import frozen
 
 MAX_EMPTY_REPLIES = 3
 MAX_OVERFLOWS = 12
@@ -39,7 +39,7 @@ Step = Action | StopReason | Entry
 """Something to do, a reason to stop, or an entry to append."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Limits:
     turns_per_window: int
     output_tokens: int

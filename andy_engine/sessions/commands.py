@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from andy_tools.calls import MaybeAwaitable, Refuse
+from andy_tools.frozen import frozen
 
 S = TypeVar("S")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Expansion:
     """Return one from a command to send `text` to the model in its place."""
 
@@ -20,7 +20,7 @@ class Expansion:
 CommandOutput = str | Expansion | Refuse | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Command(Generic[S]):
     name: str
     handler: Callable[[S, str], MaybeAwaitable[CommandOutput]]

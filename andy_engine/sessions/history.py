@@ -21,6 +21,7 @@ from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.store import Store, tables
+from andy_tools.frozen import frozen
 
 
 @dataclass(slots=True)
@@ -29,7 +30,7 @@ class History:
     times: list[float] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Unfinished:
     """The latest run, if it has not ended."""
 

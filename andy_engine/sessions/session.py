@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from decimal import Decimal
 from functools import partial
 from typing import Any, Literal
@@ -39,6 +39,7 @@ from andy_engine.stores.records import SessionInfo, Status
 from andy_engine.stores.store import tables
 from andy_engine.streaming import EventStream
 from andy_tools.calls import Refuse, resolved
+from andy_tools.frozen import frozen
 from andy_tools.permissions.rules import Permissions
 from andy_tools.signals import Listeners, Signal
 
@@ -47,7 +48,7 @@ _POLL_SECONDS = 0.03
 Values = Mapping[str, Any] | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Submission:
     status: Literal["started", "queued", "handled"]
     output: str = ""
@@ -63,7 +64,7 @@ class Submission:
         return None if self._outcome is None else await self._outcome()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SessionState:
     status: Status
     pending: tuple[PendingRequest, ...]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from andy_engine.agent import SimpleAgent
@@ -29,6 +29,7 @@ from andy_engine.stores.errors import StoreError
 from andy_engine.stores.records import Status
 from andy_engine.stores.store import Store
 from andy_tools.clock import Clock
+from andy_tools.frozen import frozen
 from andy_tools.signals import Listeners
 from andy_tools.text import clean
 
@@ -38,7 +39,7 @@ Opening = tuple[Run, Callable[[], None]]
 """A run, and the function that journals its first entries."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Services:
     store: Store
     build_agent: Callable[..., SimpleAgent]

@@ -1,8 +1,9 @@
 """The values that pass between sessions and a store."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from andy_tools.frozen import frozen
 
 Status = Literal["idle", "running", "awaiting_input", "interrupted"]
 Tally = Literal["spent", "tool", "failed_tool"]
@@ -16,7 +17,7 @@ class Row(NamedTuple):
     label: str | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Batch:
     """Rows to append, and what changes with them in the same transaction."""
 
@@ -38,7 +39,7 @@ class Flags(NamedTuple):
     must_cancel: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SessionInfo:
     id: str
     title: str

@@ -1,6 +1,5 @@
 """The workflow of one run, and how it is started."""
 
-from dataclasses import dataclass
 from datetime import timedelta
 
 from temporalio import workflow
@@ -9,13 +8,14 @@ from temporalio.common import RetryPolicy
 from temporalio.envconfig import ClientConfig
 
 from andy_engine.settings import Settings
+from andy_tools.frozen import frozen
 
 ACTIVITY = "andy.carry_on"
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 _START_TIMEOUT = timedelta(seconds=5)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Assignment:
     session_id: str
     user_id: str

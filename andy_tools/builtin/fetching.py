@@ -4,7 +4,6 @@ import ipaddress
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from andy_tools.builtin.services import Resolver
+from andy_tools.frozen import frozen
 from andy_tools.results import ToolError
 from andy_tools.text import one_line
 
@@ -24,7 +24,7 @@ _SPECIAL_PURPOSE = ipaddress.ip_network("192.0.0.0/24")  # older Pythons call mo
 _HARMLESS_HEADERS = {"accept", "accept-language", "content-type", "user-agent"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Response:
     url: URL
     status: int

@@ -10,10 +10,10 @@ import threading
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
 
+from andy_tools.frozen import frozen
 from andy_tools.results import ToolError
 
 MAX_TEXT_BYTES = 20_000_000
@@ -64,7 +64,7 @@ def with_lf(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TextFile:
     bom: bytes
     encoding: str

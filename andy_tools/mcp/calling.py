@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import httpx2
@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from andy_tools.calls import CallDeferred
 from andy_tools.clock import Timeout
 from andy_tools.context import ToolContext
+from andy_tools.frozen import frozen
 from andy_tools.mcp import forms, sdk
 from andy_tools.mcp.connection import Connection, Link, Route
 from andy_tools.mcp.errors import LoginRequiredError, McpError
@@ -26,7 +27,7 @@ Send = Callable[[sdk.Client, Exchange, dict[str, Any]], Awaitable[Any]]
 """Makes the request. The dict holds the keyword arguments that answer a request for input."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Target:
     route: Route
     logins: Logins

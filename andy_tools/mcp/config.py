@@ -6,7 +6,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
@@ -16,6 +16,7 @@ from urllib.parse import parse_qsl, urlsplit
 from dotenv import dotenv_values
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from andy_tools.frozen import frozen
 from andy_tools.jsonc import MAX_FILE_BYTES, read_jsonc
 from andy_tools.mcp.errors import McpError
 from andy_tools.mcp.names import prefix_of
@@ -132,7 +133,7 @@ class ServerConfig(_Section):
         return [str(Path(program).expanduser()) if program[:1] == "~" else program, *rest]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Entry:
     """One server as a file describes it. With no `config` and no `problem`, it is switched off."""
 

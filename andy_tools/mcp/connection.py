@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from contextvars import Context
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import httpx2
 
 from andy_tools import child
 from andy_tools.clock import Clock, Timeout
+from andy_tools.frozen import frozen
 from andy_tools.mcp import sdk, transports
 from andy_tools.mcp.config import ServerConfig
 from andy_tools.mcp.errors import LoginRequiredError, McpError
@@ -27,7 +27,7 @@ _CLOSE_SECONDS = 6
 _PROBE_SECONDS = 20
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Route:
     """How to reach a server."""
 

@@ -1,12 +1,14 @@
 """How a configured server stands."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
+
+from andy_tools.frozen import frozen
 
 State = Literal["connecting", "ready", "failed", "needs_login", "disabled"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class McpStatus:
     name: str
     state: State

@@ -7,18 +7,19 @@ program or follows links.
 import getopt
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from andy_tools.frozen import frozen
 
 _DIGITS = "0123456789"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reading:
     paths: Sequence[str]
     is_recursive: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Program:
     short: str
     """As for getopt: a colon follows a letter that takes a value."""

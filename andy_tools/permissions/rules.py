@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
@@ -10,13 +9,15 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
+from andy_tools.frozen import frozen
+
 MAX_RULE_CHARS = 2000
 _RULE = re.compile(r"\s*([A-Za-z0-9_*?-]+)\s*(?:\((.*\S.*)\))?\s*", re.DOTALL)
 # An MCP tool's true name may hold dots, slashes or spaces. "run_shell git status" is a slip.
 _TRUE_NAME = re.compile(r"(?!\w+_\w+[ :])(?=.*_)(\w[\w .:/@*?-]*)()")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Rule:
     text: str
     tool: str

@@ -1,10 +1,11 @@
 """The outcome of judging one thing that a call would do."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from andy_tools.frozen import frozen
 
-@dataclass(frozen=True, slots=True)
+
+@frozen
 class Ruling:
     """Something that stands in a call's way. A call with none may run."""
 

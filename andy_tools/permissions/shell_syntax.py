@@ -14,6 +14,7 @@ from itertools import pairwise
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from andy_tools.frozen import frozen
 from andy_tools.globs import has_wildcard
 
 MAX_COMMAND_CHARS = 20_000
@@ -24,14 +25,14 @@ _CONTROL = re.compile(r"[^\t\n -~\xa0-\U0010ffff]|\\\n")
 _SPECIAL = re.compile(r"[\s$`{}\[\]()<>|&;'\"\\]|(^|[=:])~")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Word:
     text: str
     pattern: str | None = None
     """Set if the shell will expand it as a wildcard."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Segment:
     assignments: tuple[str, ...]
     words: tuple[Word, ...]

@@ -4,13 +4,14 @@ import hashlib
 import importlib.util
 import os
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import field
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from andy_tools.frozen import frozen
 from andy_tools.text import did_you_mean, file_named, one_line, read_text
 from andy_tools.tool import VALID_NAME
 
@@ -38,7 +39,7 @@ class _Manifest(BaseModel):
     tools: list[_Name] = Field(min_length=1)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Plugin:
     name: str
     version: str

@@ -1,14 +1,15 @@
 """One skill, wherever it comes from."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from andy_tools.context import ToolContext
+from andy_tools.frozen import frozen
 from andy_tools.results import ToolResult
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Skill:
     name: str
     description: str

@@ -32,6 +32,9 @@ DEFAULT_PAIRS = {
 DEFAULT_PAIRS |= {("agno", "stream")}  # the best peer there
 DEFAULT_PAIRS -= {("pydantic-ai", "fleet")}  # 40 s a sample
 DEFAULT_PAIRS |= {(peer, w) for peer in ("litellm", "andy-litellm") for w in ("turn",)}
+# These last a second or less, and so vary most. They get three samples in each round.
+BRIEF = {(peer, w) for peer in ("andy", "toolnexus") for w in ("turn", "cold")}
+BRIEF |= {(peer, "turn") for peer in ("litellm", "andy-litellm")}
 
 
 @cache
@@ -73,8 +76,7 @@ def collect(pairs: list[tuple[str, str]], repeats: int) -> tuple[report.Samples,
         python_for(peer)  # install everything before anything is timed
     with model_server() as url:
         for _ in range(repeats):
-            # A turn through litellm varies twofold between samples, so it gets three.
-            plan = pairs + 2 * [p for p in pairs if "litellm" in p[0] and p[1] == "turn"]
+            plan = pairs + 2 * [pair for pair in pairs if pair in BRIEF]
             shuffled = order.sample(plan, len(plan))
             for peer, workload in sorted(shuffled, key=lambda pair: pair[1]):
                 try:
@@ -94,7 +96,7 @@ def main() -> int:
     )
     parser.add_argument("peers", nargs="*", help=f"any of: {', '.join(PEERS)}")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     args = parser.parse_args()
     if unknown := set(args.peers) - set(PEERS):

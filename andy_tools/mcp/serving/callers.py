@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -11,12 +11,13 @@ import jwt
 from starlette.requests import Request
 
 from andy_tools.calls import MaybeAwaitable
+from andy_tools.frozen import frozen
 
 _PUBLIC_KEY_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "EdDSA")
 _CLOCK_SKEW_SECONDS = 5
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Caller:
     id: str
     scopes: Set[str] = frozenset()
