@@ -120,10 +120,12 @@ class SimpleAgent:
         self._busy = threading.Lock()
         self._stream_task: asyncio.Task[Any] | None = None
         self._listeners = listeners = Listeners()
-        self.events = Signal[Event](listeners, object)
-        self.continuation_progress = Signal[ContinuationProgress](listeners, ContinuationProgress)
-        self.plan_changed = Signal[PlanChanged](listeners, PlanChanged)
-        self.tool_called = Signal[ToolCalled](listeners, ToolCalled)
+        self.events: Signal[Event] = Signal(listeners, object)
+        self.continuation_progress: Signal[ContinuationProgress] = Signal(
+            listeners, ContinuationProgress
+        )
+        self.plan_changed: Signal[PlanChanged] = Signal(listeners, PlanChanged)
+        self.tool_called: Signal[ToolCalled] = Signal(listeners, ToolCalled)
         self.pending_input_provider: PendingInput | None = None
         """Called after each tool round for user messages that should join the run."""
 

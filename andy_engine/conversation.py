@@ -16,13 +16,17 @@ from andy_engine.journal.entries import (
     PlanRevised,
     Received,
     Reported,
+    Reserved,
     RunEnded,
+    Spent,
+    TurnStarted,
 )
 from andy_engine.journal.members import AboutChild, Member
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.transcript import TranscriptError
 
+_ACCOUNTS = (TurnStarted, Reserved, Spent)
 _ABOUT_CHILDREN = (ChildEntry, Delegated, Reported, Received)
 
 
@@ -93,9 +97,11 @@ class Conversation:
             self.append(Received(name))
 
     def _fold(self, entry: Entry) -> None:
+        self.gauges.apply(entry)
+        if isinstance(entry, _ACCOUNTS):  # these come every turn, and no other fold reads them
+            return
         self.calls.apply(entry)
         self.view.apply(entry, len(self.entries))
-        self.gauges.apply(entry)
         if isinstance(entry, PlanRevised):
             self.plan = entry.plan
         elif isinstance(entry, Cleared):

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
 from functools import partial
 
 from andy_engine import ending
@@ -14,7 +13,6 @@ from andy_engine.result import SimpleAgentResult
 from andy_engine.run import CURRENT, Run
 from andy_tools.calls import CallDeferred
 from andy_tools.logs import bound_run_id, is_enabled
-from andy_tools.signals import Signal
 
 Reader = Callable[[Event], None]
 _LISTENER_GRACE = (0.1, 5.0)  # least and most real seconds that a run waits for async listeners
@@ -29,15 +27,13 @@ async def execute(
 ) -> SimpleAgentResult:
     """`finish` is always called, and before the last event, so a listener may start a new run."""
     least, most = _LISTENER_GRACE
-    grace, events = least, Signal[Event](run.listeners, object)
+    grace = least
     outcome: StopReason | Exception = StopReason.CANCELLED
     output = None
+    own = (reader, log_event if is_enabled(logging.INFO) else None)
+    subscriptions = [run.listeners.add(listener, object) for listener in own if listener]
     try:
-        with bound_run_id(run.id), ExitStack() as listening:
-            if reader is not None:
-                listening.callback(events.subscribe(reader))
-            if is_enabled(logging.INFO):
-                listening.callback(events.subscribe(log_event))
+        with bound_run_id(run.id):
             try:
                 await begin()
                 outcome = await attend(run, partial(drive, run, pending_input))
@@ -53,6 +49,8 @@ async def execute(
                     ending.announce(run, result)
         grace = max(least, min(run.time_left(), most))
     finally:
+        for unsubscribe in subscriptions:
+            unsubscribe()
         await run.listeners.catch_up(grace)
     return result
 

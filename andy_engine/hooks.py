@@ -47,11 +47,11 @@ class HookChains:
     )
 
     def __init__(self, hooks: Iterable[Hooks]) -> None:
-        self.given = hooks = list(hooks)
+        self.given = hooks = tuple(hooks)
         if not all(isinstance(item, Hooks) for item in hooks):
             raise TypeError("`hooks` takes Hooks objects, such as Hooks(before_tool=check).")
-        self.before_model = [h.before_model for h in hooks if h.before_model]
-        self.after_model = [h.after_model for h in hooks if h.after_model]
-        self.before_tool = [h.before_tool for h in hooks if h.before_tool]
-        self.after_tool = [h.after_tool for h in hooks if h.after_tool]
-        self.before_finish = [h.before_finish for h in hooks if h.before_finish]
+        self.before_model = tuple(h.before_model for h in hooks if h.before_model)
+        self.after_model = tuple(h.after_model for h in hooks if h.after_model)
+        self.before_tool = tuple(h.before_tool for h in hooks if h.before_tool)
+        self.after_tool = tuple(h.after_tool for h in hooks if h.after_tool)
+        self.before_finish = tuple(h.before_finish for h in hooks if h.before_finish)

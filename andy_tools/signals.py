@@ -62,6 +62,15 @@ class Listeners:
     def __init__(self) -> None:
         self.subscriptions: tuple[_Subscription, ...] = ()
 
+    def add(self, listener: Callable[[Any], object], kinds: type) -> Callable[[], None]:
+        subscription = _Subscription(listener, kinds)
+        self.subscriptions += (subscription,)
+
+        def unsubscribe() -> None:
+            self.subscriptions = tuple(s for s in self.subscriptions if s is not subscription)
+
+        return unsubscribe
+
     def emit(self, event: object) -> None:
         for subscription in self.subscriptions:
             if isinstance(event, subscription.kinds):
@@ -87,11 +96,4 @@ class Signal(Generic[E]):
         """Add a sync or async listener. Call the returned function to remove it."""
         if not callable(listener):
             raise TypeError("A listener is a function that takes the event.")
-        listeners, subscription = self._listeners, _Subscription(listener, self._kinds)
-        listeners.subscriptions += (subscription,)
-
-        def unsubscribe() -> None:
-            others = (s for s in listeners.subscriptions if s is not subscription)
-            listeners.subscriptions = tuple(others)
-
-        return unsubscribe
+        return self._listeners.add(listener, self._kinds)

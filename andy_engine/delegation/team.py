@@ -15,7 +15,7 @@ from andy_engine.journal.messages import Notice, UserMessage, user_message
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.result import SimpleAgentResult
 from andy_engine.run import Asked, Run, Setup
-from andy_tools.signals import Listeners, Signal
+from andy_tools.signals import Listeners
 from andy_tools.text import did_you_mean, one_line
 
 _MAX_NOTICE_CHARS = 4000
@@ -28,9 +28,7 @@ class Team:
         self._members = run.conversation.children
         self._slots = asyncio.Semaphore(max_concurrent)
         self._workers: dict[str, asyncio.Task[None]] = {}
-        self._stop_listening = Signal[ToolCalled](run.listeners, ToolCalled).subscribe(
-            self._after_call
-        )
+        self._stop_listening = run.listeners.add(self._after_call, ToolCalled)
 
     def member(self, name: str) -> Member:
         if name not in self._members:
@@ -177,7 +175,7 @@ def relayed(upwards: Listeners, name: str) -> Listeners:
         if upwards.subscriptions:
             upwards.emit(replace(event, origin=(name, *event.origin)))
 
-    Signal[Event](listeners := Listeners(), object).subscribe(relay)
+    (listeners := Listeners()).add(relay, object)
     return listeners
 
 

@@ -51,13 +51,14 @@ class OpenAICompatibleProvider:
 
     async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
         endpoint, streamed = self._endpoint, deltas is not None
-        assembler = Assembler(endpoint.origin, deltas)
+        assembler = None  # made late, because a service has hundreds of requests waiting
         seconds = endpoint.idle_timeout if streamed else endpoint.request_timeout
         try:
             with Timeout(self._clock, seconds) as silence:
                 async with await self._post(self._body(request, streamed)) as response:
                     if response.status >= 300:
                         raise await self._refusal(response)
+                    assembler = Assembler(endpoint.origin, deltas)
                     await self._read(response, assembler, silence, streamed)
             if not assembler.is_finished:
                 raise self._error("the reply ended before the model had finished")
@@ -70,7 +71,7 @@ class OpenAICompatibleProvider:
         except (aiohttp.ClientError, OSError) as error:
             failure = self._error(f"{type(error).__name__}: {error}")
             failure.may_be_billed = not isinstance(error, aiohttp.ClientConnectorError)
-        failure.usage = assembler.usage
+        failure.usage = assembler.usage if assembler else None
         raise failure
 
     async def aclose(self) -> None:

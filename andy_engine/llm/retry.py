@@ -32,10 +32,22 @@ async def with_retries(
     try:
         return await attempt()
     except ProviderError as error:
-        # Setting tenacity up costs a tenth of a turn, so it starts from the first failure.
-        unseen = [error]
+        failure = error
+    return await _retry(failure, attempt, policy, clock, time_left, on_retry)
+
+
+async def _retry(
+    first_failure: ProviderError,
+    attempt: Callable[[], Awaitable[T]],
+    policy: RetryPolicy,
+    clock: Clock,
+    time_left: Callable[[], float],
+    on_retry: Callable[[ProviderError, float], None],
+) -> T:
+    """Setting tenacity up costs a tenth of a turn, so it starts from the first failure."""
     import tenacity
 
+    unseen = [first_failure]
     backoff = tenacity.wait_exponential(multiplier=policy.base_delay, max=policy.max_delay)
     jitter = tenacity.wait_random(0.75, 1)
 

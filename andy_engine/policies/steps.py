@@ -1,6 +1,7 @@
 """The next step of a run, as a function of its state, its limits and the time."""
 
 from enum import Enum, auto
+from functools import lru_cache
 from typing import Self
 
 from andy_engine.journal.entries import Entry, WindowClosed, WindowOpened
@@ -61,11 +62,14 @@ class Limits:
             require_count("max_context_tokens", max_context_tokens)
         if not isinstance(policy, AgentContinuationPolicy | None):
             raise TypeError("continuation_policy must be an AgentContinuationPolicy.")
-        # Without a policy a run has one window, and the other fields keep their defaults.
-        applied = policy or AgentContinuationPolicy(
-            max_total_turns=max_turns, max_continuation_windows=0
-        )
+        applied = policy or _one_window(max_turns)
         return cls(max_turns, max_output_tokens, max_context_tokens, applied, policy is not None)
+
+
+@lru_cache
+def _one_window(turns: int) -> AgentContinuationPolicy:
+    """What applies without a policy: the other fields keep their defaults."""
+    return AgentContinuationPolicy(max_total_turns=turns, max_continuation_windows=0)
 
 
 def next_step(state: RunState, limits: Limits, elapsed: float) -> Step:

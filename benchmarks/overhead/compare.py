@@ -32,9 +32,10 @@ DEFAULT_PAIRS = {
 DEFAULT_PAIRS |= {("agno", "stream")}  # the best peer there
 DEFAULT_PAIRS -= {("pydantic-ai", "fleet")}  # 40 s a sample
 DEFAULT_PAIRS |= {(peer, w) for peer in ("litellm", "andy-litellm") for w in ("turn",)}
-# These last a second or less, and so vary most. They get three samples in each round.
+# These last a few seconds at most, and so vary most. They get three samples in each round.
 BRIEF = {(peer, w) for peer in ("andy", "toolnexus") for w in ("turn", "cold")}
 BRIEF |= {(peer, "turn") for peer in ("litellm", "andy-litellm")}
+BRIEF |= {(peer, "fleet") for peer in ("andy", "floor")}
 
 
 @cache
