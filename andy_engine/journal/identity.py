@@ -68,7 +68,7 @@ class AgentIdentity:
     def _activate(self, append: Append, entries: Iterable[object]) -> None:
         """Take on the identity in a journal's `entries`, or a new one if they hold none."""
         self._append = append
-        self._history = tuple(e for e in entries if isinstance(e, Activation | Naming))
+        self._history = tuple(e for e in entries if isinstance(e, (Activation, Naming)))
         known = (entry.agent_id for entry in self._history if isinstance(entry, Activation))
         self._id = next(known, None) or new_id()
         system = platform.system(), platform.machine()

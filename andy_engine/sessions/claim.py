@@ -10,7 +10,7 @@ from andy_engine.conversation import Conversation
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import CallStarted, Configured, Entry, RunEnded, Spent, innermost
 from andy_engine.journal.identity import new_id
-from andy_engine.journal.messages import AssistantMessage, ToolMessage, UserMessage
+from andy_engine.journal.messages import ToolMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.stores.errors import ClaimLostError, StoreError
 from andy_engine.stores.owners import abandoned, this_process
@@ -32,21 +32,22 @@ class Summary:
         self._tool_names: dict[str, str] = {}
 
     def apply(self, entry: Entry) -> None:
-        if entry.kind in ("run_started", "run_resumed") or innermost(entry).kind == "answered":
-            self.status = "interrupted"  # reported as running for as long as its claim is held
-        elif entry.kind == "run_suspended" and entry.stop_reason is StopReason.AWAITING_INPUT:
-            self.status = "awaiting_input"
-        elif isinstance(entry, RunEnded):
-            self.status = "idle"
-        elif isinstance(inner := innermost(entry), AssistantMessage):
+        inner = innermost(entry)
+        if inner.kind == "assistant":
             self._tool_names = self._tool_names | {
                 c.key: one_line(c.name, 64) for c in inner.tool_calls
             }
-        elif isinstance(inner, ToolMessage):  # replaced, not changed: a failed write drops a copy
+        elif inner.kind == "tool":  # replaced, not changed: a failed write drops a copy
             self._tool_names = {k: n for k, n in self._tool_names.items() if k != inner.call_key}
-        elif isinstance(entry, UserMessage):
+        elif entry.kind in ("run_started", "run_resumed") or inner.kind == "answered":
+            self.status = "interrupted"  # reported as running for as long as its claim is held
+        elif entry.kind == "run_suspended" and entry.stop_reason is StopReason.AWAITING_INPUT:
+            self.status = "awaiting_input"
+        elif entry.kind == "run_ended":
+            self.status = "idle"
+        elif entry.kind == "user":
             self.title = self.title or one_line(entry.text, 80)
-        elif isinstance(entry, Configured):
+        elif entry.kind == "configured":
             self.config = entry
 
     def batch(
