@@ -40,7 +40,7 @@ def read_signature(function: Callable[..., Any], ready: Mapping[str, Any] | None
     context_parameter = None
     fields = []
     variadic = set()
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in parameters_of(function).items():
         if name in preset:
             continue
         if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
@@ -57,12 +57,20 @@ def read_signature(function: Callable[..., Any], ready: Mapping[str, Any] | None
             fields.append(parameter.replace(annotation=hint))
     if ready is not None:
         schema = {"type": "object", **ready}
-        hidden = inspect.signature(function).parameters.keys() - {field.name for field in fields}
+        hidden = parameters_of(function).keys() - {field.name for field in fields}
         validate = schema_validator(schema, (hidden | preset) - variadic)
         return Signature(description, schema, validate, context_parameter)
     if variadic and not fields:
         raise TypeError("`**kwargs` tells the model nothing; pass a JSON Schema as `parameters=`")
     return Signature(description, *_from_hints(fields, notes), context_parameter)
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    if sys.version_info >= (3, 14):  # hints are lazy there, and may name what is never imported
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+    return inspect.signature(function).parameters
 
 
 def _underlying(function: Any) -> tuple[Any, set[str]]:

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from andy_tools.access import Accesses
 from andy_tools.arguments import ArgumentError, decode_nested
 from andy_tools.clock import Duration, to_seconds
-from andy_tools.schema import read_signature
+from andy_tools.schema import parameters_of, read_signature
 from andy_tools.text import did_you_mean
 
 Effect = Literal["read", "idempotent", "write", "destructive"]
@@ -78,7 +78,7 @@ class Tool:
         return self.function(*args, **kwargs)
 
     def __set_name__(self, owner: type, attribute: str) -> None:
-        if list(inspect.signature(self.function).parameters)[:1] == ["self"]:
+        if list(parameters_of(self.function))[:1] == ["self"]:
             # A decorated method becomes a tool of each instance, made on first use.
             bind = cached_property(
                 lambda instance: tool(MethodType(self.function, instance), **self._options)

@@ -14,12 +14,13 @@ from andy_engine.journal.entries import Configured, Entry, RunEnded
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage, UserMessage
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.sessions import history, statistics, stored_options
+from andy_engine.sessions import history, stored_options
 from andy_engine.sessions.claim import Summary
 from andy_engine.sessions.commands import CommandRegistry
 from andy_engine.sessions.feed import Feeds
 from andy_engine.sessions.session import Session
 from andy_engine.sessions.shift import Shift
+from andy_engine.sessions.statistics import FORMATS, Period, Statistics, add_up
 from andy_engine.sessions.workspace import ANY_RESULT_CHARS, Services
 from andy_engine.stores.records import SessionInfo
 from andy_engine.stores.store import tables
@@ -108,14 +109,12 @@ class Sessions:
         *,
         since: datetime | None = None,
         until: datetime | None = None,
-        period: statistics.Period = "day",
-    ) -> statistics.Statistics:
-        if period not in statistics.FORMATS:
-            raise ValueError(f"period must be one of {', '.join(statistics.FORMATS)}.")
+        period: Period = "day",
+    ) -> Statistics:
+        if period not in FORMATS:
+            raise ValueError(f"period must be one of {', '.join(FORMATS)}.")
         span = since.timestamp() if since else 0, until.timestamp() if until else math.inf
-        return await asyncio.to_thread(
-            statistics.add_up, await self._store.run(tables.tallies, *span), period
-        )
+        return await asyncio.to_thread(add_up, await self._store.run(tables.tallies, *span), period)
 
     async def aclose(self) -> None:
         """Stop this process's runs, and leave each of them to be resumed."""

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import runpy
 import sys
 from dataclasses import dataclass
 from datetime import date
@@ -255,3 +256,26 @@ async def test_a_strict_model_takes_its_json_form():
         return slot.day.year
 
     assert (await run(book, {"slot": {"day": "2030-01-02", "speed": "fast"}})).text == "2030"
+
+
+LAZY_HINTS = """
+from andy_tools import tool
+
+def price(count: int) -> OnlyForTypeCheckers: ...
+def charge(amount: list[OnlyForTypeCheckers]) -> str: ...
+
+class Shop:
+    @tool
+    def branch(self, city: str) -> Shop: ...
+"""
+
+
+def test_lazy_hints_need_resolving_only_where_the_model_fills_them(tmp_path):
+    header = "" if sys.version_info >= (3, 14) else "from __future__ import annotations"
+    (source := tmp_path / "lazy.py").write_text(header + LAZY_HINTS)
+    names = runpy.run_path(str(source))
+
+    assert tool(names["price"]).parameters["required"] == ["count"]
+    assert names["Shop"]().branch.parameters["required"] == ["city"]
+    with pytest.raises(TypeError, match=r"'amount' cannot be resolved.*OnlyForTypeCheckers"):
+        tool(names["charge"])
