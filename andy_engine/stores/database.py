@@ -119,11 +119,15 @@ def _postgres(url: sa.URL, connections: int) -> sa.Engine:
             name: value for name, value in _POSTGRES_OPTIONS.items() if name not in url.query
         },
     )
+    # Several rows go in one statement: psycopg's executemany ends with a Flush message, after
+    # which the server no longer times an idle transaction.
+    engine.dialect.use_insertmanyvalues_wo_returning = True
 
     @sa.event.listens_for(engine, "connect")
     def limit_stalls(driver: Any, _: object) -> None:
         # A process that stalls inside a transaction must not hold a session's row for ever.
         driver.execute("SET idle_in_transaction_session_timeout = '5s'")
+        driver.execute("SET lock_timeout = '10s'")  # nor may any other holder hang a run
         driver.commit()
 
     return engine

@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 
 from andy_engine import (
     AndyContainer,
@@ -53,7 +54,7 @@ async def test_a_run_cut_at_any_entry_resumes_by_the_effect_table(replica, sql):
     sessions, _ = await replica(script, tools)
     options = {"max_turns": 2, "enable_planning": True, "continuation_policy": policy(6, 2)}
     await (whole := await sessions.open("whole", **options)).run("go")
-    journal, keys = json.loads(await whole.export())["entries"], dict(ran)
+    journal, keys = json.loads(await whole.export())["entries"], dict(sorted(ran))
     first_cut = 1 + next(ref for ref, entry in enumerate(journal) if entry["kind"] == "user")
     for cut in range(first_cut, len(journal)):
         sql(f"insert into andy_sessions (id, created, updated, length) values ({cut}, 0, 0, {cut})")
@@ -119,6 +120,52 @@ async def test_a_stalled_owner_can_neither_append_nor_start_a_tool(replica, sql)
     woken.set()
     assert "taken over" in str((await stale).error)
     assert (ran, sql("select count(*) from andy_entries")) == ([1], rows)
+
+
+@pytest.mark.parametrize("url", ["postgresql"], indirect=True)
+async def test_an_owner_frozen_just_before_a_commit_is_taken_over(replica):
+    ran, freezing, frozen, woken = [], threading.Event(), threading.Event(), threading.Event()
+    write = tool(lambda: ran.append(1), name="write")
+
+    def freeze(_):
+        if freezing.is_set() and not frozen.is_set():
+            frozen.set()
+            woken.wait()
+
+    def reply(_):
+        freezing.set()  # the next transaction has several rows: the reply and the call's start
+        return call("write")
+
+    first, _ = await replica([reply], [write], clock=FakeClock())
+    (later := FakeClock()).advance(31)
+    second, _ = await replica([call("write"), "done"], [write], clock=later)
+    sa.event.listen(sa.Engine, "commit", freeze)
+    try:
+        stale = asyncio.ensure_future((await first.open("s")).run("go"))
+        await until(frozen.is_set)
+        async with asyncio.timeout(60):
+            assert (await (await second.open("s")).resume()).success
+    finally:
+        woken.set()
+    result = await stale
+    sa.event.remove(sa.Engine, "commit", freeze)
+    assert "taken over" in str(result.error) and ran == [1]
+
+
+@pytest.mark.parametrize("url", ["postgresql"], indirect=True)
+async def test_a_lock_that_is_never_released_ends_the_run(url, replica):
+    engine = sa.create_engine(url.replace(":", "+psycopg:", 1), poolclass=sa.NullPool)
+
+    def reply(_):
+        operator.exec_driver_sql("lock table andy_entries")
+        return call("write")
+
+    ran = []
+    sessions, _ = await replica([reply], [tool(lambda: ran.append(1), name="write")])
+    with engine.connect() as operator:
+        running = asyncio.ensure_future((await sessions.open("s")).run("go"))
+        has_ended = (await asyncio.wait([running], timeout=60))[0]
+    assert has_ended and "lock timeout" in str((await running).error) and ran == []
 
 
 @pytest.mark.parametrize("fails_at", ["result", "start"])
