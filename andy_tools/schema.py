@@ -40,7 +40,8 @@ def read_signature(function: Callable[..., Any], ready: Mapping[str, Any] | None
     context_parameter = None
     fields = []
     variadic = set()
-    for name, parameter in parameters_of(function).items():
+    parameters = parameters_of(function)
+    for name, parameter in parameters.items():
         if name in preset:
             continue
         if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
@@ -57,7 +58,7 @@ def read_signature(function: Callable[..., Any], ready: Mapping[str, Any] | None
             fields.append(parameter.replace(annotation=hint))
     if ready is not None:
         schema = {"type": "object", **ready}
-        hidden = parameters_of(function).keys() - {field.name for field in fields}
+        hidden = parameters.keys() - {field.name for field in fields}
         validate = schema_validator(schema, (hidden | preset) - variadic)
         return Signature(description, schema, validate, context_parameter)
     if variadic and not fields:

@@ -59,10 +59,11 @@ class Summary:
     ) -> Batch:
         rows = []
         for entry, at in zip(entries, times, strict=True):
-            name = self._tool_names.get(getattr(innermost(entry), "call_key", ""), "")
+            inner = innermost(entry)
+            name = self._tool_names.get(getattr(inner, "call_key", ""), "")
             self.apply(entry)
             row = Row(at, transcript.encode(entry))
-            if isinstance(inner := innermost(entry), Spent):
+            if isinstance(inner, Spent):
                 row = row._replace(tally="spent", label=inner.model)
             elif isinstance(inner, ToolMessage):
                 row = row._replace(

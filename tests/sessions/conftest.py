@@ -16,11 +16,15 @@ def url(request, tmp_path):
 
 
 @pytest.fixture
-def sql(url):
-    """Runs a statement on the store from outside, as an operator or a fault would."""
-    engine = sa.create_engine(
+def engine(url):
+    return sa.create_engine(
         url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool
     )
+
+
+@pytest.fixture
+def sql(engine):
+    """Runs a statement on the store from outside, as an operator or a fault would."""
 
     def run(statement):
         with engine.begin() as connection:

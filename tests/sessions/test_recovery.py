@@ -153,9 +153,7 @@ async def test_an_owner_frozen_just_before_a_commit_is_taken_over(replica):
 
 
 @pytest.mark.parametrize("url", ["postgresql"], indirect=True)
-async def test_a_lock_that_is_never_released_ends_the_run(url, replica):
-    engine = sa.create_engine(url.replace(":", "+psycopg:", 1), poolclass=sa.NullPool)
-
+async def test_a_lock_that_is_never_released_ends_the_run(engine, replica):
     def reply(_):
         operator.exec_driver_sql("lock table andy_entries")
         return call("write")
