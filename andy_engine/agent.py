@@ -58,7 +58,7 @@ class SimpleAgent:
         *,
         system_prompt: str = "",
         max_turns: int = 10,
-        max_output_tokens: int = 4096,
+        max_output_tokens: int | None = None,
         max_context_tokens: int | None = None,
         max_tool_result_chars: int = 16_000,
         working_directory: str | PathLike[str] | None = None,

@@ -8,6 +8,7 @@ from andy_engine import ending
 from andy_engine.events import Event
 from andy_engine.features.log_listener import log_event
 from andy_engine.journal.stop_reason import StopReason
+from andy_engine.llm.provider import load_profiles
 from andy_engine.loop import PendingInput, drive
 from andy_engine.result import SimpleAgentResult
 from andy_engine.run import CURRENT, Run
@@ -59,6 +60,7 @@ async def attend(run: Run, work: Callable[[], Awaitable[StopReason]]) -> StopRea
     """A run that pauses or completes waits for its helpers. Any other ends them."""
     run.is_live, token = True, CURRENT.set(run)
     try:
+        await load_profiles((*run.providers, run.setup.summarizer))
         if run.setup.on_start is not None:
             run.setup.on_start(run)
         try:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 
 from andy_engine.actions.compaction import write_checkpoint
-from andy_engine.actions.model_turn import ask_model, can_afford
+from andy_engine.actions.model_turn import ask_model
 from andy_engine.actions.tool_round import run_tools
 from andy_engine.journal.messages import Notice, UserInput, user_message
 from andy_engine.journal.stop_reason import StopReason
@@ -63,7 +63,7 @@ async def _take_steps(run: Run, pending_input: PendingInput | None) -> StopReaso
 
 async def _take_input(run: Run, fit: Fit, pending_input: PendingInput) -> bool:
     """Journal the messages that the host has queued. Returns whether there were any."""
-    if not run.state.accepts_input or not can_afford(run, fit):
+    if not run.state.accepts_input or not run.can_afford(fit):
         return False
     queued = await resolved(pending_input()) or ()
     contents = [queued] if isinstance(queued, str | Image) else list(queued)

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from andy_engine import events
 from andy_engine.journal.messages import ToolCall
 from andy_engine.journal.usage import Usage
-from andy_engine.llm.config import VENDORS
+from andy_engine.llm.vendors import VENDORS
 from andy_engine.result import SimpleAgentResult
 from andy_tools.text import one_line
 

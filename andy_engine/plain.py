@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 from andy_engine.llm.errors import ProviderError
 from andy_tools.images import Image
 
-_LEFT_OUT = ("extras", "metadata")
+_LEFT_OUT = ("extras", "metadata", "parts", "seal")
 _DERIVED = ("success", "total_tokens")
 
 

@@ -22,11 +22,11 @@ from andy_engine.journal.messages import ToolCall
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.retry import RetryPolicy
-from andy_engine.policies.budget import Budget
+from andy_engine.policies.budget import Budget, worst_case
 from andy_engine.policies.pressure import Fit
 from andy_engine.policies.progress import Progress
 from andy_engine.policies.state import RunState
-from andy_engine.policies.steps import Limits, output_allowance
+from andy_engine.policies.steps import DEFAULT_OUTPUT_TOKENS, Limits, output_allowance
 from andy_engine.toolkit import Equipment, Toolkit
 from andy_tools.clock import Clock
 from andy_tools.context import ToolContext
@@ -105,6 +105,8 @@ class Run:
         progress = Progress(limits.policy.rolling_tool_round_window) if limits.continues else None
         self.state = RunState(conversation.calls, progress)
         self.last_overflow: ProviderError | None = None
+        self.output_ceiling: int | None = None
+        """Set if the provider has refused a larger allowance."""
         self.asked = asked
         self.budgets: tuple[Budget, ...] = () if setup.budget is None else (setup.budget,)
         self.parent = parent
@@ -171,13 +173,21 @@ class Run:
         limits, profile = self.setup.limits, self.providers[0].profile
         gauge = self.conversation.gauges.by_model[profile.name]
         configured = limits.context_tokens or profile.context_window or DEFAULT_CONTEXT_TOKENS
-        return Fit(
-            self.conversation.view,
-            gauge,
-            gauge.window(configured),
-            self._fixed_weight,
-            output_allowance(self.state, limits),
+        output = output_allowance(
+            self.state, limits, self.output_ceiling or profile.max_output_tokens
         )
+        view, window = self.conversation.view, gauge.window(configured)
+        fit = Fit(view, gauge, window, self._fixed_weight, output)
+        while limits.grows_output and output > DEFAULT_OUTPUT_TOKENS and not self.can_afford(fit):
+            fit.wanted_output = output = max(output * 3 // 4, DEFAULT_OUTPUT_TOKENS)
+        return fit
+
+    def can_afford(self, fit: Fit) -> bool:
+        if not self.budgets:
+            return True
+        profile = self.providers[0].profile
+        worst = worst_case(profile, fit.gauge.worst_tokens(fit.weight), fit.output_tokens)
+        return not any(budget._passed_by(worst.total_tokens, worst.cost) for budget in self.budgets)
 
     def routed(self, call: ToolCall) -> ToolCall:
         """The call as the real tool gets it."""

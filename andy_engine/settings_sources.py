@@ -15,7 +15,7 @@ from andy_tools.text import did_you_mean, file_named, one_line, read_text
 
 PREFIX = "ANDY_"
 MAX_FILE_BYTES = 1_000_000
-_FREE_FORM = ("mcp_config", "options")  # their keys are another program's
+_FREE_FORM = ("mcp_config", "options", "headers")  # their keys are another program's
 
 
 class SettingsError(ValueError):

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from andy_engine.agent import SimpleAgent
 from andy_engine.delegation.tools import Delegation
 from andy_engine.events import Event
-from andy_engine.llm.config import Endpoint, vendor_keys
+from andy_engine.llm.config import secrets_of
+from andy_engine.llm.endpoint import Endpoint
 from andy_engine.llm.pool import ProviderPool
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.retry import RetryPolicy
@@ -88,12 +89,10 @@ def build_executor(
 
         return await review(judge(model=settings.reviewer_model), request)
 
-    keys = [
-        settings.serve_token,
-        settings.api_key,
-        *(instance.api_key for instance in settings.models.values()),
-    ]
-    keys += (verb.api_key for verb in settings.media.values())
+    keys = [settings.serve_token, *(verb.api_key for verb in settings.media.values())]
+    secrets = [key.get_secret_value() for key in keys if key]
+    for instance in (settings, *settings.models.values()):
+        secrets += secrets_of(instance, settings._environment())
     return ToolExecutor(
         registry,
         permissions=settings.permissions,
@@ -103,8 +102,7 @@ def build_executor(
         working_directory=settings.working_directory,
         timeout=settings.tool_timeout,
         max_threads=settings.max_tool_threads,
-        secrets=[key.get_secret_value() for key in keys if key]
-        + vendor_keys(settings._environment()),
+        secrets=dict.fromkeys(secrets),
         clock=clock,
     )
 
@@ -307,6 +305,7 @@ async def build_lifespan(
         if settings.mcp_config:
             await stack.enter_async_context(mcp())
         stack.push_async_callback(_close_all, closers.of_runs)  # runs stop before their tools close
+        await pool.load_facts()
         executor._warn_of_misspelt_rules()
         closers.is_open = True
         stack.callback(setattr, closers, "is_open", False)

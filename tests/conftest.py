@@ -37,6 +37,17 @@ ROUTES = {
         "model": "gemini/gemini-2.5-flash",
         "base_url": server.url,
     },
+    "responses": lambda server: {"provider": "openai", "model": "gpt-5.6", "base_url": server.url},
+    "messages": lambda server: {
+        "provider": "anthropic",
+        "model": "claude-opus-5-5",
+        "base_url": server.root,
+    },
+    "generate": lambda server: {
+        "provider": "gemini",
+        "model": "gemini-3.8-flash",
+        "base_url": f"{server.root}/v1beta",
+    },
 }
 
 

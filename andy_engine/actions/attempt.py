@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Protocol
 
 from andy_engine.context.gauge import Gauge
@@ -14,7 +15,7 @@ from andy_engine.journal.messages import AssistantMessage
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider, ModelProfile, ModelRequest
-from andy_engine.policies.budget import Budget
+from andy_engine.policies.budget import Budget, worst_case
 from andy_engine.run import Run, current_run
 from andy_tools.calls import Refuse, resolved
 from andy_tools.text import clean
@@ -49,13 +50,6 @@ async def through_hooks(run: Run, request: ModelRequest) -> ModelRequest | Refus
             raise TypeError("before_model must return a ModelRequest, Refuse or None.")
         request = change or request
     return request
-
-
-def worst_case(profile: ModelProfile, input_tokens: int, output_tokens: int) -> Usage:
-    cost = (
-        None if profile.prices is None else profile.prices._worst_cost(input_tokens, output_tokens)
-    )
-    return Usage(input_tokens, output_tokens, cost=cost, estimated=True)
 
 
 class Payer(Protocol):
@@ -108,7 +102,7 @@ async def attempt(
     if payer.budgets:
         worst = worst_case(profile, gauge.worst_tokens(weight), request.max_output_tokens)
     used, counted_weight, holding, reservation, is_sent = None, 0, [], None, False
-    run, outcome, sent_at = current_run(), "error", 0.0
+    run, outcome, sent_at, charged = current_run(), "error", 0.0, None
     try:
         for budget in payer.budgets:
             await budget._reserve(worst)
@@ -120,7 +114,7 @@ async def attempt(
         await payer.commit()
         is_sent, sent_at = True, run.elapsed if run else 0.0
         reply = await provider.complete(request, deltas)
-        outcome = reply.message.finish
+        outcome, charged = reply.message.finish, reply.cost
         if reply.usage is None:
             output = min(message_weight(reply.message), request.max_output_tokens)
             used = Usage(gauge.tokens(weight), output, estimated=True)
@@ -135,7 +129,7 @@ async def attempt(
         outcome = error.kind if isinstance(error, ProviderError) else "cancelled"
         raise
     finally:
-        used = used and _priced(used, profile)
+        used = used and _priced(used, profile, charged)
         for budget in holding:
             budget._settle(worst, used, profile.name, payer.name)
         if used is not None or reservation is not None:
@@ -159,14 +153,16 @@ def _lost(error: BaseException, input_tokens: int, chars: int, worst: Usage) -> 
     return Usage(input_tokens, output_tokens, estimated=True)
 
 
-def _priced(usage: Usage, profile: ModelProfile) -> Usage:
+def _priced(usage: Usage, profile: ModelProfile, cost: Decimal | None) -> Usage:
+    if cost is None and profile.prices is not None:
+        cost = profile.prices.cost(usage)
     return Usage(
         usage.input_tokens,
         usage.output_tokens,
         usage.cache_read_tokens,
         usage.cache_write_tokens,
         usage.reasoning_tokens,
-        None if profile.prices is None else profile.prices.cost(usage),
+        cost,
         usage.estimated,
     )
 

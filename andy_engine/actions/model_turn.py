@@ -1,20 +1,31 @@
 """One turn: build the request, get a reply from the first provider that is up, journal it."""
 
 import logging
+import re
 from dataclasses import replace
 
-from andy_engine.actions.attempt import Deltas, attempt, through_hooks, worst_case
-from andy_engine.context.view import without_images
-from andy_engine.journal.entries import Filtered, ImagesWithheld, TurnStarted
+from andy_engine.actions.attempt import Deltas, attempt, through_hooks
+from andy_engine.context.view import without_images, without_reasoning
+from andy_engine.journal.entries import (
+    Entry,
+    Filtered,
+    ImagesWithheld,
+    ReasoningWithheld,
+    TurnStarted,
+)
 from andy_engine.journal.messages import AssistantMessage
-from andy_engine.llm.errors import ProviderError, stated_sizes
+from andy_engine.llm.errors import ProviderError, is_about_reasoning, stated_sizes
 from andy_engine.llm.provider import ModelRequest
 from andy_engine.llm.retry import with_retries
 from andy_engine.policies.pressure import Fit
+from andy_engine.policies.steps import DEFAULT_OUTPUT_TOKENS
 from andy_engine.run import Run
 from andy_tools.calls import Refuse, resolved
 from andy_tools.logs import log
 from andy_tools.text import clean
+
+_OUTPUT_LIMIT = re.compile(r"max\w*tokens|output tokens", re.I)
+_CUT_INPUT_FIX = "raise the server's context size, or set context_window"
 
 
 async def ask_model(run: Run, fit: Fit) -> None:
@@ -56,14 +67,6 @@ async def ask_model(run: Run, fit: Fit) -> None:
     run.record(run.conversation.calls.admit(reply, f"{run.id}-{run.state.turns}"))
 
 
-def can_afford(run: Run, fit: Fit) -> bool:
-    if not run.budgets:
-        return True
-    profile = run.providers[0].profile
-    worst = worst_case(profile, fit.gauge.worst_tokens(fit.weight), fit.output_tokens)
-    return not any(budget._passed_by(worst.total_tokens, worst.cost) for budget in run.budgets)
-
-
 def _has_same_input(a: ModelRequest, b: ModelRequest) -> bool:
     return a is b or (a.system_prompt, a.tools, a.messages) == (
         b.system_prompt,
@@ -83,19 +86,25 @@ class _Turn:
         self._is_counted = False
 
     async def complete(self) -> AssistantMessage:
-        try:
-            return await self._from_any_provider()
-        except ProviderError as error:
-            messages = self._request.messages
-            # If the request is too large the older images go. Otherwise any may be at fault.
-            keeps_latest = error.status == 413 and without_images(messages, True) != messages
-            bare = without_images(messages, keeps_latest)
-            if bare == messages or not _may_be_about_images(error):
-                raise
-            self._announce_retry(error, 0)
-        self._request, self._view_weight = replace(self._request, messages=bare), 0
-        reply = await self._from_any_provider()
-        self._run.record(ImagesWithheld(keeps_latest))
+        """A refused request is sent again without what may have caused that, one thing at a time.
+
+        What was left out stays out, but only if the request then succeeds.
+        """
+        withheld: list[Entry] = []
+        while True:
+            try:
+                reply = await self._from_any_provider()
+                break
+            except ProviderError as error:
+                if (remedy := _remedy(self._request, error, self._run)) is None:
+                    raise
+                self._announce_retry(error, 0)
+                self._request, entry = remedy
+                if entry is not None:
+                    self._view_weight = 0
+                    withheld.append(entry)
+        for entry in withheld:
+            self._run.record(entry)
         return reply
 
     def discard_shown(self, error: ProviderError | None) -> None:
@@ -112,7 +121,12 @@ class _Turn:
         while True:
             try:
                 return await with_retries(
-                    self._attempt, setup.retry, setup.clock, run.time_left, self._announce_retry
+                    self._attempt,
+                    run.providers[0],
+                    setup.retry,
+                    setup.clock,
+                    run.time_left,
+                    self._announce_retry,
                 )
             except ProviderError as error:
                 if error.kind not in ("transient", "quota") or len(run.providers) == 1:
@@ -121,15 +135,22 @@ class _Turn:
                 del run.providers[0]
 
     async def _attempt(self) -> AssistantMessage:
-        return await attempt(
-            self._run,
-            self._run.providers[0],
+        run, provider = self._run, self._run.providers[0]
+        gauge = run.conversation.gauges.by_model[provider.profile.name]
+        known_cut = gauge.cut_window
+        reply = await attempt(
+            run,
+            provider,
             self._request,
             view_weight=self._view_weight,
-            gauge=self._run.conversation.gauges.by_model[self._run.providers[0].profile.name],
+            gauge=gauge,
             deltas=self._deltas,
             on_send=self._count,
         )
+        if gauge.cut_window != known_cut:
+            facts = {"model": provider.profile.name, "window": gauge.cut_window}
+            log(logging.WARNING, "server_cuts_input", **facts, fix=_CUT_INPUT_FIX)
+        return reply
 
     def _count(self) -> None:
         if not self._is_counted:
@@ -141,6 +162,24 @@ class _Turn:
         model = run.providers[0].profile.name
         log(logging.WARNING, "attempt_failed", model=model, status=error.status, retry_in=seconds)
         (self._deltas or Deltas(run)).discard(error, seconds)
+
+
+def _remedy(
+    request: ModelRequest, error: ProviderError, run: Run
+) -> tuple[ModelRequest, Entry | None] | None:
+    """A lesser request that may be accepted, and the entry that would make the change last."""
+    messages = request.messages
+    if is_about_reasoning(error) and (plain := without_reasoning(messages)) != messages:
+        return replace(request, messages=plain), ReasoningWithheld()
+    is_grown = run.setup.limits.grows_output and request.max_output_tokens > DEFAULT_OUTPUT_TOKENS
+    if is_grown and error.kind == "rejected" and _OUTPUT_LIMIT.search(error.details):
+        run.output_ceiling = max(request.max_output_tokens // 2, DEFAULT_OUTPUT_TOKENS)
+        return replace(request, max_output_tokens=run.output_ceiling), None
+    # If the request is too large the older images go. Otherwise any may be at fault.
+    keeps_latest = error.status == 413 and without_images(messages, True) != messages
+    if _may_be_about_images(error) and (bare := without_images(messages, keeps_latest)) != messages:
+        return replace(request, messages=bare), ImagesWithheld(keeps_latest)
+    return None
 
 
 def _may_be_about_images(error: ProviderError) -> bool:

@@ -1,6 +1,7 @@
 """`andy doctor`: each part is tried, and what is wrong is said."""
 
 import asyncio
+from datetime import date
 
 from andy_engine import AndyContainer, ModelRequest, ProviderError, StoreError, UserMessage
 from andy_engine.cli.choices import COMPLETED, STOPPED, Choices
@@ -17,6 +18,9 @@ async def examine(choices: Choices) -> int:
     outcomes = [_report("settings", None)]
     for name in container.settings().models or [None]:
         outcomes.append(_report(f"model {name or ''}".strip(), await _try_model(container, name)))
+    for model, day in container.llm_providers().retirements().items():
+        when = "was retired" if day <= date.today() else "retires"
+        print(visible(f"warn  {model} {when} on {day}. Choose a newer model."), flush=True)
     try:
         await container.sessions().list(1)
         outcomes.append(_report("store", None))

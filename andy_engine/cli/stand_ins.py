@@ -12,7 +12,7 @@ from andy_engine import (
 from andy_engine.testing import ScriptedProvider, call
 
 NO_MODEL = (
-    "No model is set. Set ANDY_MODEL (such as openai/gpt-4o-mini) and the vendor's key, or pass "
+    "No model is set. Set ANDY_MODEL (such as openai/gpt-6-luna) and the vendor's key, or pass "
     "--model, with --base-url for a server of your own. To try Andy without one, pass --mock."
 )
 

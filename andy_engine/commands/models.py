@@ -3,7 +3,9 @@
 from urllib.parse import urlsplit
 
 from andy_engine.commands.parts import Parts, Table, columns, split
-from andy_engine.llm.config import THINKING_LEVELS, VENDORS, Endpoint, instance_key
+from andy_engine.llm.catalogue import THINKING_LEVELS
+from andy_engine.llm.config import instance_key
+from andy_engine.llm.endpoint import Endpoint
 from andy_engine.sessions import Session
 from andy_tools.permissions.grants import is_trusted
 from andy_tools.permissions.rules import Permissions
@@ -92,6 +94,5 @@ def _window(endpoint: Endpoint) -> str:
 
 
 def _address(endpoint: Endpoint) -> tuple[str, str]:
-    host = VENDORS.get(endpoint.model.partition("/")[0], ("",))[0]
-    url = endpoint.base_url or f"https://{host}"
+    url = endpoint.url or ""
     return urlsplit(url).netloc, "key set" if endpoint.key_for(url) else "no key"

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from andy_engine.journal.entries import (
     Checkpoint,
@@ -13,6 +13,7 @@ from andy_engine.journal.entries import (
     ImagesWithheld,
     Masked,
     Overflowed,
+    ReasoningWithheld,
     RunEnded,
     Spent,
 )
@@ -21,6 +22,8 @@ from andy_engine.journal.stop_reason import StopReason
 WORST_TOKENS_PER_WEIGHT = 2.5
 _LOWEST_RATIO = 0.5  # some servers report only the part of the input that missed their cache
 _HIGHEST_SCALE = 3.0
+_SMALLEST_WINDOW = 1000
+_SHRINKING = (Masked, Clipped, Checkpoint, ImagesWithheld, ReasoningWithheld, Filtered, Cleared)
 
 
 @dataclass(slots=True)
@@ -33,6 +36,25 @@ class Gauge:
     stated_window: float = math.inf
     guessed_window: float = math.inf
     guess_was_needed: bool = False
+    cut_window: int | None = None
+    """Set once the server is seen to cut long requests down to this, without saying so."""
+    plateau: list[tuple[int, int]] = field(default_factory=list)
+    """The weight and count of the requests since the count last rose."""
+
+    def watch_for_cuts(self, weight: int, tokens: int) -> None:
+        """Requests that grow while their count stands still are being cut."""
+        if not self.plateau or not 0.9 * self.plateau[0][1] <= tokens <= self.plateau[0][1]:
+            self.plateau = [(weight, tokens)]
+            return
+        (first_weight, window), last_weight = self.plateau[0], self.plateau[-1][0]
+        self.plateau[2:] = [(weight, tokens)]
+        # A server that counts only what missed its cache also repeats itself, but its count
+        # is about the size of what was added, and is no round number.
+        is_only_the_news = tokens < 3 * (weight - last_weight) and 2 < window % 512 < 510
+        is_far_short = weight - first_weight > window / 2 and tokens < 0.65 * weight
+        is_long_enough = len(self.plateau) > 2 and window >= _SMALLEST_WINDOW
+        if is_long_enough and is_far_short and not is_only_the_news:
+            self.cut_window = self.stated_window = window
 
     def calibrate(self, weight: int, tokens: int) -> None:
         if weight > 0 and tokens > 0:
@@ -68,7 +90,10 @@ class Gauges:
     def apply(self, entry: Entry) -> None:
         match entry:
             case Spent():
-                self.by_model[entry.model].calibrate(entry.weight, entry.usage.input_tokens)
+                gauge = self.by_model[entry.model]
+                gauge.calibrate(entry.weight, entry.usage.input_tokens)
+                if entry.weight:
+                    gauge.watch_for_cuts(entry.weight, entry.usage.input_tokens)
             case Overflowed():
                 gauge = self.by_model[entry.model]
                 gauge.calibrate(entry.weight, entry.input_tokens or 0)
@@ -76,10 +101,10 @@ class Gauges:
                     gauge.stated_window = entry.window
                 else:
                     gauge.guessed_window, gauge.guess_was_needed = entry.window, False
-            case Masked() | Clipped() | Checkpoint() | ImagesWithheld() | Filtered() | Cleared():
+            case _ if isinstance(entry, _SHRINKING):
                 for gauge in self.by_model.values():
                     gauge.counted_weight = gauge.counted_tokens = 0
-                    gauge.guess_was_needed = True
+                    gauge.guess_was_needed, gauge.plateau = True, []
             case RunEnded():
                 # A guess that freed nothing, or led nowhere, must not cripple later runs.
                 for gauge in self.by_model.values():

@@ -44,6 +44,9 @@ def message_weight(message: Message) -> int:
             weight = _FRAMING + text_weight(message.text)
             for call in message.tool_calls:
                 weight += _FRAMING + text_weight(f"{call.name}{call.arguments}{call.id[:40] * 2}")
+            for part in message.parts:
+                if part.kind in ("reasoning", "other"):  # mostly ciphertext, billed as its source
+                    weight += len(to_json(part.native)) // 4
             return weight + (text_weight(to_json(message.extras)) if message.extras else 0)
         case UserMessage():
             return _FRAMING + text_weight(message.text) + IMAGE_WEIGHT * len(message.images)

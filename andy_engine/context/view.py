@@ -11,6 +11,7 @@ from andy_engine.journal.entries import (
     Filtered,
     ImagesWithheld,
     Masked,
+    ReasoningWithheld,
     RunStarted,
 )
 from andy_engine.journal.messages import AssistantMessage, Message, Notice, ToolMessage, UserMessage
@@ -86,6 +87,10 @@ class View:
                 self.rows = [row for row in self.rows if row.ref not in entry.withdrawn]
                 self.requests = [row for row in self.requests if row.ref not in entry.withdrawn]
                 self._recount()
+            case ReasoningWithheld():
+                for row, message in zip(self.rows, without_reasoning(self.messages), strict=True):
+                    _show(row, message)
+                self._recount()
             case Masked() | Clipped() | Checkpoint() | ImagesWithheld():
                 self._shrink(entry)
                 self._recount()
@@ -149,6 +154,16 @@ def without_images(messages: Sequence[Message], keeps_latest: bool) -> tuple[Mes
     replies = (i for i, message in enumerate(messages) if isinstance(message, AssistantMessage))
     end = max(replies, default=0) if keeps_latest else len(messages)
     return (*map(_with_image_stub, messages[:end]), *messages[end:])
+
+
+def without_reasoning(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """Every reply as if another endpoint had made it."""
+    return tuple(
+        replace(message, origin="", extras=None, parts=())
+        if isinstance(message, AssistantMessage) and message.origin
+        else message
+        for message in messages
+    )
 
 
 def _with_image_stub(message: Message) -> Message:

@@ -17,7 +17,7 @@ from andy_tools.schema import UntitledSchema, tidy
 from andy_tools.tool import Tool
 
 OutputMode = Literal["tool", "native"]
-_FENCED = re.compile(r"```\w*\s(.*)```", re.DOTALL)
+_FENCE = re.compile(r"```\w*\s")
 
 
 class TypedOutput:
@@ -49,8 +49,7 @@ class TypedOutput:
         )
 
     def parse(self, answer: str) -> Any:
-        fenced = _FENCED.fullmatch(answer := answer.strip())
-        text = fenced[1] if fenced else answer
+        text = _unfenced(answer.strip())
         if self._is_wrapped and self._mode == "native":
             text = to_json(TypeAdapter(dict[str, Any]).validate_json(text).get("value")).decode()
         return self._adapter.validate_json(text)
@@ -94,6 +93,14 @@ class TypedOutput:
                 return Refuse("Give your final answer by calling the final_answer tool.")
             return Refuse(f"The answer is not valid: {explain(error)}. Reply with the JSON alone.")
         return None
+
+
+def _unfenced(answer: str) -> str:
+    """Models put a sentence around their JSON. With two fenced blocks, the result is no JSON."""
+    opening = _FENCE.search(answer)
+    if opening is None or answer.startswith(("{", "[", '"')):
+        return answer
+    return answer[opening.end() :].rpartition("```")[0]
 
 
 def typed_output(output_type: Any, mode: OutputMode) -> TypedOutput:

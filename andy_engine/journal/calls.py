@@ -10,6 +10,7 @@ from andy_engine.journal.entries import CallParked, CallStarted, ChildEntry, Ent
 from andy_engine.journal.messages import (
     AssistantMessage,
     Notice,
+    ReplyPart,
     ToolCall,
     ToolMessage,
     UserMessage,
@@ -92,6 +93,8 @@ class Calls:
             reasoning=clean(reply.reasoning),
             extras=map_strings(reply.extras, clean) if reply.extras else None,
             origin=reply.origin,
+            parts=tuple([_admit_part(part) for part in reply.parts]),
+            seal=reply.seal,
         )
 
     def interrupted(self) -> list[ToolMessage]:
@@ -119,6 +122,12 @@ def _interruption(start: CallStarted | None) -> ToolResult:
         return failure("The run was interrupted before this call started. It was not run.")
     return failure(
         "The call was interrupted while running.", outcome_unknown=start.effect != "read"
+    )
+
+
+def _admit_part(part: ReplyPart) -> ReplyPart:
+    return (
+        ReplyPart(part.kind, part.chars, map_strings(part.native, clean)) if part.native else part
     )
 
 

@@ -138,6 +138,13 @@ class ImagesWithheld:
 
 
 @frozen
+class ReasoningWithheld:
+    """The provider refused the reasoning so far, and accepted the request without it."""
+
+    kind: Literal["reasoning_withheld"] = field(default="reasoning_withheld", kw_only=True)
+
+
+@frozen
 class Masked:
     """Tool results before entry `before` leave the view, and a reference stays for each."""
 
@@ -262,6 +269,7 @@ Entry = (
     | CallStarted
     | CallParked
     | ImagesWithheld
+    | ReasoningWithheld
     | Masked
     | Clipped
     | Overflowed

@@ -48,7 +48,20 @@ class ToolCall:
 
 
 @frozen
+class ReplyPart:
+    """One block of a reply. Its text and its calls are held by the message, and not here again."""
+
+    kind: Literal["text", "call", "reasoning", "other"]
+    chars: int = 0
+    """How much of the message's text is this part's."""
+    native: Mapping[str, Any] | None = None
+    """The rest of the vendor's block, such as a signature or citations."""
+
+
+@frozen
 class AssistantMessage:
+    """One reply of the model."""
+
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     _: KW_ONLY
@@ -57,6 +70,10 @@ class AssistantMessage:
     extras: Mapping[str, Any] | None = None
     """Opaque provider fields, such as signed thinking blocks. Sent back only to `origin`."""
     origin: str = ""
+    parts: tuple[ReplyPart, ...] = field(default=(), repr=False)
+    """The reply's blocks in their order, so that it goes back to `origin` as it came."""
+    seal: str = field(default="", repr=False)
+    """A digest of the request that it answered, where the model's signatures depend on that."""
     kind: Literal["assistant"] = field(default="assistant", repr=False)
 
     @property

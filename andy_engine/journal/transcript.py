@@ -11,7 +11,8 @@ from andy_engine.journal.entries import Entry
 from andy_tools.text import one_line
 
 FORMAT = "andy.transcript"
-VERSION = 1
+VERSION = 2
+"""Version 2 only adds kinds of entry and optional fields, so version 1 is read as it is."""
 MAX_CHARS = 512_000_000
 _ROWS_AT_ONCE = 1000
 
@@ -42,10 +43,10 @@ def load(text: str) -> list[Entry]:
         raise TranscriptError(f"The transcript is not valid JSON: {error}.") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise TranscriptError("This is not an Andy transcript. Pass export_transcript()'s text.")
-    if (version := document.get("version")) != VERSION:
+    if (version := document.get("version")) not in range(1, VERSION + 1):
         raise TranscriptError(
             f"The transcript has version {one_line(repr(version), 20)}, and this release reads "
-            f"version {VERSION}. If a newer release wrote it, upgrade andy-engine."
+            f"up to version {VERSION}. If a newer release wrote it, upgrade andy-engine."
         )
     try:
         return _entries().validate_python(document.get("entries"))

@@ -14,7 +14,7 @@ from andy_engine.actions.attempt import Account, attempt
 from andy_engine.journal.messages import UserMessage
 from andy_engine.judging.questions import Answer, Band, Choice, Question, YesNo
 from andy_engine.llm.errors import ProviderError
-from andy_engine.llm.provider import LlmProvider, ModelRequest
+from andy_engine.llm.provider import LlmProvider, ModelRequest, load_profiles
 from andy_engine.llm.retry import RetryPolicy, with_retries
 from andy_engine.policies.budget import Budget, BudgetExceededError
 from andy_tools.calls import Refuse, resolved
@@ -111,10 +111,12 @@ class Judge:
             max_output_tokens=self._max_output_tokens + 16 * len(asked),
             purpose="judgment",
         )
+        await load_profiles([self._llm])
         account = Account("judge", self._budget)
         with Timeout(self._clock, self._timeout):
             reply = await with_retries(
                 lambda: attempt(account, self._llm, request),
+                self._llm,
                 self._retry,
                 self._clock,
                 lambda: math.inf,

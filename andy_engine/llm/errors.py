@@ -13,7 +13,30 @@ ErrorKind = Literal["transient", "quota", "overflow", "filtered", "rejected"]
 MAX_MESSAGE_CHARS = 500
 _RETRYABLE = {408, 409, 425, 429}
 _QUOTA = re.compile(r"insufficient_quota|billing_hard_limit|credit balance is too low", re.I)
-_FILTERED = re.compile(r"content_filter|content_policy_violation|ContentPolicyViolation")
+_FILTERED = re.compile(r"content_filter|policy_violation|ContentPolicyViolation|bio_policy")
+_BAD_GENERATION = re.compile(r"tool_use_failed|output_parse_failed|json_validate_failed")
+_STALE_REASONING = re.compile(
+    r"signature|thinking`? block|redacted_thinking|encrypted[ _]content|type 'reasoning'"
+    r"|'reasoning' item",
+    re.I,
+)
+_WAIT_IN_BODY = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")
+_STATUS_BY_NAME = {
+    r"overloaded": 529,
+    r"rate_limit": 429,
+    r"authentication": 401,
+    r"permission": 403,
+    r"invalid_|context_length|policy|content_filter|image_": 400,
+}
+_FIXES = {
+    r"tools with reasoning_effort are not supported": (
+        "This model cannot both reason and call tools on chat completions. Set provider='openai' "
+        "if the server has the Responses API, or else thinking='off'."
+    ),
+    r"must be verified to generate reasoning summaries": (
+        "To do without summaries, set extra_body={'reasoning': {'summary': None}}."
+    ),
+}
 _OVERFLOW = re.compile(
     r"ContextWindowExceeded|maximum (context|prompt|model) length|(prompt|input) (is )?too long"
     r"|(exceed|than).{0,60}(context[_ ](length|size|window|limit)|input tokens)"
@@ -66,11 +89,16 @@ class ProviderError(Exception):
         return f"{source} {f'answered {self.status}' if self.status else 'failed'}: {self.message}"
 
 
+def is_about_reasoning(error: ProviderError) -> bool:
+    """The request was refused over reasoning that was sent back, such as another account's."""
+    return error.kind == "rejected" and bool(_STALE_REASONING.search(error.details))
+
+
 def classify(status: int | None, text: str) -> ErrorKind:
     if status == 402 or _QUOTA.search(text):
         return "quota"
     # A 429 about "too many tokens" is a rate limit, so the status is looked at first.
-    if status in _RETRYABLE:
+    if status in _RETRYABLE or _BAD_GENERATION.search(text):
         return "transient"
     if status == 413 or (status in (400, 422, 500) and _OVERFLOW.search(text)):
         return "overflow"
@@ -94,10 +122,13 @@ def from_payload(
     details = redact(str(error), secrets)
     message = details
     if isinstance(error, dict):
-        message = redact(str(error.get("message") or error.get("detail") or error), secrets)
+        message = redact(_message_of(error), secrets)
         status = status or _status_of(error)
+    if retry_after is None and (wait := _WAIT_IN_BODY.search(details)):
+        retry_after = float(wait[1])
+    fixes = [fix for pattern, fix in _FIXES.items() if re.search(pattern, details)]
     return ProviderError(
-        message.strip() or "no details were given",
+        " ".join([*fixes, message]).strip() or "no details were given",
         provider=provider,
         status=status,
         retry_after=retry_after,
@@ -105,11 +136,21 @@ def from_payload(
     )
 
 
+def _message_of(error: Mapping[str, Any]) -> str:
+    message = str(error.get("message") or error.get("detail") or error)
+    match error:
+        case {"metadata": {"raw": inner}} if inner:  # OpenRouter's own words say nothing
+            return f"{message}: {inner}"
+    return message
+
+
 def _status_of(error: Mapping[str, Any]) -> int | None:
+    """For an error inside a stream, which has no status of its own."""
     code = str(error.get("code"))
     if re.fullmatch(r"[45]\d\d", code):
         return int(code)
-    return 400 if "invalid_request" in str(error.get("type")) else None
+    names = f"{code} {error.get('type')}"
+    return next((s for pattern, s in _STATUS_BY_NAME.items() if re.search(pattern, names)), None)
 
 
 def stated_sizes(error: ProviderError) -> tuple[int | None, int | None]:

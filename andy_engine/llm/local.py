@@ -11,11 +11,13 @@ from typing import Any
 from andy_engine.journal.messages import AssistantMessage
 from andy_engine.journal.usage import Usage
 from andy_engine.llm import local_prompt
-from andy_engine.llm.config import Endpoint
-from andy_engine.llm.encoding import History, Json, declare
+from andy_engine.llm.endpoint import Endpoint
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.prices import Prices
-from andy_engine.llm.provider import DeltaSink, ModelReply, ModelRequest
+from andy_engine.llm.provider import DeltaSink, ModelProfile, ModelReply, ModelRequest
+from andy_engine.llm.wire.chat_history import ChatHistory, declare
+from andy_engine.llm.wire.history import Json
+from andy_engine.llm.wire.inline import InlineFilter, recovered
 from andy_tools.extras import require_extra
 from andy_tools.text import redact
 
@@ -27,7 +29,12 @@ class LocalProvider:
 
     def __init__(self, endpoint: Endpoint) -> None:
         require_extra("local", "torch", "transformers")
-        self.profile = replace(endpoint.profile, prices=endpoint.profile.prices or _FREE)
+        self.profile = ModelProfile(
+            endpoint.model,
+            endpoint.settings.context_window,
+            endpoint.settings.prices or _FREE,
+            tuple(pattern.pattern for pattern in endpoint.settings.overflow_patterns),
+        )
         self._endpoint = endpoint
         self._lock = threading.Lock()
         self._loaded: tuple[Any, Any] | None = None
@@ -35,10 +42,11 @@ class LocalProvider:
     async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
         loop, abandoned = asyncio.get_running_loop(), threading.Event()
         reply: Future[ModelReply] = Future()
+        shown = None if deltas is None else InlineFilter(deltas, request)
 
         def deliver(piece: str) -> None:
-            if deltas is not None and not abandoned.is_set():
-                deltas.text(piece)
+            if shown is not None and not abandoned.is_set():
+                shown.text(piece)
 
         def work() -> None:
             with self._lock:
@@ -55,9 +63,13 @@ class LocalProvider:
         # A daemon thread, so that Ctrl-C during a download does not wait for it.
         threading.Thread(target=work, name="andy-local-model", daemon=True).start()
         try:
-            return await asyncio.wrap_future(reply)
+            written = await asyncio.wrap_future(reply)
         finally:
             abandoned.set()
+        message = recovered(written.message, request)
+        if shown is not None:
+            shown.finish(message)
+        return replace(written, message=message)
 
     async def aclose(self) -> None:
         self._loaded = None
@@ -116,7 +128,7 @@ class LocalProvider:
         )
 
     def _prompt(self, tokenizer: Any, request: ModelRequest) -> Any:
-        messages: list[Json] = History(self._endpoint.origin, dict).convert(request.messages)
+        messages: list[Json] = ChatHistory(self._endpoint.origin, dict).convert(request)
         if request.system_prompt:
             messages.insert(0, {"role": "system", "content": request.system_prompt})
         tools = [declare(tool) for tool in request.tools]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from andy_engine.journal.messages import ToolCall
-from andy_engine.llm.encoding import Json
+from andy_engine.llm.wire.history import Json
 
 CALL_TAG = "<tool_call>"
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)

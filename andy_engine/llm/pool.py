@@ -1,12 +1,21 @@
 """Named model instances, each built on first use."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
+from contextlib import aclosing
+from datetime import date
+from typing import TYPE_CHECKING
 
-from andy_engine.llm.config import THINKING_LEVELS, Endpoint, instance_key
+from andy_engine.llm.catalogue import THINKING_LEVELS
+from andy_engine.llm.config import EXAMPLE_MODEL, instance_key
+from andy_engine.llm.endpoint import OWN_FORMATS, Endpoint
+from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider
+from andy_engine.llm.throttle import Throttle
 from andy_tools.clock import Clock
 from andy_tools.text import did_you_mean
+
+if TYPE_CHECKING:
+    from andy_engine.llm.transport import DirectProvider
 
 
 class ProviderPool:
@@ -24,30 +33,48 @@ class ProviderPool:
         self._summary_model = summary_model and instance_key(summary_model)
         self._clock = clock
         self._built: dict[str, LlmProvider] = {}
+        throttles: dict[object, Throttle] = {}
+        for endpoint in endpoints.values():
+            account = (
+                endpoint.origin,
+                endpoint.key_for(endpoint.url or ""),
+                *endpoint.headers.items(),
+            )
+            endpoint.throttle = throttles.setdefault(account, endpoint.throttle)
 
     def get(self, name: str | None = None, thinking: str | None = None) -> LlmProvider:
         """The instance called `name`, or the default one, at its own or another thinking level."""
-        name = name or self.default
-        if name is None:
-            raise ValueError(
-                "No model is set. Pass Settings(model='openai/gpt-4o-mini'), set ANDY_MODEL, "
-                "or use provider='local'."
-            )
-        if (key := instance_key(name)) not in self._built:
-            if key not in self.endpoints:
-                raise ValueError(
-                    f"No model instance is called {name!r}.{did_you_mean(key, self.endpoints)} "
-                    f"The settings define: {', '.join(self.endpoints) or 'none'}."
-                )
+        if (key := self._key(name)) not in self._built:
             self._built[key] = _build(self.endpoints[key], self._clock)
         if thinking is None:
             return self._built[key]
         if thinking not in THINKING_LEVELS:
             raise ValueError(f"thinking must be one of {', '.join(THINKING_LEVELS)}.")
         if (variant := f"{key}\0{thinking}") not in self._built:
-            (endpoint := copy(self.endpoints[key])).thinking = thinking
-            self._built[variant] = _build(endpoint, self._clock)
+            self._built[variant] = _build(self.endpoints[key].at_level(thinking), self._clock)
         return self._built[variant]
+
+    async def list_models(self, name: str | None = None) -> list[str]:
+        """The names of the models that an instance's endpoint offers. Raises ProviderError."""
+        endpoint = self.endpoints[self._key(name)]
+        if endpoint.provider == "local":
+            return [endpoint.model]
+        if endpoint.url is None:
+            message = "this vendor's models cannot be listed; set base_url to its address"
+            raise ProviderError(message, provider=endpoint.provider, kind="rejected")
+        is_litellm = endpoint.provider == "litellm"
+        wire = endpoint.model.partition("/")[0] if is_litellm else endpoint.provider
+        async with aclosing(_direct(endpoint, wire, self._clock, None)) as provider:
+            return await provider.list_models()
+
+    def retirements(self) -> dict[str, date]:
+        """The day on which each model stops being served, for those that have one."""
+        days = {endpoint.model: endpoint.listing.retires_on for endpoint in self.endpoints.values()}
+        return {model: day for model, day in days.items() if day is not None}
+
+    async def load_facts(self) -> None:
+        for endpoint in self.endpoints.values():
+            await endpoint.load_facts()
 
     def fallbacks_for(self, provider: LlmProvider) -> list[LlmProvider]:
         """None for a provider from elsewhere: a test's stand-in must not reach a real host."""
@@ -55,7 +82,7 @@ class ProviderPool:
         if name is None:
             return []
         name = name.partition("\0")[0]
-        chosen: Sequence[str] | None = self.endpoints[name].fallback
+        chosen: Sequence[str] | None = self.endpoints[name].settings.fallback
         if chosen is None and name == self.default:
             chosen = self._default_fallback
         if chosen is None:
@@ -78,18 +105,52 @@ class ProviderPool:
         for provider in self._built.values():
             await provider.aclose()
 
+    def _key(self, name: str | None) -> str:
+        if (name := name or self.default) is None:
+            raise ValueError(
+                f"No model is set. Pass Settings(model={EXAMPLE_MODEL!r}), set ANDY_MODEL, "
+                "or use provider='local'."
+            )
+        if (key := instance_key(name)) not in self.endpoints:
+            raise ValueError(
+                f"No model instance is called {name!r}.{did_you_mean(key, self.endpoints)} "
+                f"The settings define: {', '.join(self.endpoints) or 'none'}."
+            )
+        return key
+
 
 def _build(endpoint: Endpoint, clock: Clock) -> LlmProvider:
-    match endpoint.provider:
-        case "openai-compatible":
-            from andy_engine.llm.openai_compatible import OpenAICompatibleProvider
+    if endpoint.provider == "local":
+        from andy_engine.llm.local import LocalProvider
 
-            return OpenAICompatibleProvider(endpoint, clock)
-        case "litellm":
-            from andy_engine.llm.litellm_provider import LiteLLMProvider
+        return LocalProvider(endpoint)
+    if endpoint.provider == "litellm":
+        from andy_engine.llm.litellm_provider import LiteLLMProvider
 
-            return LiteLLMProvider(endpoint, clock)
-        case "local":
-            from andy_engine.llm.local import LocalProvider
+        return LiteLLMProvider(endpoint, clock)
+    is_by_default = endpoint.provider in OWN_FORMATS and endpoint.settings.provider is None
+    litellm = _build(endpoint.through_litellm(), clock) if is_by_default else None
+    return _direct(endpoint, endpoint.provider, clock, litellm)
 
-            return LocalProvider(endpoint)
+
+def _direct(
+    endpoint: Endpoint, wire: str, clock: Clock, litellm: LlmProvider | None
+) -> "DirectProvider":
+    from andy_engine.llm.transport import DirectProvider
+
+    match wire:
+        case "openai":
+            from andy_engine.llm.wire.responses import Responses
+
+            return DirectProvider(endpoint, Responses, clock, litellm)
+        case "anthropic":
+            from andy_engine.llm.wire.anthropic import Anthropic
+
+            return DirectProvider(endpoint, Anthropic, clock, litellm)
+        case "gemini":
+            from andy_engine.llm.wire.gemini import Gemini
+
+            return DirectProvider(endpoint, Gemini, clock, litellm)
+    from andy_engine.llm.wire.chat import Chat
+
+    return DirectProvider(endpoint, Chat, clock)

@@ -1,7 +1,8 @@
 """The protocol between the engine and any model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import field
+from decimal import Decimal
 from typing import Any, Literal, Protocol
 
 from andy_engine.journal.messages import AssistantMessage, Message
@@ -20,6 +21,8 @@ class ModelProfile:
     prices: Prices | None = None
     overflow_patterns: tuple[str, ...] = ()
     """Regular expressions for this server's own wording of a context overflow."""
+    max_output_tokens: int | None = None
+    """The longest reply that the model can be asked for."""
 
 
 @frozen(kw_only=True)
@@ -40,7 +43,9 @@ class ModelRequest:
 class ModelReply:
     message: AssistantMessage
     usage: Usage | None = None
-    """None when the provider reported none. The engine fills in the cost."""
+    """None when the provider reported none. The engine fills in its cost."""
+    cost: Decimal | None = None
+    """US dollars, if the provider said what it charged. It is preferred to any price list."""
 
 
 class DeltaSink(Protocol):
@@ -60,3 +65,10 @@ class LlmProvider(Protocol):
 
     async def aclose(self) -> None:
         """Release connections. The provider may be used again afterwards."""
+
+
+async def load_profiles(providers: Iterable[LlmProvider | None]) -> None:
+    """Let those that read their profile from a file do so off the event loop."""
+    for provider in providers:
+        if (load := getattr(provider, "load_profile", None)) is not None:
+            await load()

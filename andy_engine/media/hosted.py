@@ -8,7 +8,8 @@ from typing import Any
 
 from yarl import URL
 
-from andy_engine.llm.config import Endpoint, ModelSettings
+from andy_engine.llm.config import ModelSettings
+from andy_engine.llm.endpoint import Endpoint
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.litellm_provider import LiteLLMProvider
 from andy_engine.media.download import download

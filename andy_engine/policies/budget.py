@@ -7,6 +7,7 @@ from decimal import Decimal, InvalidOperation
 
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import NO_USAGE, Usage
+from andy_engine.llm.provider import ModelProfile
 from andy_engine.policies.continuation import require_count
 
 
@@ -93,6 +94,12 @@ class Budget:
         for waiter in waiters:
             with suppress(RuntimeError):  # its loop has closed
                 waiter.get_loop().call_soon_threadsafe(_wake, waiter)
+
+
+def worst_case(profile: ModelProfile, input_tokens: int, output_tokens: int) -> Usage:
+    prices = profile.prices
+    cost = None if prices is None else prices._worst_cost(input_tokens, output_tokens)
+    return Usage(input_tokens, output_tokens, cost=cost, estimated=True)
 
 
 def _wake(waiter: asyncio.Future[None]) -> None:

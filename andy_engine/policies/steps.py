@@ -13,6 +13,8 @@ from andy_tools.frozen import frozen
 
 MAX_EMPTY_REPLIES = 3
 MAX_OVERFLOWS = 12
+DEFAULT_OUTPUT_TOKENS = 4096
+_UNKNOWN_MODEL_OUTPUT_TOKENS = 32_768
 _NOTICES = {
     "cut_off": "Your reply hit the output limit. Continue exactly where it stopped.",
     "cut_off_early": "You hit the output limit before writing any text. Think less.",
@@ -43,7 +45,8 @@ Step = Action | StopReason | Entry
 @frozen
 class Limits:
     turns_per_window: int
-    output_tokens: int
+    output_tokens: int | None
+    """None if the host left it to the engine."""
     context_tokens: int | None
     policy: AgentContinuationPolicy
     continues: bool
@@ -52,18 +55,24 @@ class Limits:
     def of(
         cls,
         max_turns: int,
-        max_output_tokens: int,
+        max_output_tokens: int | None,
         max_context_tokens: int | None,
         policy: AgentContinuationPolicy | None,
     ) -> Self:
         require_count("max_turns", max_turns)
-        require_count("max_output_tokens", max_output_tokens)
+        if max_output_tokens is not None:
+            require_count("max_output_tokens", max_output_tokens)
         if max_context_tokens is not None:
             require_count("max_context_tokens", max_context_tokens)
         if not isinstance(policy, AgentContinuationPolicy | None):
             raise TypeError("continuation_policy must be an AgentContinuationPolicy.")
         applied = policy or _one_window(max_turns)
         return cls(max_turns, max_output_tokens, max_context_tokens, applied, policy is not None)
+
+    @property
+    def grows_output(self) -> bool:
+        """Nobody has limited a reply's length, so the engine may allow what the model needs."""
+        return self.output_tokens is None and self.policy.max_output_tokens_ceiling is None
 
 
 @lru_cache
@@ -88,9 +97,12 @@ def next_step(state: RunState, limits: Limits, elapsed: float) -> Step:
     )
 
 
-def output_allowance(state: RunState, limits: Limits) -> int:
-    ceiling = limits.policy.max_output_tokens_ceiling or 0
-    return max(limits.output_tokens, min(limits.output_tokens << state.cut_offs, ceiling))
+def output_allowance(state: RunState, limits: Limits, model_limit: int | None) -> int:
+    if limits.grows_output:  # fourfold, since three cut-offs in a row end a run
+        grown = DEFAULT_OUTPUT_TOKENS << 2 * state.cut_offs
+        return min(grown, model_limit or _UNKNOWN_MODEL_OUTPUT_TOKENS)
+    first = limits.output_tokens or DEFAULT_OUTPUT_TOKENS
+    return max(first, min(first << state.cut_offs, limits.policy.max_output_tokens_ceiling or 0))
 
 
 def _reason_to_stop(state: RunState, limits: Limits) -> StopReason | None:

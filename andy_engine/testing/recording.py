@@ -12,9 +12,9 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from andy_engine.llm.encoding import History, declare
 from andy_engine.llm.errors import ErrorKind, ProviderError
 from andy_engine.llm.provider import DeltaSink, LlmProvider, ModelProfile, ModelReply, ModelRequest
+from andy_engine.llm.wire.chat_history import ChatHistory, declare
 from andy_engine.testing.scripted import ScriptedProvider, ScriptError, hang
 from andy_tools.text import clean, decode_file, map_strings, one_line
 
@@ -22,7 +22,7 @@ from andy_tools.text import clean, decode_file, map_strings, one_line
 @dataclass(frozen=True)
 class _Header:
     format: Literal["andy.recording"]
-    version: Literal[1]
+    version: Literal[1, 2]
     profile: ModelProfile
 
 
@@ -59,7 +59,7 @@ class RecordingProvider:
         self._placeholders = _placeholders(varying)
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._path.write_text("")
-        self._append(_Header("andy.recording", 1, self.profile))
+        self._append(_Header("andy.recording", 2, self.profile))
 
     async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
         try:
@@ -95,7 +95,7 @@ class ReplayProvider(ScriptedProvider):
             exchanges = TypeAdapter(list[_Exchange]).validate_python(lines)
         except ValueError as error:
             raise ValueError(
-                f"{path} is not a version 1 recording ({one_line(str(error), 200)}). "
+                f"{path} is not a recording of version 1 or 2 ({one_line(str(error), 200)}). "
                 "Record it again, or upgrade andy-engine if it is newer."
             ) from None
         super().__init__(partial(self._replay, exchange) for exchange in exchanges)
@@ -130,7 +130,7 @@ def _described(request: ModelRequest) -> dict[str, Any]:
     return {
         "system_prompt": request.system_prompt,
         "tools": to_jsonable_python([declare(tool)["function"] for tool in request.tools]),
-        "messages": History("recording", dict).convert(request.messages),
+        "messages": ChatHistory("recording", dict).convert(request),
         "extra_body": to_jsonable_python(request.extra_body),
     }
 

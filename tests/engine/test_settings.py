@@ -59,7 +59,7 @@ def test_files_work_as_people_save_them(encoding, newline):
     [
         ({"max_retrys": 1}, "max_retrys is not a setting. Did you mean 'max_retries'"),
         ({"max_retries": -1}, "max_retries: Input should be greater"),
-        ({"provider": "openai"}, "provider: Input should be 'litellm'"),
+        ({"provider": "open-ai"}, "provider: Input should be 'litellm'"),
         ({"provider": "openai-compatible", "model": "m"}, "needs base_url"),
         ({"base_url": "localhost:8000", "model": "m"}, "base_url: must be a URL"),
         ({"base_url": "http://me:SECRET@localhost", "model": "m"}, "use api_key"),

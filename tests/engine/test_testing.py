@@ -1,5 +1,7 @@
 """The helpers for hosts' tests must themselves be strict."""
 
+from pathlib import Path
+
 import pytest
 
 from andy_engine import AndyContainer, Settings
@@ -63,8 +65,8 @@ async def test_replay_names_the_first_difference(recording, clock, message, tool
 
 async def test_a_recording_of_another_version_is_refused(recording):
     path, _ = recording
-    path.write_text(path.read_text().replace('"version": 1', '"version": 2'))
-    with pytest.raises(ValueError, match="not a version 1 recording"):
+    path.write_text(path.read_text().replace('"version": 2', '"version": 3'))
+    with pytest.raises(ValueError, match="not a recording of version 1 or 2"):
         ReplayProvider(path)
 
 
@@ -77,3 +79,10 @@ async def test_varying_text_is_replaced_in_replies_too(tmp_path):
     with ReplayProvider(path, varying=["/new"]) as llm:
         await scripted(llm)[0].process_message("Read /new/f")
     assert results(llm.requests[1])[0].text == "value of /new/f"
+
+
+async def test_a_recording_by_the_first_release_replays():
+    with ReplayProvider(Path(__file__).parents[1] / "sessions/fixtures/recording-v1.jsonl") as llm:
+        limits = policy(total=5, recent_tool_call_rounds=1)
+        agent, _ = scripted(llm, max_turns=2, continuation_policy=limits)
+        assert (await agent.process_message("Look up a, b, c and d.")).response == "Found all four."

@@ -60,7 +60,7 @@ def _without_first(kind):
 @pytest.mark.parametrize(
     "damage, message",
     [
-        (lambda d: d.update(version=2), "upgrade"),
+        (lambda d: d.update(version=3), "upgrade"),
         (lambda d: d.pop("format"), "not an Andy transcript"),
         (lambda d: d.update(entries=None), "entries"),
         (lambda d: d["entries"].append({"kind": "novel"}), "entries.12"),

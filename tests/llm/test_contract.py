@@ -16,16 +16,6 @@ from tests.support.wire import Say
 pytestmark = pytest.mark.parametrize("route", ROUTES)
 
 
-@pytest.fixture(params=["whole", "streamed"])
-def ask(request):
-    async def ask(agent, message="hi"):
-        if request.param == "whole":
-            return await agent.process_message(message)
-        return [event async for event in agent.stream(message)][-1].result
-
-    return ask
-
-
 async def test_tools_run_and_their_results_go_back(server, connect, ask):
     calls = [("c1", "look", {"key": "a"}), ("c2", "look", {"key": "é\n"})]
     server.script(Say("Looking.", calls), Say("Found both.", usage=(30, 5), cached=20))
@@ -105,6 +95,7 @@ async def test_the_thinking_level_is_sent(server, connect, route):
     body = server.bodies[0]
     assert (
         body.get("reasoning_effort")
+        or body.get("reasoning")
         or body.get("thinking")
         or body["generationConfig"]["thinkingConfig"]
     )
@@ -129,6 +120,12 @@ async def test_f17_f18_reasoning_survives_saving_and_a_checkpoint(server, connec
                 {"type": "thinking", "thinking": "First I look.", "signature": signature},
                 {"type": "redacted_thinking", "data": f"redacted-{signature}"},
             ]
+        elif route == "messages":  # its signature was for the history before the checkpoint
+            assert [block["type"] for block in body["messages"][1]["content"]] == ["tool_use"]
+        elif route == "responses":
+            assert body["input"][1]["summary"][0]["text"] == "First I look."
+        elif route == "generate":
+            assert body["contents"][1]["parts"][0] == {"text": "First I look.", "thought": True}
         elif route == "gemini":
             (call,) = [p for p in body["contents"][1]["parts"] if "text" not in p]
             assert call["thoughtSignature"] == signature
@@ -136,12 +133,13 @@ async def test_f17_f18_reasoning_survives_saving_and_a_checkpoint(server, connec
             assert body["messages"][1]["reasoning_content"] == "First I look."
 
 
-async def test_f28_two_retries_make_exactly_three_requests(server, connect, ask, clock):
+async def test_f28_two_retries_make_exactly_three_requests(server, connect, ask, clock, route):
     server.always = Fail(429, "slow down " * 500)
+    provider = ROUTES[route](server).get("provider", "openai-compatible")
     result = await ask(await connect(settings={"max_retries": 2}))
     error = result.provider_error
     assert (result.stop_reason, result.turn_count, len(server.bodies)) == ("provider_error", 1, 3)
-    assert error.status == 429 and error.provider in ("litellm", "openai-compatible")
+    assert error.status == 429 and error.provider == provider
     assert "slow down" in error.message and len(error.message) <= 500
     assert 0.75 <= clock.sleeps[0] <= 1 and 1.5 <= clock.sleeps[1] <= 2
 

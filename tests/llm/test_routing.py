@@ -8,19 +8,12 @@ from decimal import Decimal
 import pytest
 
 from andy_engine import AndyContainer, ProviderError, Settings
-from andy_engine.llm.config import Endpoint
+from andy_engine.llm.endpoint import Endpoint
 from andy_engine.testing import ScriptedProvider
 from andy_tools import Image, tool
 from tests.support.agents import PNG, collect, look, policy, until
-from tests.support.server import Fail, ModelServer
+from tests.support.server import Fail
 from tests.support.wire import Say
-
-
-@pytest.fixture
-async def backup():
-    async with ModelServer() as server:
-        yield server
-    assert server.rejections == []
 
 
 @pytest.fixture

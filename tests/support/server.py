@@ -1,4 +1,4 @@
-"""A scripted model on loopback. Like a real provider, it refuses a badly paired history."""
+"""A scripted model on loopback. Like a real provider, it refuses what is malformed."""
 
 import asyncio
 import json
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from tests.support.wire import Anthropic, Gemini, OpenAI, Say
+from tests.support.wire import Anthropic, Gemini, OpenAI, Responses, Say
 
 
 @dataclass
@@ -44,6 +44,7 @@ class ModelServer:
         self.steps = []
         self.always = None
         self.bodies, self.raw_bodies, self.headers, self.rejections = [], [], [], []
+        self.paths = []
         self.holding = asyncio.Event()
 
     def script(self, *steps):
@@ -70,18 +71,16 @@ class ModelServer:
 
     async def _handle(self, request):
         path = request.path
-        dialect = (
-            Anthropic
-            if path.endswith("/messages")
-            else Gemini
-            if "enerateContent" in path
-            else OpenAI
-        )
+        by_path = {"/messages": Anthropic, "/responses": Responses, "enerateContent": Gemini}
+        dialect = next((found for end, found in by_path.items() if path.endswith(end)), OpenAI)
+        self.paths.append(path)
         self.raw_bodies.append(await request.read())
         self.bodies.append(body := json.loads(self.raw_bodies[-1]))
         self.headers.append(dict(request.headers) | {"query": request.query_string})
+        # Gemini's model is in the path, and tests' own fields are no vendor's.
+        known = {"model": path} | {k: v for k, v in body.items() if k != "vendor_flag"}
         try:
-            dialect.check(body)
+            dialect.check(known)
             assert self.steps or self.always, "the script has no more steps"
         except (AssertionError, ValueError) as problem:
             self.rejections.append(str(problem))
@@ -90,6 +89,7 @@ class ModelServer:
         step = step(body) if callable(step) else step
         step = await step if asyncio.iscoroutine(step) else step
         step = Say(step) if isinstance(step, str) else step
+        step = dialect.signed(step, known) if isinstance(step, Say) else step
         match step:
             case Fail():
                 payload = step.body or dialect.error(step.status, step.message, step.code)

@@ -1,7 +1,12 @@
-"""One scripted reply, written in each vendor's wire format, and each vendor's pairing rules."""
+"""One scripted reply, written in each vendor's wire format, and what each vendor refuses."""
 
+import base64
+import hashlib
 import json
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
+
+from tests.support import sdk_types
 
 
 @dataclass
@@ -13,6 +18,7 @@ class Say:
     signature: str = ""
     usage: tuple | None = (11, 7)  # input, output
     cached: int = 0
+    interleaved: bool = False  # Claude: text first, then thinking before each call
 
 
 def sse(payload, event=None):
@@ -49,10 +55,43 @@ def require_paired(groups):
     assert not waiting, f"calls without a result: {waiting}"
 
 
-class OpenAI:
+def digest(*values):
+    data = json.dumps(values, sort_keys=True).encode()
+    return base64.b64encode(hashlib.sha384(data).digest()).decode()
+
+
+def require_effort(model, effort):
+    lacking = {
+        "gpt-6-astra": ("none", "minimal"),
+        "gpt-5.6": ("minimal",),
+        "o3": ("none", "minimal"),
+    }
+    assert effort not in lacking.get(model, ()), f"{model} does not support effort {effort}"
+    assert not (effort and model.startswith("gpt-4")), f"{model} does not reason"
+
+
+class Dialect:
+    @staticmethod
+    def signed(say, body):
+        """The reply with the signature that the vendor would give it."""
+        return say
+
+
+class OpenAI(Dialect):
     @staticmethod
     def check(body):
-        messages = body["messages"]
+        sdk_types.check_chat(body)
+        messages, model = body["messages"], body["model"]
+        require_effort(model, body.get("reasoning_effort"))
+        if re.match(r"gpt-(5\.[6-9]|[6-9])", model) and body.get("tools"):
+            assert body.get("reasoning_effort") == "none", (
+                f"Function tools with reasoning_effort are not supported for {model} in "
+                "/v1/chat/completions."
+            )
+        if model == "test-model":  # as Mistral's chat templates do
+            roles = [m["role"] for m in messages if not m.get("tool_calls")]
+            turns = "".join(role[0] for role in roles if role in ("user", "assistant"))
+            assert re.fullmatch("(ua)*u", turns), "conversation roles must alternate"
         for message in messages:
             assert message.get("content") or message.get("tool_calls"), "an empty message"
             for call in message.get("tool_calls") or ():
@@ -128,16 +167,185 @@ class OpenAI:
         return sse({"error": {"message": "Overloaded", "type": "overloaded_error", "code": 503}})
 
 
-class Anthropic:
+class Responses(Dialect):
     @staticmethod
     def check(body):
+        sdk_types.check_responses(body)
+        require_effort(body["model"], body.get("reasoning", {}).get("effort"))
+        assert body.get("store") is False, "the conversation would be stored"
+        assert body["max_output_tokens"] >= 16
+        assert all(tool["strict"] is False for tool in body.get("tools", ()))
+        items, groups = body["input"], []
+        for before, item, after in zip([{}, *items], items, [*items[1:], {}], strict=False):
+            match item.get("type"):
+                case "reasoning":
+                    assert item.get("encrypted_content") == digest(item["id"]), (
+                        "The encrypted content could not be verified."
+                    )
+                    assert after.get("id", "").endswith(item["id"]), (
+                        "Item of type 'reasoning' was provided without its required following item."
+                    )
+                case "function_call":
+                    assert len(item["call_id"]) <= 64
+                    assert isinstance(json.loads(item["arguments"]), dict)
+                    if before.get("type") != "function_call":
+                        groups.append(([], []))
+                    groups[-1][0].append(item["call_id"])
+                case "function_call_output":
+                    groups.append(([], [item["call_id"]]))
+                case _:
+                    assert item["content"], "an empty message"
+                    groups.append(([], []))
+            if (needed := item.get("id", "").partition("_after_")[2]) and item[
+                "type"
+            ] != "reasoning":
+                assert any(other.get("id") == needed for other in items), (
+                    "Item was provided without its required 'reasoning' item."
+                )
+        require_paired(groups)
+
+    @staticmethod
+    def whole(say):
+        output, after = [], ""
+        if say.thinking:
+            id = f"rs_{digest(say.thinking, say.calls, say.text)[:12]}"
+            summary = [{"type": "summary_text", "text": say.thinking}]
+            thought = {"type": "reasoning", "id": id, "summary": summary}
+            output.append(thought | {"encrypted_content": digest(id)})
+            after = f"_after_{id}"
+        if say.text:
+            content = [{"type": "output_text", "text": say.text, "annotations": []}]
+            phase = "commentary" if say.calls else "final_answer"
+            head = {"type": "message", "id": f"msg{after}", "status": "completed", "phase": phase}
+            output.append(head | {"role": "assistant", "content": content})
+        for id, name, arguments in say.calls:
+            head = {"type": "function_call", "id": f"fc_{id}{after}", "status": "completed"}
+            output.append(head | {"call_id": id, "name": name, "arguments": raw(arguments)})
+        reasons = {"length": "max_output_tokens", "filter": "content_filter"}
+        is_whole = say.finish == "stop"
+        return {
+            "id": "resp",
+            "object": "response",
+            "created_at": 1,
+            "model": "m",
+            "status": "completed" if is_whole else "incomplete",
+            "error": None,
+            "incomplete_details": None
+            if is_whole
+            else {"reason": reasons.get(say.finish, say.finish)},
+            "output": output,
+            "usage": {
+                "input_tokens": say.usage[0],
+                "input_tokens_details": {"cached_tokens": say.cached},
+                "output_tokens": say.usage[1],
+                "output_tokens_details": {"reasoning_tokens": 0},
+                "total_tokens": sum(say.usage),
+            },
+        }
+
+    @classmethod
+    def events(cls, say):
+        def event(kind, **fields):
+            return sse({"type": f"response.{kind}", **fields}, f"response.{kind}")
+
+        whole = cls.whole(say)
+        yield event("created", response=whole | {"status": "in_progress", "output": []})
+        for index, item in enumerate(whole["output"]):
+            unfinished = {"encrypted_content": "not yet"} if item["type"] == "reasoning" else {}
+            yield event("output_item.added", output_index=index, item=item | unfinished)
+            kind, text = {
+                "reasoning": ("reasoning_summary_text", say.thinking),
+                "message": ("output_text", say.text),
+                "function_call": ("function_call_arguments", item.get("arguments")),
+            }[item["type"]]
+            yield from (event(f"{kind}.delta", output_index=index, delta=p) for p in pieces(text))
+            yield event(f"{kind}.done", output_index=index)
+            yield event("output_item.done", output_index=index, item=item)
+        yield event(whole["status"], response=whole)
+
+    error = staticmethod(OpenAI.error)
+
+    @staticmethod
+    def overloaded_event():
+        return sse({"type": "error", "code": "server_error", "message": "Overloaded"}, "error")
+
+
+def _without_marks(value):
+    if isinstance(value, dict):
+        return {k: _without_marks(v) for k, v in value.items() if k != "cache_control"}
+    return [_without_marks(item) for item in value] if isinstance(value, list) else value
+
+
+class Anthropic(Dialect):
+    """From Claude 5 on, a signature covers the prompt, the tools and every block before it."""
+
+    @staticmethod
+    def _prefixes(body):
+        """Each block of the request and then None, with a digest of all that is before it."""
+        prefix = digest(_without_marks([body.get("system"), body.get("tools")]))
+        for message in body["messages"]:
+            for block in message["content"]:
+                yield block, prefix
+                prefix = Anthropic._extended(prefix, block)
+        yield None, prefix
+
+    @staticmethod
+    def _extended(prefix, block):
+        return digest(prefix, _without_marks(block))
+
+    @classmethod
+    def signed(cls, say, body):
+        if "-4-" in body["model"]:
+            return say
+        *_, (_, prefix) = cls._prefixes(body)
+        return replace(say, signature=f"bound:{prefix}")
+
+    @classmethod
+    def _check_thinking(cls, body):
+        model, kind = body["model"], body.get("thinking", {}).get("type")
+        accepted = ("enabled", "disabled") if "-4-" in model else ("adaptive",)
+        accepted += ("between_tools",) * ("sonnet-5-5" in model)
+        assert kind in (None, *accepted), f"thinking.type.{kind} is not supported for this model"
+        if kind == "enabled":
+            assert 1024 <= body["thinking"]["budget_tokens"] < body["max_tokens"]
+            opening = None
+            for message in body["messages"]:
+                kinds = [block["type"] for block in message["content"]]
+                if message["role"] == "assistant":
+                    opening = opening or kinds
+                elif "tool_result" not in kinds:
+                    opening = None
+            assert not opening or "thinking" in opening, "the turn must start with thinking"
+        for block, prefix in cls._prefixes(body) if "-4-" not in model else ():
+            if block and "thinking" in block["type"]:
+                assert block.get("signature", block.get("data")) == digest(prefix), (
+                    "Invalid `signature` in `thinking` block. The block is bound to a different "
+                    "conversation."
+                )
+
+    @classmethod
+    def check(cls, body):
+        sdk_types.check_anthropic(body)
+        cls._check_thinking(body)
+        assert json.dumps(body).count('"cache_control"') <= 4
+        assert body["messages"][-1]["role"] == "user", "this model does not support prefill"
+        for message in body["messages"]:
+            kinds = [block["type"] for block in message["content"]]
+            assert "thinking" not in kinds[-1], "the final block cannot be thinking"
+            assert kinds == sorted(kinds, key=lambda kind: kind != "tool_result")
+            for block in message["content"]:
+                assert block.get("text", "-").strip(), "text blocks must not be blank"
+                assert re.fullmatch(r"[\w-]+", block.get("id", "-")), "not a valid id"
+        if schema := body.get("output_config", {}).get("format", {}).get("schema"):
+            text = json.dumps(schema)
+            assert text.count('"type": "object"') == text.count('"additionalProperties": false')
+            assert not re.search(r'[{ ]"(minimum|maxLength|oneOf)":', text), "unsupported keyword"
         contents = [m["content"] for m in body["messages"]]
         assert all(contents), "an empty message"
         blocks = [content if isinstance(content, list) else [] for content in contents]
         assert all(
             isinstance(b["input"], dict) for bs in blocks for b in bs if b["type"] == "tool_use"
         )
-        assert body["max_tokens"] > body.get("thinking", {}).get("budget_tokens", 0)
         require_paired(
             (
                 [b["id"] for b in bs if b["type"] == "tool_use"],
@@ -146,17 +354,30 @@ class Anthropic:
             for bs in blocks
         )
 
-    @staticmethod
-    def whole(say):
-        content = []
-        if say.thinking:
-            content.append(
-                {"type": "thinking", "thinking": say.thinking, "signature": say.signature}
-            )
-            content.append({"type": "redacted_thinking", "data": f"redacted-{say.signature}"})
-        if say.text:
-            content.append({"type": "text", "text": say.text})
-        content += [{"type": "tool_use", "id": id, "name": n, "input": a} for id, n, a in say.calls]
+    @classmethod
+    def _content(cls, say):
+        thinking = [{"type": "thinking", "thinking": say.thinking}] if say.thinking else []
+        text = [{"type": "text", "text": say.text}] if say.text else []
+        calls = [{"type": "tool_use", "id": id, "name": n, "input": a} for id, n, a in say.calls]
+        if say.interleaved:
+            blocks = text + [block for call in calls for block in (*thinking, call)]
+        else:
+            blocks = thinking + [{"type": "redacted_thinking"}] * len(thinking) + text + calls
+        prefix = say.signature.removeprefix("bound:")
+        for block in blocks:
+            is_bound = say.signature.startswith("bound:")
+            if block["type"] == "thinking":
+                block = block | {"signature": digest(prefix) if is_bound else say.signature}
+            elif block["type"] == "redacted_thinking":
+                block = block | {
+                    "data": digest(prefix) if is_bound else f"redacted-{say.signature}"
+                }
+            prefix = cls._extended(prefix, block)
+            yield block
+
+    @classmethod
+    def whole(cls, say):
+        content = list(cls._content(say))
         finish = {
             "stop": "tool_use" if say.calls else "end_turn",
             "length": "max_tokens",
@@ -168,7 +389,11 @@ class Anthropic:
             "output_tokens": say.usage[1],
         }
         head = {"id": "msg", "type": "message", "role": "assistant", "model": "m"}
-        return head | {"content": content, "stop_reason": finish[say.finish], "usage": usage}
+        return head | {
+            "content": content,
+            "stop_reason": finish.get(say.finish, say.finish),
+            "usage": usage,
+        }
 
     @classmethod
     def events(cls, say):
@@ -187,7 +412,7 @@ class Anthropic:
             if block["type"] == "thinking":
                 blank = {"thinking": "", "signature": ""}
                 deltas = [{"type": "thinking_delta", "thinking": p} for p in pieces(say.thinking)]
-                deltas.append({"type": "signature_delta", "signature": say.signature})
+                deltas.append({"type": "signature_delta", "signature": block["signature"]})
             elif block["type"] == "text":
                 blank = {"text": ""}
                 deltas = [{"type": "text_delta", "text": p} for p in pieces(say.text)]
@@ -213,9 +438,32 @@ class Anthropic:
         return sse(Anthropic.error(529, "Overloaded", "overloaded_error"), "error")
 
 
-class Gemini:
+class Gemini(Dialect):
+    _STAND_IN = base64.b64encode(b"skip_thought_signature_validator").decode()
+
     @staticmethod
-    def check(body):
+    def signed(say, body):
+        is_bound = "gemini-3" in body["model"] and say.calls
+        return replace(say, signature=digest(say.calls[0][1:])) if is_bound else say
+
+    @classmethod
+    def check(cls, body):
+        sdk_types.check_gemini(body)
+        thinking = body.get("generationConfig", {}).get("thinkingConfig", {})
+        assert not thinking.keys() >= {"thinkingLevel", "thinkingBudget"}
+        assert body["contents"][0]["role"] == "user"
+        if "gemini-3.8" in body["model"]:
+            assert thinking.get("thinkingLevel", "").upper() != "MINIMAL", "no such level"
+            assert thinking.get("thinkingBudget") != 0, "this model only works in thinking mode"
+        for content in body["contents"] if "gemini-3" in body["model"] else ():
+            for part in content["parts"]:
+                if call := part.get("functionCall") or part.get("function_call"):
+                    own = digest((call["name"], call["args"]))
+                    assert part.get("thoughtSignature") in (own, cls._STAND_IN), (
+                        "Function call is missing a valid thought_signature."
+                    )
+                    break
+
         def names(content, *keys):
             return [part[key]["name"] for part in content["parts"] for key in keys if key in part]
 
@@ -231,7 +479,7 @@ class Gemini:
         body = {"candidates": [{"content": {"role": "model", "parts": parts}, "index": 0}]}
         if say:
             finish = {"stop": "STOP", "length": "MAX_TOKENS", "filter": "SAFETY"}
-            body["candidates"][0]["finishReason"] = finish[say.finish]
+            body["candidates"][0]["finishReason"] = finish.get(say.finish, say.finish)
             body["usageMetadata"] = {
                 "promptTokenCount": say.usage[0],
                 "candidatesTokenCount": say.usage[1],

@@ -1,36 +1,21 @@
 """One reply from chat-completions JSON, whole or in chunks, however loosely it is written."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any
 
-from andy_engine.journal.messages import AssistantMessage, Finish, ToolCall
+from andy_engine.journal.messages import AssistantMessage, ToolCall
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.provider import DeltaSink, ModelReply
+from andy_engine.llm.wire.decoding import Decoder, ReplyBuilder, finish_of, without
+from andy_engine.llm.wire.history import Json
 
-Json = Mapping[str, Any]
-_FINISHES: dict[str, Finish] = {
-    "length": "length",
-    "max_tokens": "length",
-    "model_length": "length",
-    "model_context_window_exceeded": "length",
-    "content_filter": "content_filter",
-    "refusal": "content_filter",
-    "safety": "content_filter",
-}
-_ABORTED = {
-    "abort",
-    "aborted",
-    "error",
-    "insufficient_system_resource",
-    "malformed_function_call",
-    "network_error",
-    "none",
-}
 _REASONING = ("reasoning_content", "reasoning")
 _BLOCK_TEXT = ("thinking", "text", "summary")
-_NOT_REPLAYED = {"role", "content", "annotations", "audio", "function_call", "images", "token_ids"}
+_NOT_REPLAYED = {"role", "content", "tool_calls", "function_call"}
+_NOT_REPLAYED |= {"annotations", "audio", "images", "token_ids"}
+_CACHE_READS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
 _CALL_FIELDS = {"id", "index", "type", "function"}
 
 
@@ -56,33 +41,36 @@ class _Call:
         return ToolCall(self.name, arguments, id=self.id, extras=self.extras or None)
 
 
-class Assembler:
-    """Feed it chunks, or one whole response. Malformed ones raise TypeError or AttributeError."""
-
-    def __init__(self, origin: str, deltas: DeltaSink | None) -> None:
-        self._origin = origin
-        self._deltas = deltas
+class ChatDecoder(Decoder):
+    def __init__(self, deltas: DeltaSink | None) -> None:
+        super().__init__(deltas)
         self._text: list[str] = []
         self._reasoning: dict[str, list[str]] = {}
         self._calls: list[_Call] = []
         self._by_index: dict[object, _Call] = {}
         self._extras: dict[str, Any] = {}
+        self._blocks: list[Json] = []
+        """Claude's thinking, as litellm and its gateway pass it on."""
+        self._order: list[tuple[int, _Call | Json]] = []
+        """Each call and block, with the number of pieces of text that came before it."""
         self._counts: list[int] | None = None
+        self._cost: Decimal | None = None
         self._refused = False
+        self._ends_in_usage = False
         self.finish_reason: str | None = None
 
-    def feed(self, chunk: Json) -> bool:
-        """Returns whether the chunk held any part of the reply, as opposed to a keep-alive."""
-        if usage := chunk.get("usage"):
+    def feed(self, event: Json) -> bool:
+        if usage := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
             self._add_usage(usage)
-        if not (choices := chunk.get("choices")):
+        choices = event.get("choices")
+        self._ends_in_usage = not choices and bool(usage)
+        if not choices:
             return False
         choice = choices[0]
         if reason := choice.get("finish_reason"):
             # litellm turns the reasons it does not know into "stop", and keeps them here.
             native = (choice.get("provider_specific_fields") or {}).get("native_finish_reason")
-            is_known = native and native.lower() in _FINISHES.keys() | _ABORTED
-            self.finish_reason = native if is_known else reason
+            self.finish_reason = native if native and reason in ("stop", "tool_calls") else reason
         if delta := choice.get("delta"):
             return self._add_delta(delta, is_whole=False)
         # After deltas, a whole message is only a copy of them.
@@ -91,39 +79,61 @@ class Assembler:
             return self._add_delta(message, is_whole=True)
         return False
 
-    @property
-    def is_finished(self) -> bool:
-        return str(self.finish_reason).lower() not in _ABORTED
+    def end(self) -> None:
+        if self._ends_in_usage and (self._text or self._calls):  # Snowflake gives no reason
+            self.finish_reason = self.finish_reason or "stop"
 
     @property
     def usage(self) -> Usage | None:
         if self._counts is None:
             return None
-        prompt, completion, read, written, reasoning = self._counts
-        return Usage(prompt, completion, read, written, reasoning)
+        prompt, completion, read, written, reasoning, total = self._counts
+        unlisted = max(total - prompt - completion, 0)  # some count thinking only in the total
+        return Usage(prompt, completion + unlisted, read, written, reasoning or unlisted)
 
     def reply(self) -> ModelReply:
+        finish = finish_of(self.finish_reason, bool(self._calls))
         reasoning = {key: "".join(pieces) for key, pieces in self._reasoning.items()}
-        finish = _FINISHES.get(str(self.finish_reason).lower(), "stop")
+        readable = next(iter(reasoning.values()), "")
+        if "content" in reasoning:
+            chunk = {"type": "thinking", "thinking": [{"type": "text", "text": readable}]}
+            self._extras["content"] = [chunk]
+            del reasoning["content"]
         message = AssistantMessage(
             "".join(self._text),
             tuple([call.finished() for call in self._calls]),
             finish="content_filter" if self._refused else finish,
-            reasoning=next(iter(reasoning.values()), ""),
+            reasoning=readable,
             extras=self._extras | reasoning or None,
-            origin=self._origin,
         )
-        return ModelReply(message, self.usage)
+        if self._blocks:
+            # litellm would make further blocks of the copies that it keeps in other fields.
+            ordered = self._in_order().message(finish)
+            message = replace(message, text=ordered.text, parts=ordered.parts, extras=None)
+        return ModelReply(message, self.usage, self._cost)
+
+    def _in_order(self) -> ReplyBuilder:
+        builder, start = ReplyBuilder(), 0
+        for end, item in (*self._order, (len(self._text), None)):
+            if end > start:
+                builder.add_text("".join(self._text[start:end]), None)
+            start = end
+            if isinstance(item, _Call):
+                builder.add_call(item.finished(), None)
+            elif item is not None:
+                builder.add_reasoning("", without(item, "index"))
+        return builder
 
     def _add_delta(self, delta: Json, is_whole: bool) -> bool:
         held_something = False
         for key, value in delta.items():
             if not value or key in _NOT_REPLAYED:
+                if value == "" and key == "reasoning_content":  # DeepSeek wants even that back
+                    self._extras[key] = ""
                 continue
             held_something = True
-            if key == "tool_calls":
-                for fragment in value:
-                    self._add_call(fragment, is_whole)
+            if key == "thinking_blocks":
+                self._add_blocks(value, is_whole)
             elif key == "refusal":
                 self._refused = True
                 self._add_text(value)
@@ -133,14 +143,20 @@ class Assembler:
                 _merge(self._extras, key, value, is_whole)
         if content := delta.get("content"):
             self._add_text(content)
-            return True
+            held_something = True
+        for fragment in delta.get("tool_calls") or ():
+            self._add_call(fragment, is_whole)
+            held_something = True
         return held_something
 
     def _add_text(self, content: Any) -> None:
         if not isinstance(content, str):
+            for part in content:
+                for thought in part["thinking"] if part.get("type") == "thinking" else ():
+                    self._add_reasoning("content", thought.get("text", ""))
             content = "".join(part["text"] for part in content if part.get("type") == "text")
         self._text.append(content)
-        if self._deltas is not None:
+        if self._deltas is not None and content:
             self._deltas.text(content)
 
     def _add_reasoning(self, key: str, piece: str) -> None:
@@ -148,6 +164,15 @@ class Assembler:
         # Some servers send the same text under both names.
         if self._deltas is not None and key == next(iter(self._reasoning)):
             self._deltas.reasoning(piece)
+
+    def _add_blocks(self, fragments: list[Json], is_whole: bool) -> None:
+        known = len(self._blocks)
+        for fragment in fragments:
+            if is_whole:
+                self._blocks.append(fragment)
+            else:
+                _add_block(self._blocks, fragment)
+        self._order += [(len(self._text), block) for block in self._blocks[known:]]
 
     def _add_call(self, fragment: Json, is_whole: bool) -> None:
         function = fragment.get("function") or {}
@@ -157,6 +182,7 @@ class Assembler:
         call = None if is_whole else self._continued(fragment.get("index"), call_id, name, piece)
         if call is None:
             self._calls.append(call := _Call())
+            self._order.append((len(self._text), call))
         self._by_index[fragment.get("index")] = call
         call.id = call.id or call_id
         call.name = name if name.startswith(call.name) else call.name + name
@@ -192,14 +218,25 @@ class Assembler:
         reported = (
             usage.get("prompt_tokens"),
             usage.get("completion_tokens"),
-            prompt.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"),
+            prompt.get("cached_tokens") or next(filter(None, map(usage.get, _CACHE_READS)), 0),
             prompt.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"),
             completion.get("reasoning_tokens"),
+            usage.get("total_tokens"),
         )
         # Reports are running totals, and a later one may leave out what an earlier one gave.
         known = self._counts or [0] * len(reported)
         counts = [max(int(new or 0), old) for new, old in zip(reported, known, strict=True)]
-        self._counts = counts if any(counts) else None
+        self._counts = counts if any(counts[:2]) else None
+        if (cost := _dollars(usage.get("cost"))) is not None:
+            # With the user's own vendor key, OpenRouter's figure is only its fee.
+            upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost")
+            self._cost = cost + (_dollars(upstream) or 0 if usage.get("is_byok") else 0)
+
+
+def _dollars(amount: object) -> Decimal | None:
+    if isinstance(amount, int | float) and 0 <= amount < float("inf"):
+        return Decimal(str(float(amount)))
+    return None
 
 
 def _is_object(text: str) -> bool:

@@ -1,0 +1,1 @@
+"""Wire formats. Each is an encoder and a decoder, and does no I/O."""

@@ -1,0 +1,106 @@
+"""Messages in the chat-completions format."""
+
+from collections.abc import Iterator, Sequence
+
+from andy_engine.journal.messages import AssistantMessage, ToolCall
+from andy_engine.llm.wire.history import History, Json, data_url, pieces, result_text
+from andy_tools.images import Image
+from andy_tools.results import ToolResult
+from andy_tools.tool import Tool
+
+_FILLERS = {
+    "result": "(I have the results, and will read the next message before I go on.)",
+    "user": "(I will read the next message too before I answer.)",
+}
+"""What the assistant is made to say, where a user turn may not follow such a message."""
+_NEVER_ACCEPTED = ("channel", "executed_tools")
+
+
+class ChatHistory(History):
+    def _restart(self, preamble: tuple[object, ...] | None) -> None:
+        super()._restart(preamble)
+        self._held_images: list[Json] = []
+        self._latest = ""
+
+    def _user(self, text: str, images: Sequence[Image]) -> Iterator[Json]:
+        return self._from_user([*_as_parts(text), *map(_image, images)] if images else text)
+
+    def _notice(self, text: str) -> Iterator[Json]:
+        if self._latest == "user":
+            self._latest = "notice"  # so it joins the user's message
+        return self._from_user(text, "notice")
+
+    def _from_user(self, content: str | list[Json], kind: str = "user") -> Iterator[Json]:
+        if self._habits.needs_alternation and self._latest in _FILLERS:
+            yield self._fitted({"role": "assistant", "content": _FILLERS[self._latest]})
+        self._latest = kind
+        yield {"role": "user", "content": content}
+
+    def _joined(self, last: Json, following: Json) -> Json | None:
+        if not (self._habits.needs_alternation and last["role"] == following["role"] == "user"):
+            return None
+        first, second = last["content"], following["content"]
+        if isinstance(first, str) and isinstance(second, str):
+            return {"role": "user", "content": f"{first}\n\n{second}"}
+        return {"role": "user", "content": [*_as_parts(first), *_as_parts(second)]}
+
+    def _assistant(self, message: AssistantMessage, is_native: bool) -> Iterator[Json]:
+        self._latest = "assistant"
+        wire: Json = {"role": "assistant", "content": None}
+        for part, content in pieces(message, is_native):
+            # litellm writes thinking, text and calls in that order, and joins assistant messages.
+            # So a reply in any other order goes as several.
+            is_call = isinstance(content, ToolCall)
+            if not is_call and ("tool_calls" in wire or wire["content"]):
+                yield wire
+                wire = {"role": "assistant", "content": None}
+            if isinstance(content, ToolCall):
+                wire.setdefault("tool_calls", []).append(self._call(content, is_native))
+            elif part.kind == "text":
+                wire["content"] = content if content.strip() else None
+            else:
+                wire.setdefault("thinking_blocks", []).append(part.native)
+        if is_native and message.extras:
+            if chunks := message.extras.get("content"):  # Mistral's thinking
+                wire["content"] = [*chunks, *_as_parts(message.text)]
+            wire = {**message.extras, **wire}
+        yield self._fitted(wire)
+
+    def _fitted(self, wire: Json) -> Json:
+        for name in (*_NEVER_ACCEPTED, *self._habits.refused_fields):
+            wire.pop(name, None)
+        for name in self._habits.required_fields:
+            wire.setdefault(name, "")
+        return wire
+
+    def _call(self, call: ToolCall, is_native: bool) -> Json:
+        wire_id, name = self._open[call.key]
+        function = {"name": name, "arguments": call.arguments}
+        wire = {"id": wire_id, "type": "function", "function": function}
+        return {**call.extras, **wire} if is_native and call.extras else wire
+
+    def _result(self, result: ToolResult, call_id: str, name: str) -> Iterator[Json]:
+        self._latest = "result"
+        yield {"role": "tool", "tool_call_id": call_id, "content": result_text(result)}
+        # A tool message cannot hold images, and nothing may come between a round's results.
+        if result.images:
+            self._held_images.append({"type": "text", "text": f"Returned by call {call_id[:40]}:"})
+            self._held_images.extend(map(_image, result.images))
+        if self._held_images and not self._open:
+            yield from self._from_user(self._held_images)
+            self._held_images = []
+
+
+def declare(tool: Tool) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def _as_parts(content: str | list[Json]) -> list[Json]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}] if content.strip() else []
+    return content
+
+
+def _image(image: Image) -> Json:
+    return {"type": "image_url", "image_url": {"url": data_url(image)}}

@@ -1,0 +1,189 @@
+"""A conversation in some wire format, with each message converted once."""
+
+import base64
+import hashlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pydantic_core import to_json
+
+from andy_engine.journal.messages import (
+    AssistantMessage,
+    Message,
+    Notice,
+    ReplyPart,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
+from andy_engine.llm.provider import ModelRequest
+from andy_engine.llm.vendors import Vendor
+from andy_tools.images import Image
+from andy_tools.results import ToolResult
+from andy_tools.tool import VALID_NAME
+
+Json = dict[str, Any]
+Piece = tuple[ReplyPart, str | ToolCall]
+"""A part of a reply, with the text or the call that it stands for."""
+
+
+class History(ABC):
+    """A subclass says how its format writes each kind of message.
+
+    Some models sign their thinking together with everything before it, and refuse it after any
+    other prefix. With `is_bound`, each reply is sealed with a digest of the request that it
+    answered, and goes back as it came only while the same prefix stands before it.
+    """
+
+    def __init__(
+        self,
+        origin: str,
+        finish: Callable[[Json], Any],
+        *,
+        is_bound: bool = False,
+        habits: Vendor = Vendor(),  # noqa: B008
+    ) -> None:
+        self._origin = origin
+        self._finish = finish
+        self._is_bound = is_bound
+        self._habits = habits
+        self._restart(None)
+
+    def _restart(self, preamble: tuple[object, ...] | None) -> None:
+        self._preamble = preamble
+        self._source: tuple[Message, ...] = ()
+        self._converted: list[Any] = []
+        self._last: Json | None = None
+        self._open: dict[str, tuple[str, str]] = {}
+        """The wire id and name of each call that still lacks its result."""
+        self.prefix = hashlib.sha256(to_json(preamble)).digest() if preamble else b""
+        """A digest of all that has been converted. Empty unless bound."""
+        self.turn_has_thinking = True
+        """False while the model is in a tool loop whose opening reply has no thinking."""
+        self._turn_has_reply = False
+
+    def convert(self, request: ModelRequest) -> list[Any]:
+        """What `finish` makes of each wire message. The list is kept, so copy it to change it."""
+        messages, known = request.messages, len(self._source)
+        if self._is_bound and self._preamble != (preamble := _preamble(request)):
+            self._restart(preamble)
+        elif messages[:known] != self._source:
+            self._restart(self._preamble)
+        # The last one is written again, since the next may have to join it.
+        tail = [self._last] if self._last is not None else []
+        for message in messages[len(self._source) :]:
+            for wire in self._wire(message):
+                if self._is_bound:
+                    self.prefix = hashlib.sha256(self.prefix + to_json(wire)).digest()
+                if tail and (joined := self._joined(tail[-1], wire)) is not None:
+                    tail[-1] = joined
+                else:
+                    tail.append(wire)
+        self._converted[-1:] = map(self._finish, tail)
+        self._source, self._last = messages, tail[-1] if tail else None
+        return self._converted
+
+    @abstractmethod
+    def _user(self, text: str, images: Sequence[Image]) -> Iterator[Json]: ...
+
+    @abstractmethod
+    def _assistant(self, message: AssistantMessage, is_native: bool) -> Iterator[Json]:
+        """`is_native` allows the opaque fields: this endpoint made them, and they still hold."""
+
+    @abstractmethod
+    def _result(self, result: ToolResult, call_id: str, name: str) -> Iterator[Json]: ...
+
+    def _notice(self, text: str) -> Iterator[Json]:
+        return self._user(text, ())
+
+    def _joined(self, last: Json, following: Json) -> Json | None:
+        """The two as one message, if the format wants them so. Neither may be changed."""
+        return None
+
+    def _wire(self, message: Message) -> Iterator[Json]:
+        match message:
+            case ToolMessage():
+                return self._result(message.result, *self._open.pop(message.call_key))
+            case AssistantMessage():
+                is_native = self._is_native(message)
+                if not self._turn_has_reply:
+                    self.turn_has_thinking = is_native and _has_thinking(message)
+                self._turn_has_reply = bool(message.tool_calls)
+                self.turn_has_thinking |= not message.tool_calls
+                for call in message.tool_calls:
+                    self._open[call.key] = self._id_of(call, message), _safe_name(call.name)
+                return self._assistant(message, is_native)
+            case UserMessage():
+                return self._user(message.text, message.images)
+            case Notice():
+                return self._notice(f"[System notice] {message.text}")
+
+    def _is_native(self, message: AssistantMessage) -> bool:
+        if message.origin != self._origin or (message.parts and not _parts_fit(message)):
+            return False
+        return not self._is_bound or message.seal == seal(self.prefix, message.text)
+
+    def _id_of(self, call: ToolCall, message: AssistantMessage) -> str:
+        if message.origin == self._origin or self._habits.call_id.fullmatch(call.id):
+            return call.id
+        return hashlib.sha256(call.id.encode()).hexdigest()[:9]
+
+
+def seal(prefix: bytes, text: str) -> str:
+    return hashlib.sha256(prefix + text.encode(errors="replace")).hexdigest()[:16] if prefix else ""
+
+
+def pieces(message: AssistantMessage, is_native: bool) -> list[Piece]:
+    """A reply in its own order or, for another endpoint, its text and then its calls."""
+    if not (is_native and message.parts):
+        text: list[Piece] = [(ReplyPart("text"), message.text)] if message.text.strip() else []
+        return text + [(ReplyPart("call"), call) for call in message.tool_calls]
+    found: list[Piece] = []
+    calls, start = iter(message.tool_calls), 0
+    for part in message.parts:
+        end = start + part.chars
+        found.append((part, next(calls) if part.kind == "call" else message.text[start:end]))
+        start = end
+    while found[-1][0].kind == "reasoning":  # vendors refuse reasoning that led to nothing
+        del found[-1]
+    return found
+
+
+def result_text(result: ToolResult) -> str:
+    text = result.text or ("(see the image below)" if result.images else "(no output)")
+    return f"Error: {text}" if result.is_error and not text.startswith("Error") else text
+
+
+def in_base64(image: Image) -> str:
+    return base64.b64encode(image.data).decode()
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{in_base64(image)}"
+
+
+def _preamble(request: ModelRequest) -> tuple[object, ...]:
+    """An output schema belongs here, since it may be sent as a tool or in the system prompt."""
+    schema = (request.extra_body or {}).get("response_format")
+    return request.system_prompt, [tool.declaration for tool in request.tools], schema
+
+
+def _has_thinking(message: AssistantMessage) -> bool:
+    return bool(message.extras) or any(part.kind == "reasoning" for part in message.parts)
+
+
+def _parts_fit(message: AssistantMessage) -> bool:
+    """False once a hook has changed the text or the calls."""
+    calls = sum(part.kind == "call" for part in message.parts)
+    chars = sum(part.chars for part in message.parts)
+    has_content = bool(calls or chars)
+    return has_content and (calls, chars) == (len(message.tool_calls), len(message.text))
+
+
+def _safe_name(name: str) -> str:
+    """A name that the model made up must not poison the history."""
+    if VALID_NAME.fullmatch(name):
+        return name
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "unnamed"
