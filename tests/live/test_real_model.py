@@ -30,7 +30,7 @@ def ask_about_a_file(folder, *flags, **environment):
 
 
 @needs_server
-@pytest.mark.parametrize("provider", ["openai-compatible", "litellm"])
+@pytest.mark.parametrize("provider", ["openai-compatible", "litellm", "openai", "anthropic"])
 @pytest.mark.parametrize("flags", [[], ["--no-stream"], ["--max-turns=1"]], ids=" ".join)
 def test_the_quickstart_reads_a_real_file(tmp_path, provider, flags):
     settings = {"ANDY_PROVIDER": provider, "ANDY_BASE_URL": BASE_URL, "ANDY_MODEL": MODEL}
