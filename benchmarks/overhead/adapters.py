@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from toolbox import Toolbox
 
 MODEL = "gpt-4o"
+MODELS = {"openai": "gpt-5.6", "anthropic": "claude-sonnet-5-5", "gemini": "gemini-3.8-flash"}
 KEY = "not-a-key"
 MAX_TURNS = 250
 
@@ -109,13 +110,29 @@ def litellm_loop(setup: Setup) -> Peer:
     return bare_loop(create, setup.tools)
 
 
-def pydantic_ai(setup: Setup) -> Peer:
-    from pydantic_ai import Agent, UsageLimits
-    from pydantic_ai.models.openai import OpenAIChatModel
+def pydantic_ai_model(wire: str, url: str) -> Any:
+    if wire == "anthropic":
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        anthropic = AnthropicProvider(base_url=url.removesuffix("/v1"), api_key=KEY)
+        return AnthropicModel(MODELS[wire], provider=anthropic, settings={"max_tokens": 4096})
+    if wire == "gemini":
+        from pydantic_ai.models.google import GoogleModel
+        from pydantic_ai.providers.google import GoogleProvider
+
+        return GoogleModel(MODELS[wire], provider=GoogleProvider(base_url=url, api_key=KEY))
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    model = OpenAIChatModel(MODEL, provider=OpenAIProvider(base_url=setup.url, api_key=KEY))
-    agent = Agent(model, tools=setup.tools.functions)
+    kind = OpenAIResponsesModel if wire == "openai" else OpenAIChatModel
+    return kind(MODELS.get(wire, MODEL), provider=OpenAIProvider(base_url=url, api_key=KEY))
+
+
+def pydantic_ai(setup: Setup, wire: str = "chat") -> Peer:
+    from pydantic_ai import Agent, UsageLimits
+
+    agent = Agent(pydantic_ai_model(wire, setup.url), tools=setup.tools.functions)
     limits = UsageLimits(request_limit=MAX_TURNS)
 
     async def run(prompt: str) -> str:
@@ -241,3 +258,8 @@ PEERS = {
     "andy": Entry(andy, "."),
     "andy-litellm": Entry(partial(andy, provider="litellm", model=f"openai/{MODEL}"), "."),
 }
+for wire, extra in zip(MODELS, ("openai", "anthropic", "google"), strict=True):
+    PEERS[f"andy-{wire}"] = Entry(partial(andy, provider=wire, model=MODELS[wire]), ".")
+    PEERS[f"pydantic-ai-{wire}"] = Entry(
+        partial(pydantic_ai, wire=wire), f"pydantic-ai-slim[{extra}]==2.82.0"
+    )

@@ -19,7 +19,7 @@ from functools import cache
 from pathlib import Path
 
 import report
-from adapters import PEERS
+from adapters import MODELS, PEERS
 from peers import WORKLOADS, Metrics
 
 HERE = Path(__file__).parent
@@ -36,10 +36,16 @@ DEFAULT_PAIRS |= {(peer, w) for peer in ("litellm", "andy-litellm") for w in ("t
 BRIEF = {(peer, w) for peer in ("andy", "toolnexus") for w in ("turn", "cold")}
 BRIEF |= {(peer, "turn") for peer in ("litellm", "andy-litellm")}
 BRIEF |= {(peer, "fleet") for peer in ("andy", "floor")}
+BRIEF |= {(f"andy-{wire}", w) for wire in MODELS for w in ("turn", "stream")} | {("andy", "stream")}
+DEFAULT_PAIRS |= BRIEF | {(f"pydantic-ai-{wire}", "turn") for wire in MODELS}
+
+
+def python_for(peer: str) -> str:
+    return _python_for("andy" if peer.startswith("andy") else peer)
 
 
 @cache
-def python_for(peer: str) -> str:
+def _python_for(peer: str) -> str:
     venv = ENVIRONMENTS / peer
     subprocess.run(["uv", "venv", "-q", "--allow-existing", "-p", "3.11", venv], check=True)
     install = ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", str(venv)]

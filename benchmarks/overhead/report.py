@@ -3,6 +3,7 @@
 from statistics import median
 from typing import NamedTuple
 
+from adapters import MODELS
 from peers import Metrics
 
 Samples = dict[tuple[str, str], list[Metrics]]  # by (peer, workload)
@@ -30,6 +31,12 @@ TARGETS = [
     Target("cold", "andy", "toolnexus", 1.0),
     Target("turn", "andy-litellm", "litellm", 1.15),
 ]
+for wire in MODELS:
+    TARGETS += [
+        Target("turn", f"andy-{wire}", "andy", 1.25),
+        Target("stream", f"andy-{wire}", "andy", 1.25),
+        Target("turn", f"andy-{wire}", f"pydantic-ai-{wire}", 0.125),
+    ]
 MAX_KB_PER_RUN = 100
 
 
