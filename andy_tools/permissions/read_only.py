@@ -7,6 +7,7 @@ program or follows links.
 import getopt
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from andy_tools.frozen import frozen
 
@@ -61,6 +62,7 @@ _FIND_TESTS = {
 }
 _FIND_FLAGS = {"!", "(", ")", "-a", "-empty", "-not", "-o", "-print", "-print0", "-prune"}
 _GIT_COMMANDS = {"blame", "branch", "diff", "log", "ls-files", "rev-parse", "show", "status"}
+_GIT_PRINTERS = (_GIT_COMMANDS - {"branch", "rev-parse"}) | {"cat-file", "grep", "whatchanged"}
 _GIT_OPTION = re.compile(
     r"--|-[abnprsv]+|-[nU]?\d+|--(abbrev-ref|all|branch|cached|decorate|graph|name-only|name-status"
     r"|no-color|oneline|porcelain|short|show-current|staged|stat|(author|grep|max-count|since)=.*)"
@@ -77,6 +79,17 @@ def reading_of(argv: Sequence[str]) -> Reading | None:
     if program == "git":
         return _git(arguments)
     return _with_options(program, arguments) if program in _PROGRAMS else None
+
+
+def may_read_unnamed_files(argv: Sequence[str]) -> bool:
+    """With an option that is not listed, a program that can walk a tree is taken to do so."""
+    if (reading := reading_of(argv)) is not None:
+        return reading.is_recursive
+    program = PurePath(argv[0]).name
+    if program == "git":
+        return bool(_GIT_PRINTERS.intersection(argv))
+    names_a_list = any(word.startswith("--files0") for word in argv)
+    return program in ("du", "find", "grep", "ls", "rg") or names_a_list
 
 
 def _with_options(program: str, arguments: list[str]) -> Reading | None:
@@ -118,4 +131,7 @@ def _git(arguments: list[str]) -> Reading | None:
         return None
     if not all(_GIT_OPTION.fullmatch(word) for word in rest if word.startswith("-")):
         return None
-    return Reading(names, is_recursive=command not in ("branch", "rev-parse", "status"))
+    shows_changes = command == "status" and any(re.fullmatch(r"-\w*v\w*", word) for word in rest)
+    names_content = any(":" in name for name in names)  # as `rev-parse HEAD:file` does
+    is_summary = command in ("branch", "rev-parse", "status")
+    return Reading(names, is_recursive=not is_summary or shows_changes or names_content)

@@ -11,7 +11,7 @@ from andy_tools.access import Access
 from andy_tools.permissions import subjects
 from andy_tools.permissions.confinement import escapes, possible_paths
 from andy_tools.permissions.policy import Policy
-from andy_tools.permissions.read_only import reading_of
+from andy_tools.permissions.read_only import may_read_unnamed_files, reading_of
 from andy_tools.permissions.rulings import Ruling
 from andy_tools.permissions.shell_syntax import Analysis, Segment, Word, analyse
 from andy_tools.text import one_line
@@ -111,7 +111,7 @@ class _Judge:
         """Any word might be a path, and a program that is not known to only read might write it."""
         shown, reading = _shown(segment.argv), reading_of(segment.argv)
         expanded = [self._expand(word) for word in segment.words[1:]]
-        if None in expanded or (self._hides_files and reading is not None and reading.is_recursive):
+        if None in expanded or (self._hides_files and may_read_unnamed_files(segment.argv)):
             yield Ruling("ask", shown, "it may reach a path that a rule covers")
         texts = [text for found in expanded for text in found or ()]
         for text in [*texts, *(text.partition("=")[2] for text in texts if "=" in text)]:

@@ -1,8 +1,12 @@
-"""Verdicts on shell commands. Only the gate sees them: none is run."""
+"""Verdicts on shell commands. Only the gate sees those in the table: none is run."""
+
+import shutil
+import subprocess
 
 import pytest
 
 from andy_tools import BuiltinTools, Permissions, ToolExecutor, ToolRegistry
+from tests.support.needs import need
 
 RULES = {
     "allow": [
@@ -21,7 +25,7 @@ SETUPS = {
     "rules": RULES,
     "secrets": {"trusted": True, "deny": ["read_file(secrets/**)"]},
     "allowed but secrets": {
-        "allow": ["run_shell(cat *)", "run_shell(grep *)", "run_shell(cp *)"],
+        "allow": ["run_shell(cat *)", "run_shell(grep *)", "run_shell(cp *)", "run_shell(git *)"],
         "deny": ["read_file(secrets/**)", "write_file(a.txt)"],
     },
     "all but touch": {"allow": ["run_shell"], "deny": ["run_shell(touch *)"]},
@@ -193,8 +197,8 @@ VERDICTS = {
         "for i in 1; do touch x; done",
         "git push --force",
     ],
-    ("secrets", "allow"): ["cat a.txt", "grep x a.txt"],
-    ("secrets", "ask"): ["grep -r x .", "rg x", "git show"],
+    ("secrets", "allow"): ["cat a.txt", "grep x a.txt", "git status -sb", "git branch -v"],
+    ("secrets", "ask"): ["grep -r x .", "rg x", "git show", "git rev-parse HEAD:secrets/key"],
     ("secrets", "deny"): [
         "cat secrets/key",
         "cat s*/k*",
@@ -203,8 +207,15 @@ VERDICTS = {
         "cp secrets/key x",
         "dd if=secrets/key",
     ],
-    ("allowed but secrets", "allow"): ["cat a.txt", "cp src/app.py b"],
-    ("allowed but secrets", "ask"): ["cat ./.*/../s*/key", "grep -r x .", "cp src/app.py a.txt"],
+    ("allowed but secrets", "allow"): ["cat a.txt", "cp src/app.py b", "git add src"],
+    ("allowed but secrets", "ask"): [
+        "cat ./.*/../s*/key",
+        "grep -r x .",
+        "cp src/app.py a.txt",
+        "grep -R x .",
+        "git status --verbose",
+        "git --no-pager show",
+    ],
     ("all but touch", "allow"): ["rm x", "make && ls > x"],
     ("all but touch", "ask"): ["$X marker", "echo x | sh", "t?uch x"],
     ("all but touch", "deny"): ["ls; touch x"],
@@ -279,3 +290,23 @@ async def test_always_is_offered_only_where_an_honest_rule_exists(judge, command
     if rules:
         assert (await judge({"trusted": True, "allow": rules}, command))[0] == "allow"
         assert (await judge({"trusted": True, "allow": rules}, "make other"))[0] == "ask"
+
+
+async def test_no_listed_command_prints_a_denied_file_unasked(builtins, folder):
+    """These do run, in a real repository, with each short option that the program might have."""
+    need(shutil.which("git"), "git")
+    (folder / "secrets").mkdir()
+    (folder / "a.txt").write_text("plain\n")
+    (folder / "secrets/key").write_text("hunter2 committed\n")
+    commit = "git -c user.name=a -c user.email=a@example.com commit -qm one"
+    edit = "echo hunter2 staged >> secrets/key; git add .; echo hunter2 changed >> secrets/key"
+    subprocess.run(f"git init -q; git add .; {commit}; {edit}", shell=True, cwd=folder, check=True)
+    use = await builtins(trusted=True, deny=["read_file(secrets/**)"])
+    programs = [f"git {name}" for name in ("status", "branch", "rev-parse", "diff", "log", "show")]
+    ran = 0
+    for program in [*programs, "grep hunter2", "ls", "wc", "sort"]:
+        for option in ["", *(f"-{letter}" for letter in "abdfnprsvR"), "-vv", "-sv", "--verbose"]:
+            result = await use("run_shell", command=f"{program} {option} .")
+            assert "hunter2 " not in result.text.replace(program, ""), (program, option)
+            ran += "exit_code" in result.metadata
+    assert ran > 20
