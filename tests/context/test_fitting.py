@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from andy_engine import AssistantMessage
-from andy_engine.testing import call, cut_off
+from andy_engine import AssistantMessage, ProviderError
+from andy_engine.testing import ScriptedProvider, call, cut_off
 from andy_tools import Image, tool
 from tests.support.agents import (
     PNG,
@@ -360,3 +360,14 @@ async def test_a_result_is_seen_even_if_its_round_is_too_large_to_keep():
     await agent.process_message("go")
     assert "ERROR: disk full" in visible_text(llm.requests[1])
     assert "Müller" in results(llm.requests[2])[-1].text
+
+
+async def test_a_provider_that_always_reports_an_overflow_is_asked_only_twelve_times():
+    def refuse(_):
+        window = 10**9 // len(llm.requests)  # ever smaller, and ever large enough
+        return ProviderError(f"The maximum context length is {window} tokens", status=400)
+
+    llm = ScriptedProvider([refuse] * 50, context_window=10**10)
+    agent, _ = scripted(llm, max_output_tokens=10**10)
+    result = await agent.process_message("hi")
+    assert (result.stop_reason, len(llm.requests)) == ("context_overflow", 12)

@@ -21,7 +21,7 @@ from andy_engine import (
     Usage,
 )
 from andy_engine.testing import FakeClock, ScriptedProvider, call, cut_off, hang
-from andy_tools import ToolContext, tool
+from andy_tools import Permissions, ToolContext, tool
 from tests.support.agents import (
     assert_paired,
     policy,
@@ -32,6 +32,7 @@ from tests.support.agents import (
 )
 
 ROOT = Path(__file__).parents[2]
+UNREPEATABLE = ("write", "destructive")
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
@@ -43,16 +44,18 @@ async def test_a_run_cut_at_any_entry_resumes_by_the_effect_table(replica, sql):
         return f"result {n}"
 
     tools = [tool(act, name=effect, effect=effect) for effect in ("read", "idempotent", "write")]
+    tools.append(tool(act, name="destroy", effect="destructive"))
     script = [
         [call("read", n=0), call("read", n=1), call("write", n=2)],
         [call("idempotent", n=3), call("update_plan", items=[{"text": "Plan"}])],
-        call("write", n=4),
+        call("destroy", n=4),
         [call("write", n=5), call("read", n=6)],
         cut_off("The "),
         "end.",
     ]
     sessions, _ = await replica(script, tools)
     options = {"max_turns": 2, "enable_planning": True, "continuation_policy": policy(6, 2)}
+    options["permissions"] = Permissions(allow=["destroy"])
     await (whole := await sessions.open("whole", **options)).run("go")
     journal, keys = json.loads(await whole.export())["entries"], dict(sorted(ran))
     first_cut = 1 + next(ref for ref, entry in enumerate(journal) if entry["kind"] == "user")
@@ -65,7 +68,9 @@ async def test_a_run_cut_at_any_entry_resumes_by_the_effect_table(replica, sql):
             for kind in ("assistant", "call_started", "tool")
         }
         finished = {entry["call_key"] for entry in kept["tool"]}
-        lost = {e["call_key"] for e in kept["call_started"] if e["effect"] == "write"} - finished
+        lost = {
+            e["call_key"] for e in kept["call_started"] if e["effect"] in UNREPEATABLE
+        } - finished
         ran.clear()
         sessions, llm = await replica(script[len(kept["assistant"]) :], tools)
         result = await (session := await sessions.open(str(cut))).resume()
@@ -191,6 +196,59 @@ async def test_f40_a_failed_write_stops_the_run_before_its_next_side_effect(repl
         [[call("charge"), call("notify")], "done"][fails_at == "result" :], tools
     )
     assert (await (await second.open("s")).resume()).success and ran == ["charge", "notify"]
+
+
+async def test_a_start_whose_write_failed_is_not_stored_once_the_store_is_back(replica, sql):
+    ran, failures = [], []
+
+    def fail_once(_, __, statement, *___):
+        if failures and "INSERT INTO andy_entries" in statement:
+            raise failures.pop()
+
+    def reply(_):
+        failures.append(OSError("The disk is full."))
+        return call("charge")
+
+    tools = [tool(lambda: ran.append(1), name="charge")]
+    first, _ = await replica([reply], tools)
+    sa.event.listen(sa.Engine, "before_cursor_execute", fail_once)
+    try:
+        assert isinstance((await (await first.open("s")).run("go")).error, StoreError)
+    finally:
+        sa.event.remove(sa.Engine, "before_cursor_execute", fail_once)
+    second, _ = await replica(["done"], tools)  # the reply was kept, and its call has yet to run
+    assert (await (await second.open("s")).resume()).success and ran == [1]
+
+
+async def test_an_owner_cannot_append_to_a_journal_that_has_grown_behind_its_back(replica, sql):
+    ran = []
+
+    def reply(_):
+        sql("update andy_sessions set length = length + 100")
+        return call("charge")
+
+    sessions, _ = await replica([reply], [tool(lambda: ran.append(1), name="charge")])
+    result = await (await sessions.open("s")).run("go")
+    assert "not as long as its owner expects" in str(result.error) and ran == []
+
+
+async def test_a_result_is_durable_while_the_rest_of_its_round_still_runs(replica, sql):
+    @tool(effect="read")
+    async def quick() -> str:
+        await watching.wait()  # so that the other call's start cannot carry this result with it
+        return "A quick result."
+
+    @tool(effect="read", timeout=10)
+    async def watch() -> str:
+        watching.set()
+        stored = "select count(*) from andy_entries where tally = 'tool'"
+        await until(lambda: sql(stored) == [(1,)])
+        return "It is stored."
+
+    watching = asyncio.Event()
+    sessions, llm = await replica([[call("quick"), call("watch")], "done"], [quick, watch])
+    await (await sessions.open("s")).run("go")
+    assert "It is stored." in visible_text(llm.requests[-1])
 
 
 async def test_a_database_restart_in_mid_run_loses_nothing(postgres):
