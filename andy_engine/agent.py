@@ -36,12 +36,12 @@ from andy_engine.result import SimpleAgentResult
 from andy_engine.run import Asked, Run, Setup
 from andy_engine.streaming import EventStream
 from andy_engine.toolkit import Equipment
-from andy_tools.clock import SYSTEM_CLOCK, Clock
 from andy_tools.executor import ToolExecutor
 from andy_tools.permissions.rules import Permissions
 from andy_tools.registry import ToolRegistry
-from andy_tools.signals import Listeners, Signal
-from andy_tools.text import clean
+from andy_tools.support.clock import SYSTEM_CLOCK, Clock
+from andy_tools.support.signals import Listeners, Signal
+from andy_tools.support.text import clean
 from andy_tools.tool import Tool
 
 

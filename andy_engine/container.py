@@ -10,8 +10,8 @@ from andy_engine import wiring
 from andy_engine.llm.pool import ProviderPool
 from andy_engine.settings import Settings
 from andy_tools.builtin.services import Resolver, WebSearch
-from andy_tools.clock import SYSTEM_CLOCK
 from andy_tools.prompts import Prompt
+from andy_tools.support.clock import SYSTEM_CLOCK
 
 if TYPE_CHECKING:
     from andy_tools.mcp.connections import Credentials

@@ -13,7 +13,7 @@ from andy_engine.loop import PendingInput, drive
 from andy_engine.result import SimpleAgentResult
 from andy_engine.run import CURRENT, Run
 from andy_tools.calls import CallDeferred
-from andy_tools.logs import bound_run_id, is_enabled
+from andy_tools.support.logs import bound_run_id, is_enabled
 
 Reader = Callable[[Event], None]
 _LISTENER_GRACE = (0.1, 5.0)  # least and most real seconds that a run waits for async listeners

@@ -11,7 +11,7 @@ from andy_engine.llm.errors import ProviderError
 from andy_engine.policies.state import RunState
 from andy_engine.result import SimpleAgentResult
 from andy_engine.run import Run
-from andy_tools.logs import log_failure
+from andy_tools.support.logs import log_failure
 
 _GIVING_UP = (StopReason.CANCELLED, StopReason.ERROR)
 NO_PROGRESS = (StopReason.NO_PROGRESS, StopReason.CONTINUATION_NO_PROGRESS)

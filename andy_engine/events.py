@@ -10,8 +10,8 @@ from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.plain import plain
 from andy_engine.result import SimpleAgentResult
-from andy_tools.frozen import frozen
 from andy_tools.results import ToolResult
+from andy_tools.support.frozen import frozen
 
 ProgressKind = Literal[
     "window_started",

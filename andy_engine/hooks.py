@@ -7,7 +7,7 @@ from andy_engine.journal.identity import AgentIdentity
 from andy_engine.journal.messages import AssistantMessage
 from andy_engine.llm.provider import ModelRequest
 from andy_tools.calls import AfterTool, BeforeTool, MaybeAwaitable, Refuse
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 
 @frozen

@@ -14,9 +14,9 @@ from andy_engine.policies.state import ANSWER_REFUSED
 from andy_engine.policies.steps import Action, next_step
 from andy_engine.run import Run
 from andy_tools.calls import MaybeAwaitable, Refuse, resolved
-from andy_tools.clock import Timeout
 from andy_tools.images import Image
-from andy_tools.text import clean
+from andy_tools.support.clock import Timeout
+from andy_tools.support.text import clean
 
 PendingInput = Callable[[], MaybeAwaitable[Iterable[UserInput] | None]]
 

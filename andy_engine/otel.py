@@ -11,7 +11,7 @@ from andy_engine.journal.messages import ToolCall
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.vendors import VENDORS
 from andy_engine.result import SimpleAgentResult
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 
 __all__ = ["OpenTelemetryListener"]
 _SECONDS_BUCKETS = [0.01 * 2**n for n in range(14)]

@@ -9,7 +9,7 @@ from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.plain import plain
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 
 @frozen(kw_only=True)

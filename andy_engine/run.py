@@ -28,12 +28,12 @@ from andy_engine.policies.progress import Progress
 from andy_engine.policies.state import RunState
 from andy_engine.policies.steps import DEFAULT_OUTPUT_TOKENS, Limits, output_allowance
 from andy_engine.toolkit import Equipment, Toolkit
-from andy_tools.clock import Clock
 from andy_tools.context import ToolContext
 from andy_tools.executor import Scope, ToolExecutor
 from andy_tools.permissions.rules import Permissions
 from andy_tools.prompts import Prompt
-from andy_tools.signals import Listeners
+from andy_tools.support.clock import Clock
+from andy_tools.support.signals import Listeners
 
 DEFAULT_CONTEXT_TOKENS = 120_000
 

@@ -39,8 +39,8 @@ from andy_engine.settings_sources import (
 from andy_engine.stores.store import check_url
 from andy_tools.builtin.catalogue import check_names
 from andy_tools.permissions.rules import Permissions
-from andy_tools.places import usual_folders
-from andy_tools.text import did_you_mean, one_line
+from andy_tools.support.places import usual_folders
+from andy_tools.support.text import did_you_mean, one_line
 
 _YES = ("true", "t", "yes", "y", "on", "1")
 

@@ -11,7 +11,7 @@ from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 from pydantic_settings import BaseSettings, EnvSettingsSource
 
-from andy_tools.text import did_you_mean, file_named, one_line, read_text
+from andy_tools.support.text import did_you_mean, file_named, one_line, read_text
 
 PREFIX = "ANDY_"
 MAX_FILE_BYTES = 1_000_000

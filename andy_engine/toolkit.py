@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from andy_tools.frozen import frozen
 from andy_tools.registry import Toolbox, ToolRegistry
 from andy_tools.selection import ToolSelection
+from andy_tools.support.frozen import frozen
 from andy_tools.tiers import TieredToolbox
 from andy_tools.tool import Tool
 

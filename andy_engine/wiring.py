@@ -20,12 +20,12 @@ from andy_engine.toolkit import ENGINE_NAMES
 from andy_tools.builtin.catalogue import BuiltinTools
 from andy_tools.builtin.services import Resolver, WebSearch
 from andy_tools.calls import Refuse
-from andy_tools.clock import Clock
 from andy_tools.executor import ToolExecutor
 from andy_tools.lifecycle import Toolset
 from andy_tools.permissions.grants import data_directory
 from andy_tools.prompts import PermissionRequest, Prompt
 from andy_tools.registry import ToolRegistry
+from andy_tools.support.clock import Clock
 
 if TYPE_CHECKING:
     from andy_engine.commands.parts import Parts
@@ -174,7 +174,7 @@ def build_agent(
             stacklevel=2,
         )
     if settings.project_instructions:
-        from andy_tools.places import project_instructions
+        from andy_tools.support.places import project_instructions
 
         project = project_instructions(Path(options["working_directory"] or "."))
         options["system_prompt"] = f"{options.get('system_prompt') or ''}\n\n{project}".strip()

@@ -3,7 +3,6 @@
 from andy_tools.builtin.catalogue import BuiltinTools
 from andy_tools.builtin.endpoint import http_tool
 from andy_tools.calls import Invocation, Refuse
-from andy_tools.clock import Clock, Timer
 from andy_tools.context import ToolContext
 from andy_tools.executor import ToolExecutor
 from andy_tools.images import Image
@@ -14,6 +13,7 @@ from andy_tools.prompts import PermissionRequest, Question
 from andy_tools.registry import ToolRegistry
 from andy_tools.results import ToolError, ToolResult
 from andy_tools.selection import ToolSelection
+from andy_tools.support.clock import Clock, Timer
 from andy_tools.tool import Tool, tool
 
 __all__ = [

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 AccessKind = Literal["read", "write", "delete", "shell", "network"]
 

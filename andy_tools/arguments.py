@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from andy_tools.text import clean, one_line
+from andy_tools.support.text import clean, one_line
 
 Schema = Mapping[str, Any]
 Validator = Callable[[Mapping[str, Any]], dict[str, Any]]

@@ -10,10 +10,7 @@ from typing import Any
 from andy_tools.arguments import ArgumentError, parse
 from andy_tools.builtin.catalogue import NAMES as BUILTIN_NAMES
 from andy_tools.calls import AfterTool, BeforeTool, Invocation, Refuse, resolved
-from andy_tools.clock import SYSTEM_CLOCK, Clock
 from andy_tools.context import ToolContext
-from andy_tools.frozen import frozen
-from andy_tools.logs import log_failure
 from andy_tools.permissions.gate import Gate
 from andy_tools.permissions.grants import GrantStore
 from andy_tools.permissions.rules import Permissions, parse_rule
@@ -21,7 +18,10 @@ from andy_tools.prompts import Prompt, Reviewer
 from andy_tools.registry import Toolbox, ToolRegistry
 from andy_tools.results import ToolResult, failure, from_value, sanitised
 from andy_tools.runner import Runner
-from andy_tools.text import SHORTEST_SECRET, did_you_mean, one_line, redact
+from andy_tools.support.clock import SYSTEM_CLOCK, Clock
+from andy_tools.support.frozen import frozen
+from andy_tools.support.logs import log_failure
+from andy_tools.support.text import SHORTEST_SECRET, did_you_mean, one_line, redact
 from andy_tools.tool import Tool
 
 Arguments = Mapping[str, Any]

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 MAX_IMAGE_BYTES = 5_000_000
 _SIGNATURES = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from andy_tools.calls import MaybeAwaitable, Refuse
 from andy_tools.context import ToolContext
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 
 @frozen(kw_only=True)

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from andy_tools.frozen import frozen
 from andy_tools.images import Image, checked
-from andy_tools.text import clean, map_strings, redact
+from andy_tools.support.frozen import frozen
+from andy_tools.support.text import clean, map_strings, redact
 
 RAISED = "The tool raised"
 """Marks an exception that a tool did not mean to show."""

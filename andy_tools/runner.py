@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 
 from andy_tools.calls import CallDeferred, Invocation, resolved
-from andy_tools.clock import Clock
-from andy_tools.logs import log_failure
 from andy_tools.results import ToolError, ToolResult, failure, from_exception, from_value
+from andy_tools.support.clock import Clock
+from andy_tools.support.logs import log_failure
 
 CLEANUP_SECONDS = 0.5  # real time that a cancelled tool gets before it is left behind
 

@@ -14,7 +14,7 @@ from pydantic_core import CoreSchema, to_json
 
 from andy_tools.arguments import Validator, explain, schema_validator
 from andy_tools.context import ToolContext
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 # The parameter sections of Google, Sphinx and NumPy docstrings. Everything else is kept.
 _PARAMETER_SECTION = re.compile(

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from andy_tools.globs import has_wildcard
-from andy_tools.text import did_you_mean
+from andy_tools.support.globs import has_wildcard
+from andy_tools.support.text import did_you_mean
 
 
 @dataclass(frozen=True, slots=True, init=False)

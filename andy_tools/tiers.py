@@ -8,7 +8,7 @@ from typing import Any
 
 from andy_tools.registry import Toolbox
 from andy_tools.results import ToolError
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 from andy_tools.tool import Tool
 
 _MAX_FOUND = 5

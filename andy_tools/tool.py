@@ -11,9 +11,9 @@ from pydantic_core import to_json
 
 from andy_tools.access import Accesses
 from andy_tools.arguments import ArgumentError, decode_nested
-from andy_tools.clock import Duration, to_seconds
 from andy_tools.schema import parameters_of, read_signature
-from andy_tools.text import did_you_mean
+from andy_tools.support.clock import Duration, to_seconds
+from andy_tools.support.text import did_you_mean
 
 Effect = Literal["read", "idempotent", "write", "destructive"]
 VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

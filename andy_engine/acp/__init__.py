@@ -1,6 +1,6 @@
 """The Agent Client Protocol, in both directions."""
 
-from andy_tools.extras import require_extra
+from andy_tools.support.extras import require_extra
 
 require_extra("acp", "acp")
 

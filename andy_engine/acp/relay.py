@@ -13,7 +13,7 @@ from andy_engine.journal.plan import Plan, PlanItem
 from andy_engine.llm.provider import DeltaSink
 from andy_engine.run import Run
 from andy_tools.results import ToolResult
-from andy_tools.text import clean, one_line, redact
+from andy_tools.support.text import clean, one_line, redact
 
 MAX_ANSWER_CHARS = 1_000_000
 

@@ -22,10 +22,10 @@ from andy_engine.sessions import Session, history
 from andy_engine.sessions.replay import Replay
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_tools.calls import Refuse
-from andy_tools.child import MAX_LINE_BYTES
 from andy_tools.images import Image
 from andy_tools.mcp import McpConnections, McpError
 from andy_tools.prompts import PermissionRequest, Question
+from andy_tools.support.child import MAX_LINE_BYTES
 
 Workspace = Callable[[Path], tuple[AndyContainer, Mapping[str, Any]]]
 _ASKING: ContextVar["_Thread"] = ContextVar("andy_acp_thread")

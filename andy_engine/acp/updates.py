@@ -12,7 +12,7 @@ from andy_engine import events
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.result import SimpleAgentResult
 from andy_tools.images import Image
-from andy_tools.text import one_line, shorten
+from andy_tools.support.text import one_line, shorten
 
 _MAX_SHOWN_CHARS = 20_000
 _KINDS: dict[str, Any] = {

@@ -18,7 +18,7 @@ from andy_engine.llm.provider import LlmProvider, ModelProfile, ModelRequest
 from andy_engine.policies.budget import Budget, worst_case
 from andy_engine.run import Run, current_run
 from andy_tools.calls import Refuse, resolved
-from andy_tools.text import clean
+from andy_tools.support.text import clean
 
 
 class Deltas:

@@ -9,8 +9,8 @@ from andy_engine.journal.entries import Checkpoint
 from andy_engine.journal.messages import ToolMessage
 from andy_engine.run import Run
 from andy_tools.calls import resolved
-from andy_tools.logs import log_failure
-from andy_tools.text import clean, shorten
+from andy_tools.support.logs import log_failure
+from andy_tools.support.text import clean, shorten
 
 _CHARS_PER_WEIGHT = 3
 

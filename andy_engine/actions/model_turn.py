@@ -21,8 +21,8 @@ from andy_engine.policies.pressure import Fit
 from andy_engine.policies.steps import DEFAULT_OUTPUT_TOKENS
 from andy_engine.run import Run
 from andy_tools.calls import Refuse, resolved
-from andy_tools.logs import log
-from andy_tools.text import clean
+from andy_tools.support.logs import log
+from andy_tools.support.text import clean
 
 _OUTPUT_LIMIT = re.compile(r"max\w*tokens|output tokens", re.I)
 _CUT_INPUT_FIX = "raise the server's context size, or set context_window"

@@ -8,9 +8,9 @@ from andy_engine.journal.messages import UserMessage
 from andy_engine.llm.provider import LlmProvider, ModelRequest
 from andy_engine.run import Run
 from andy_tools.calls import Refuse
-from andy_tools.clock import Timeout
-from andy_tools.logs import log_failure
-from andy_tools.text import clean, shorten
+from andy_tools.support.clock import Timeout
+from andy_tools.support.logs import log_failure
+from andy_tools.support.text import clean, shorten
 
 MIN_REGION_CHARS = 4000
 _MIN_SUMMARY_CHARS = 150

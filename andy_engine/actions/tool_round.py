@@ -10,7 +10,7 @@ from andy_engine.journal.messages import ToolCall, ToolMessage
 from andy_engine.run import Run, RunToolContext
 from andy_tools.calls import CallDeferred, Invocation
 from andy_tools.results import failure
-from andy_tools.text import clean, map_strings
+from andy_tools.support.text import clean, map_strings
 
 MAX_CONCURRENT_CALLS = 32
 _NOT_RUN = {

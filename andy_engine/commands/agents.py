@@ -6,7 +6,7 @@ from andy_engine.commands.parts import Parts, Table, columns, split, use_tool
 from andy_engine.delegation.children import ChildInfo
 from andy_engine.sessions import Session
 from andy_engine.sessions.export import exported
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 
 
 def register(table: Table, parts: Parts) -> None:

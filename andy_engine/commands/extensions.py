@@ -5,7 +5,7 @@ from pathlib import Path
 
 from andy_engine.commands.parts import Parts, Table, columns, split
 from andy_engine.sessions import Session
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 
 
 def register(table: Table, parts: Parts) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from andy_engine.commands.parts import Parts, Table, columns
 from andy_engine.journal.usage import Usage
 from andy_engine.sessions import Session
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 
 _FORMATS: dict[str, Any] = {"": "markdown", "full": "full-markdown", "json": "json"}
 _MAX_DAYS = 10_000

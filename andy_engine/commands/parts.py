@@ -14,8 +14,8 @@ from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_engine.toolkit import DELEGATION
 from andy_tools.calls import MaybeAwaitable, Refuse
 from andy_tools.context import ToolContext
-from andy_tools.frozen import frozen
 from andy_tools.results import ToolResult, failure
+from andy_tools.support.frozen import frozen
 
 if TYPE_CHECKING:
     from andy_tools.mcp import McpConnections

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from andy_engine.commands.parts import Parts, Table
 from andy_engine.sessions import Expansion, Session
-from andy_tools.text import file_named
+from andy_tools.support.text import file_named
 
 MAX_DIFF_LINES = 400
 _INIT = (

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from andy_engine.commands.parts import Parts, Table, telling, use_tool
 from andy_engine.sessions import Command, Expansion, Session
-from andy_tools.frozen import frozen
 from andy_tools.skills.reading import read_document
-from andy_tools.text import one_line
+from andy_tools.support.frozen import frozen
+from andy_tools.support.text import one_line
 
 MAX_INCLUDES = 20
 _ARGUMENT = r"\$(ARGUMENTS|[1-9](?!\d))"

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 from andy_engine.context.digest import CallRecord, Digest, Said
 from andy_engine.context.view import head_and_tail
 from andy_engine.journal.plan import Plan
-from andy_tools.frozen import frozen
-from andy_tools.text import one_line, shorten
+from andy_tools.support.frozen import frozen
+from andy_tools.support.text import one_line, shorten
 
 _HEADING = (
     "[Checkpoint] Earlier messages were replaced by this record. `recall` fetches any of them."

@@ -22,8 +22,8 @@ from andy_engine.journal.messages import (
     UserMessage,
 )
 from andy_tools.arguments import parse
-from andy_tools.frozen import frozen
-from andy_tools.text import one_line
+from andy_tools.support.frozen import frozen
+from andy_tools.support.text import one_line
 from andy_tools.tool import Effect
 
 _ARGUMENT_CHARS = 200

@@ -13,8 +13,8 @@ from andy_engine.journal.members import Member
 from andy_engine.journal.messages import user_message
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.run import Run
-from andy_tools.frozen import frozen
-from andy_tools.text import did_you_mean
+from andy_tools.support.frozen import frozen
+from andy_tools.support.text import did_you_mean
 
 Values = Mapping[str, Any] | None
 Work = Callable[[Run], Awaitable[None]]

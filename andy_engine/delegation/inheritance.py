@@ -13,7 +13,7 @@ from andy_engine.run import Run, Setup
 from andy_engine.toolkit import DELEGATION, Equipment
 from andy_tools.permissions.rules import Permissions
 from andy_tools.selection import ToolSelection
-from andy_tools.text import clean
+from andy_tools.support.text import clean
 
 _ROLE = (
     "You are a sub-agent. Another agent gave you a task, and will see nothing but your final "

@@ -15,8 +15,8 @@ from andy_engine.journal.messages import Notice, UserMessage, user_message
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.result import SimpleAgentResult
 from andy_engine.run import Asked, Run, Setup
-from andy_tools.signals import Listeners
-from andy_tools.text import did_you_mean, one_line
+from andy_tools.support.signals import Listeners
+from andy_tools.support.text import did_you_mean, one_line
 
 _MAX_NOTICE_CHARS = 4000
 

@@ -22,10 +22,10 @@ from andy_engine.policies.continuation import require_count
 from andy_engine.result import SimpleAgentResult
 from andy_engine.run import Run, RunToolContext, Setup, current_run, run_of
 from andy_tools.calls import CallDeferred, Refuse
-from andy_tools.clock import Timeout
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult
-from andy_tools.text import one_line
+from andy_tools.support.clock import Timeout
+from andy_tools.support.text import one_line
 from andy_tools.tool import Tool
 
 _MAX_WRAPPED_DEPTH = 8

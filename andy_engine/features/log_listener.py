@@ -3,8 +3,8 @@
 from logging import DEBUG, INFO
 
 from andy_engine.events import ContinuationProgress, Event, ModelReplied, ToolCalled
-from andy_tools.logs import log
-from andy_tools.text import one_line
+from andy_tools.support.logs import log
+from andy_tools.support.text import one_line
 
 
 def log_event(event: Event) -> None:

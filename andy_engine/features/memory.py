@@ -14,7 +14,7 @@ from andy_engine.run import run_of
 from andy_engine.toolkit import RECALL, WRITE_NOTE
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult
-from andy_tools.text import clean
+from andy_tools.support.text import clean
 from andy_tools.tool import Tool
 
 MAX_ANSWER_CHARS = 6000

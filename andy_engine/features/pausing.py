@@ -9,7 +9,7 @@ from andy_engine.journal.requests import PendingRequest
 from andy_engine.run import RunToolContext, run_of
 from andy_tools.calls import CallDeferred, Refuse
 from andy_tools.prompts import PermissionRequest, Question
-from andy_tools.text import clean, map_strings
+from andy_tools.support.text import clean, map_strings
 
 
 async def ask_later(asked: PermissionRequest | Question) -> str | Refuse:

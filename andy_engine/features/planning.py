@@ -10,7 +10,7 @@ from andy_engine.journal.plan import Plan, PlanItem, PlanStatus
 from andy_engine.run import run_of
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 from andy_tools.tool import Tool
 
 MAX_ITEMS = 100

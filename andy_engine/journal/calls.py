@@ -18,7 +18,7 @@ from andy_engine.journal.messages import (
 from andy_engine.journal.requests import Answered, PendingRequest
 from andy_tools.arguments import ArgumentError, parse
 from andy_tools.results import ToolResult, failure
-from andy_tools.text import clean, map_strings
+from andy_tools.support.text import clean, map_strings
 
 
 class Calls:

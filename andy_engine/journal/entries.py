@@ -12,7 +12,7 @@ from andy_engine.journal.plan import Plan
 from andy_engine.journal.requests import Answered, PendingRequest
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import Usage
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 from andy_tools.tool import Effect
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import field
 from typing import Literal
 
-from andy_tools.clock import Clock
-from andy_tools.frozen import frozen
-from andy_tools.text import clean
+from andy_tools.support.clock import Clock
+from andy_tools.support.frozen import frozen
+from andy_tools.support.text import clean
 
 _MAX_NAME_CHARS = 200
 _RUNTIME = f"{sys.implementation.name} {'.'.join(map(str, sys.version_info[:3]))}"

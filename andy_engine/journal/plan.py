@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 PlanStatus = Literal["pending", "in_progress", "completed", "cancelled"]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import Any, Literal
 
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 
 @frozen(kw_only=True)

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from andy_engine.journal.entries import Entry
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 
 FORMAT = "andy.transcript"
 VERSION = 2

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 
 @frozen

@@ -18,10 +18,10 @@ from andy_engine.policies.budget import BudgetExceededError
 from andy_engine.run import Run, current_run
 from andy_engine.toolkit import ENGINE_NAMES
 from andy_tools.calls import Invocation, Refuse, resolved
-from andy_tools.logs import log
 from andy_tools.prompts import PermissionRequest
 from andy_tools.results import ToolResult
 from andy_tools.selection import ToolSelection
+from andy_tools.support.logs import log
 
 OnError = Literal["open", "closed"]
 _MAX_REFUSED_ANSWERS = 2

@@ -18,12 +18,12 @@ from andy_engine.llm.provider import LlmProvider, ModelRequest, load_profiles
 from andy_engine.llm.retry import RetryPolicy, with_retries
 from andy_engine.policies.budget import Budget, BudgetExceededError
 from andy_tools.calls import Refuse, resolved
-from andy_tools.clock import SYSTEM_CLOCK, Clock, Timeout
 from andy_tools.context import ToolContext
 from andy_tools.prompts import Prompt
 from andy_tools.prompts import Question as PersonQuestion
 from andy_tools.results import as_data
-from andy_tools.text import clean, one_line
+from andy_tools.support.clock import SYSTEM_CLOCK, Clock, Timeout
+from andy_tools.support.text import clean, one_line
 
 MAX_STATE_CHARS = 100_000
 _CONCURRENT_STATES = 8

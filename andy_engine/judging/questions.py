@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Literal
 
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 Band = Literal["yes", "no", "uncertain"]
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0, "unsure": 0.5, "uncertain": 0.5}

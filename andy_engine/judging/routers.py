@@ -16,7 +16,7 @@ from andy_engine.run import Run, current_run
 from andy_engine.toolkit import ENGINE_NAMES
 from andy_tools.calls import Invocation
 from andy_tools.skills.library import TOOL_NAME, Skills, describe
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 from andy_tools.tool import Tool
 
 

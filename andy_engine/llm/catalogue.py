@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args
 from pydantic_core import from_json
 
 from andy_engine.llm.prices import Prices
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 Level = Literal["off", "minimal", "low", "medium", "high"]
 THINKING_LEVELS: tuple[str, ...] = get_args(Level)

@@ -7,7 +7,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
 from andy_engine.journal.usage import Usage
-from andy_tools.text import clean, one_line, redact
+from andy_tools.support.text import clean, one_line, redact
 
 ErrorKind = Literal["transient", "quota", "overflow", "filtered", "rejected"]
 MAX_MESSAGE_CHARS = 500

@@ -27,7 +27,7 @@ from andy_engine.llm.wire.chat_reply import ChatDecoder
 from andy_engine.llm.wire.history import History, Json
 from andy_engine.llm.wire.inline import InlineFilter
 from andy_engine.llm.wire.schemas import with_any_of
-from andy_tools.clock import SYSTEM_CLOCK, Clock, Timeout
+from andy_tools.support.clock import SYSTEM_CLOCK, Clock, Timeout
 
 _NO_KEY = "no-key"  # given none at all, litellm sends the environment's key to any host
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}

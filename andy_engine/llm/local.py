@@ -18,8 +18,8 @@ from andy_engine.llm.provider import DeltaSink, ModelProfile, ModelReply, ModelR
 from andy_engine.llm.wire.chat_history import ChatHistory, declare
 from andy_engine.llm.wire.history import Json
 from andy_engine.llm.wire.inline import InlineFilter, recovered
-from andy_tools.extras import require_extra
-from andy_tools.text import redact
+from andy_tools.support.extras import require_extra
+from andy_tools.support.text import redact
 
 _FREE = Prices(Decimal(0), Decimal(0))
 

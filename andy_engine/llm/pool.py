@@ -11,8 +11,8 @@ from andy_engine.llm.endpoint import OWN_FORMATS, Endpoint
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.throttle import Throttle
-from andy_tools.clock import Clock
-from andy_tools.text import did_you_mean
+from andy_tools.support.clock import Clock
+from andy_tools.support.text import did_you_mean
 
 if TYPE_CHECKING:
     from andy_engine.llm.transport import DirectProvider

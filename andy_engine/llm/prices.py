@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from andy_engine.journal.usage import Usage
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 _MILLION = Decimal(1_000_000)
 

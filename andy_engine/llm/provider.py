@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 from andy_engine.journal.messages import AssistantMessage, Message
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.prices import Prices
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 from andy_tools.tool import Tool
 
 

@@ -10,8 +10,8 @@ from andy_engine.llm.http import Sessions
 from andy_engine.llm.provider import ModelProfile, ModelReply, ModelRequest
 from andy_engine.llm.wire.history import seal
 from andy_engine.llm.wire.inline import InlineFilter, recovered
-from andy_tools.clock import SYSTEM_CLOCK, Clock
-from andy_tools.text import clean, redact
+from andy_tools.support.clock import SYSTEM_CLOCK, Clock
+from andy_tools.support.text import clean, redact
 
 
 class RemoteProvider:

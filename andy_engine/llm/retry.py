@@ -6,8 +6,8 @@ from typing import TypeVar
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.throttle import Throttle, is_rate_limit
-from andy_tools.clock import Clock
-from andy_tools.frozen import frozen
+from andy_tools.support.clock import Clock
+from andy_tools.support.frozen import frozen
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from andy_engine.llm.errors import ProviderError
-from andy_tools.clock import Clock
+from andy_tools.support.clock import Clock
 
 T = TypeVar("T")
 MAX_HOLD_SECONDS = 300

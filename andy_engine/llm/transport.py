@@ -23,7 +23,7 @@ from andy_engine.llm.sse import SseDecoder
 from andy_engine.llm.wire.decoding import Decoder, ReportedError
 from andy_engine.llm.wire.format import WireFormat
 from andy_engine.llm.wire.inline import InlineFilter
-from andy_tools.clock import Clock, Timeout
+from andy_tools.support.clock import Clock, Timeout
 
 MAX_RESPONSE_BYTES = 64_000_000
 MAX_MODEL_PAGES = 100

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 
 @frozen

@@ -17,7 +17,7 @@ from andy_engine.media import description
 from andy_engine.media.download import download
 from andy_engine.media.jobs import MAX_BYTES, File, JobFailedError, MediaError, MediaResult, Pending
 from andy_tools.builtin.fetching import Response, send
-from andy_tools.text import looks_secret, one_line, redact
+from andy_tools.support.text import looks_secret, one_line, redact
 
 _HOLE = re.compile(r"(\$?)\{(\w+)\}")
 

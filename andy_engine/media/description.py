@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from andy_engine.media.jobs import Input
-from andy_tools.jsonc import read_jsonc
+from andy_tools.support.jsonc import read_jsonc
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 ADDRESS = "{id}"

@@ -15,7 +15,7 @@ from andy_engine.llm.litellm_provider import LiteLLMProvider
 from andy_engine.media.download import download
 from andy_engine.media.jobs import Input, JobFailedError, MediaError, MediaResult, Pending
 from andy_engine.media.settings import MediaSettings
-from andy_tools.text import one_line, redact
+from andy_tools.support.text import one_line, redact
 
 _SIZE = Input(description="Such as 1024x1024.", required=False)
 VERBS = {

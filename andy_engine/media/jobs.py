@@ -5,7 +5,7 @@ from dataclasses import field
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, Protocol
 
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 MAX_BYTES = 500_000_000
 

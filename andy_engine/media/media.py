@@ -14,8 +14,8 @@ from andy_engine.media.settings import MediaSettings
 from andy_engine.media.tools import read_input, schema_of, tool_of
 from andy_engine.policies.budget import Budget
 from andy_tools.arguments import schema_validator
-from andy_tools.clock import Clock
-from andy_tools.text import did_you_mean
+from andy_tools.support.clock import Clock
+from andy_tools.support.text import did_you_mean
 from andy_tools.tool import Tool
 
 

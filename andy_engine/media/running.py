@@ -13,8 +13,8 @@ from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.media.jobs import Backend, JobFailedError, MediaError, MediaResult, Pending
 from andy_engine.media.settings import MediaSettings
 from andy_engine.policies.budget import Budget, BudgetExceededError
-from andy_tools.clock import Clock, Timeout
-from andy_tools.frozen import frozen
+from andy_tools.support.clock import Clock, Timeout
+from andy_tools.support.frozen import frozen
 
 _MAX_FAILED_POLLS = 5
 _CANCEL_SECONDS = 0.4  # a cancelled tool is left behind after 0.5

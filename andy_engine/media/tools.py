@@ -11,10 +11,10 @@ from andy_engine.media.jobs import File, MediaError
 from andy_engine.media.running import Verb
 from andy_engine.run import RunToolContext, run_of
 from andy_tools.access import Access
-from andy_tools.atomic import write_atomically
 from andy_tools.builtin.common import cleared
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult, failure
+from andy_tools.support.atomic import write_atomically
 from andy_tools.tool import Tool
 
 MAX_INPUT_BYTES = 100_000_000

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from andy_engine.context.checkpoint import AgentCheckpointContext
 from andy_tools.calls import MaybeAwaitable
-from andy_tools.clock import Duration, to_seconds
-from andy_tools.frozen import frozen
+from andy_tools.support.clock import Duration, to_seconds
+from andy_tools.support.frozen import frozen
 
 _MINIMUMS = {
     "max_total_turns": 1,

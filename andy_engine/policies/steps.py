@@ -9,7 +9,7 @@ from andy_engine.journal.messages import Notice
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.policies.continuation import AgentContinuationPolicy, require_count
 from andy_engine.policies.state import RunState
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 MAX_EMPTY_REPLIES = 3
 MAX_OVERFLOWS = 12

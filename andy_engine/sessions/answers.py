@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from andy_engine.conversation import Conversation
 from andy_engine.journal.requests import Answered, PendingRequest
-from andy_tools.text import clean, one_line
+from andy_tools.support.text import clean, one_line
 
 
 class Reply(NamedTuple):

@@ -16,8 +16,8 @@ from andy_engine.stores.errors import ClaimLostError, StoreError
 from andy_engine.stores.owners import abandoned, this_process
 from andy_engine.stores.records import Batch, Flags, Row, Status
 from andy_engine.stores.store import Store, tables
-from andy_tools.clock import Clock, Timer
-from andy_tools.text import one_line
+from andy_tools.support.clock import Clock, Timer
+from andy_tools.support.text import one_line
 
 _LONGEST_HEARTBEAT = 2.0  # also how soon a cancellation from another process is noticed
 

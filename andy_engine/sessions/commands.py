@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 from andy_tools.calls import MaybeAwaitable, Refuse
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 S = TypeVar("S")
 

@@ -7,7 +7,7 @@ from typing import Literal
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import Checkpoint, ChildEntry, Entry, RunEnded
 from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 
 ExportFormat = Literal["json", "markdown", "full-markdown"]
 

@@ -13,8 +13,8 @@ from andy_engine.sessions import history
 from andy_engine.sessions.replay import IDS_PER_ENTRY, Replay
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.store import Store, tables
-from andy_tools.logs import log
-from andy_tools.signals import Signal
+from andy_tools.support.logs import log
+from andy_tools.support.signals import Signal
 
 POLL_SECONDS = 0.2
 MAX_KEPT_DELTAS = 2000

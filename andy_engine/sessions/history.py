@@ -21,7 +21,7 @@ from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.store import Store, tables
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 
 @dataclass(slots=True)

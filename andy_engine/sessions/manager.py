@@ -24,7 +24,7 @@ from andy_engine.sessions.statistics import FORMATS, Period, Statistics, add_up
 from andy_engine.sessions.workspace import ANY_RESULT_CHARS, Services
 from andy_engine.stores.records import SessionInfo
 from andy_engine.stores.store import tables
-from andy_tools.clock import Duration, to_seconds
+from andy_tools.support.clock import Duration, to_seconds
 
 MAX_ID_CHARS = 200
 

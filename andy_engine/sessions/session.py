@@ -39,9 +39,9 @@ from andy_engine.stores.records import SessionInfo, Status
 from andy_engine.stores.store import tables
 from andy_engine.streaming import EventStream
 from andy_tools.calls import Refuse, resolved
-from andy_tools.frozen import frozen
 from andy_tools.permissions.rules import Permissions
-from andy_tools.signals import Listeners, Signal
+from andy_tools.support.frozen import frozen
+from andy_tools.support.signals import Listeners, Signal
 
 MAX_QUEUED = 100
 _POLL_SECONDS = 0.03

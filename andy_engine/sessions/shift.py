@@ -13,7 +13,7 @@ from andy_engine.run import Asked, Run
 from andy_engine.sessions.claim import Claim
 from andy_engine.sessions.workspace import Opening, Workspace
 from andy_engine.stores.errors import StoreError
-from andy_tools.logs import log_failure
+from andy_tools.support.logs import log_failure
 
 Job = Callable[["Shift"], Awaitable[Opening | None]]
 """Called with the session claimed. It returns the run to drive, if there is one."""

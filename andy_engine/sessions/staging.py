@@ -14,7 +14,7 @@ from andy_engine.sessions.shift import Job, Shift
 from andy_engine.sessions.workspace import Opening
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_engine.stores.store import tables
-from andy_tools.logs import log_failure
+from andy_tools.support.logs import log_failure
 
 MAX_SETUP_ATTEMPTS = 5
 _POLL_SECONDS = 0.05

@@ -9,10 +9,10 @@ from pydantic_core import to_jsonable_python
 from andy_engine import options
 from andy_engine.policies.budget import Budget
 from andy_engine.policies.continuation import AgentContinuationPolicy
-from andy_tools.clock import to_seconds
 from andy_tools.permissions.rules import Permissions
 from andy_tools.selection import ToolSelection
-from andy_tools.text import clean, map_strings
+from andy_tools.support.clock import to_seconds
+from andy_tools.support.text import clean, map_strings
 
 Json = dict[str, Any]
 

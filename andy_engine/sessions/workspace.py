@@ -28,10 +28,10 @@ from andy_engine.sessions.claim import Claim, Summary
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.records import Status
 from andy_engine.stores.store import Store
-from andy_tools.clock import Clock
-from andy_tools.frozen import frozen
-from andy_tools.signals import Listeners
-from andy_tools.text import clean
+from andy_tools.support.clock import Clock
+from andy_tools.support.frozen import frozen
+from andy_tools.support.signals import Listeners
+from andy_tools.support.text import clean
 
 ANY_RESULT_CHARS = 16_000  # for work that sends the view to no model
 Definitions = Mapping[str, Mapping[str, Any]]

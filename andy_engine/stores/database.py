@@ -10,8 +10,8 @@ import tenacity
 
 from andy_engine.stores import schema
 from andy_engine.stores.errors import StoreError
-from andy_tools.extras import require_extra
-from andy_tools.text import one_line, redact
+from andy_tools.support.extras import require_extra
+from andy_tools.support.text import one_line, redact
 
 T = TypeVar("T")
 RETRY_SECONDS = 10

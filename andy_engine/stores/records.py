@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 Status = Literal["idle", "running", "awaiting_input", "interrupted"]
 Tally = Literal["spent", "tool", "failed_tool"]

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from andy_tools.clock import Clock, Timer
+from andy_tools.support.clock import Clock, Timer
 
 _SETTLING_TICKS = 10
 _START = 1_700_000_000.0

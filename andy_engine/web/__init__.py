@@ -1,6 +1,6 @@
 """Sessions over HTTP."""
 
-from andy_tools.extras import require_extra
+from andy_tools.support.extras import require_extra
 
 require_extra("web", "fastapi", "ag_ui")
 

@@ -9,8 +9,8 @@ from fastapi.routing import APIRoute
 from starlette.types import Message
 
 from andy_engine.stores.errors import NoSessionError, StoreError
-from andy_tools.logs import log_failure
-from andy_tools.text import clean, one_line
+from andy_tools.support.logs import log_failure
+from andy_tools.support.text import clean, one_line
 
 
 def guarded_route(max_bytes: Callable[[], int]) -> type[APIRoute]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from andy_engine.sessions.session import Session
 from andy_engine.sessions.staging import carry_on
 from andy_engine.settings import Settings
-from andy_tools.logs import log_failure
+from andy_tools.support.logs import log_failure
 
 if TYPE_CHECKING:
     from temporalio.client import Client

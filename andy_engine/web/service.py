@@ -21,8 +21,8 @@ from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.store import tables
 from andy_engine.web.discretion import discreet_entry, discreet_event
 from andy_engine.web.runners import InProcess, OnWorkers, Runner
-from andy_tools.logs import log_failure
-from andy_tools.text import clean
+from andy_tools.support.logs import log_failure
+from andy_tools.support.text import clean
 
 _SIGNAL_POLL_SECONDS = 0.2
 _RETRY = {"Retry-After": "1"}

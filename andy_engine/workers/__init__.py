@@ -1,6 +1,6 @@
 """Runs spread over machines by Temporal. It holds only ids: the journal is the only truth."""
 
-from andy_tools.extras import require_extra
+from andy_tools.support.extras import require_extra
 
 require_extra("temporal", "temporalio")
 

@@ -8,7 +8,7 @@ from temporalio.common import RetryPolicy
 from temporalio.envconfig import ClientConfig
 
 from andy_engine.settings import Settings
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 ACTIVITY = "andy.carry_on"
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)

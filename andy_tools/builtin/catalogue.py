@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable, Iterable
 
 from andy_tools.builtin.services import Resolver, WebSearch
-from andy_tools.clock import SYSTEM_CLOCK, Clock
-from andy_tools.text import did_you_mean
+from andy_tools.support.clock import SYSTEM_CLOCK, Clock
+from andy_tools.support.text import did_you_mean
 from andy_tools.tool import Tool
 
 _FILES = ("read_file", "write_file", "edit_file", "copy_file", "move_file", "delete_file")

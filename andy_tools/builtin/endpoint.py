@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 from pydantic_core import to_json
 
 from andy_tools.results import ToolError, ToolResult
-from andy_tools.text import redact
+from andy_tools.support.text import redact
 from andy_tools.tool import Tool, ToolOptions
 
 _SHORTEST_SECRET = 8

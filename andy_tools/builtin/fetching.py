@@ -13,9 +13,9 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from andy_tools.builtin.services import Resolver
-from andy_tools.frozen import frozen
 from andy_tools.results import ToolError
-from andy_tools.text import one_line
+from andy_tools.support.frozen import frozen
+from andy_tools.support.text import one_line
 
 MAX_BODY_BYTES = 5_000_000
 MAX_REDIRECTS = 5

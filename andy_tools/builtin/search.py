@@ -11,7 +11,6 @@ import re2
 from pydantic import Field
 
 from andy_tools.access import Access
-from andy_tools.atomic import write_atomically
 from andy_tools.builtin.common import MAX_OUTPUT_CHARS, clearance_of, cleared
 from andy_tools.builtin.files import occurrences
 from andy_tools.builtin.text_files import (
@@ -26,7 +25,8 @@ from andy_tools.builtin.text_files import (
 from andy_tools.builtin.walk import Walk, entries_of
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError
-from andy_tools.text import one_line
+from andy_tools.support.atomic import write_atomically
+from andy_tools.support.text import one_line
 from andy_tools.tool import tool
 
 _MAX_LINE_BYTES = 300

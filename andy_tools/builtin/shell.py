@@ -19,10 +19,10 @@ from andy_tools.access import Access
 from andy_tools.builtin import sandbox
 from andy_tools.builtin.common import MAX_OUTPUT_CHARS, clearance_of
 from andy_tools.builtin.process import MAX_OUTPUT_BYTES, Process
-from andy_tools.clock import Clock, Timeout
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult, failure
-from andy_tools.text import looks_secret, one_line
+from andy_tools.support.clock import Clock, Timeout
+from andy_tools.support.text import looks_secret, one_line
 from andy_tools.tool import tool
 
 MAX_RUNNING_TASKS = 16

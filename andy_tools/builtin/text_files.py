@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from andy_tools.frozen import frozen
 from andy_tools.results import ToolError
+from andy_tools.support.frozen import frozen
 
 MAX_TEXT_BYTES = 20_000_000
 EDITING = threading.Lock()

@@ -12,9 +12,9 @@ from pathspec import GitIgnoreSpec
 
 from andy_tools.access import Access
 from andy_tools.builtin.text_files import TextFile
-from andy_tools.globs import matches
 from andy_tools.permissions.clearance import Clearance
 from andy_tools.results import ToolError
+from andy_tools.support.globs import matches
 
 MAX_SECONDS = 10
 _MAX_ALTERNATIVES = 64

@@ -18,7 +18,7 @@ from andy_tools.builtin.services import Resolver, WebSearch
 from andy_tools.calls import resolved
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult, failure, from_value
-from andy_tools.text import shorten
+from andy_tools.support.text import shorten
 from andy_tools.tool import Tool, tool
 
 TIMEOUT_SECONDS = 60

@@ -9,16 +9,16 @@ import httpx2
 from pydantic import TypeAdapter
 
 from andy_tools.calls import CallDeferred
-from andy_tools.clock import Timeout
 from andy_tools.context import ToolContext
-from andy_tools.frozen import frozen
 from andy_tools.mcp import forms, sdk
 from andy_tools.mcp.connection import Connection, Link, Route
 from andy_tools.mcp.errors import LoginRequiredError, McpError
 from andy_tools.mcp.exchanges import Exchange
 from andy_tools.mcp.logins import Logins
 from andy_tools.results import ToolResult, failure, sanitised
-from andy_tools.text import one_line
+from andy_tools.support.clock import Timeout
+from andy_tools.support.frozen import frozen
+from andy_tools.support.text import one_line
 
 MAX_ROUNDS = 10
 _NOT_CARRIED_OUT = (sdk.types.METHOD_NOT_FOUND, sdk.types.INVALID_PARAMS, sdk.types.INVALID_REQUEST)

@@ -16,11 +16,11 @@ from urllib.parse import parse_qsl, urlsplit
 from dotenv import dotenv_values
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from andy_tools.frozen import frozen
-from andy_tools.jsonc import MAX_FILE_BYTES, read_jsonc
 from andy_tools.mcp.errors import McpError
 from andy_tools.mcp.names import prefix_of
-from andy_tools.text import SHORTEST_SECRET, did_you_mean, looks_secret, one_line, read_text
+from andy_tools.support.frozen import frozen
+from andy_tools.support.jsonc import MAX_FILE_BYTES, read_jsonc
+from andy_tools.support.text import SHORTEST_SECRET, did_you_mean, looks_secret, one_line, read_text
 
 Source = str | PathLike[str] | Mapping[str, Any]
 

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from andy_tools.calls import MaybeAwaitable, resolved
-from andy_tools.clock import SYSTEM_CLOCK, Clock, Timeout
 from andy_tools.mcp import config
 from andy_tools.mcp.errors import McpError
 from andy_tools.mcp.status import McpStatus
 from andy_tools.permissions import grants
 from andy_tools.registry import ToolRegistry
-from andy_tools.signals import Listeners, Signal
 from andy_tools.skills.library import Skills
-from andy_tools.text import did_you_mean
+from andy_tools.support.clock import SYSTEM_CLOCK, Clock, Timeout
+from andy_tools.support.signals import Listeners, Signal
+from andy_tools.support.text import did_you_mean
 
 if TYPE_CHECKING:
     from andy_tools.mcp.remote import Remote

@@ -6,9 +6,9 @@ from collections.abc import Callable, Coroutine
 from contextvars import ContextVar, copy_context
 from typing import Any
 
-from andy_tools.clock import Clock, Timer
 from andy_tools.context import ToolContext
 from andy_tools.mcp import sdk
+from andy_tools.support.clock import Clock, Timer
 
 HOLD_SECONDS = 3600
 _ECHO_SECONDS = 600

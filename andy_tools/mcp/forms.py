@@ -9,7 +9,7 @@ from andy_tools.arguments import schema_validator
 from andy_tools.calls import Refuse, resolved
 from andy_tools.context import ToolContext
 from andy_tools.prompts import Question
-from andy_tools.text import one_line, shorten
+from andy_tools.support.text import one_line, shorten
 
 _TRIES = 3
 _MAX_MESSAGE_CHARS = 5000

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from andy_tools.mcp import sdk
 from andy_tools.mcp.config import ServerConfig
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 
 MAX_PAGES = 100
 MAX_TOOLS = 2000

@@ -14,7 +14,7 @@ from andy_tools.mcp import sdk
 from andy_tools.mcp.config import ServerConfig
 from andy_tools.mcp.errors import McpError
 from andy_tools.prompts import Question
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 
 _SHARED_USER = "shared"
 _FLOW = "andy"  # the SDK also binds a flow to its user, which is the binding that we rely on

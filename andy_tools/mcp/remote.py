@@ -5,8 +5,6 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
-from andy_tools.clock import Timer
-from andy_tools.logs import log
 from andy_tools.mcp import listing, sdk
 from andy_tools.mcp.calling import Target
 from andy_tools.mcp.connection import Connection, Route
@@ -17,6 +15,8 @@ from andy_tools.mcp.remote_tools import Adapter
 from andy_tools.mcp.status import McpStatus, State
 from andy_tools.registry import ToolRegistry
 from andy_tools.skills.library import Skills
+from andy_tools.support.clock import Timer
+from andy_tools.support.logs import log
 from andy_tools.tool import Tool
 
 MAX_USER_CONNECTIONS = 100

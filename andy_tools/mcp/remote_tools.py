@@ -15,7 +15,7 @@ from andy_tools.mcp.schemas import for_models
 from andy_tools.permissions.rules import Permissions, parse_rule
 from andy_tools.results import ToolError, ToolResult
 from andy_tools.skills.skill import Skill
-from andy_tools.text import clean, map_strings, one_line, shorten
+from andy_tools.support.text import clean, map_strings, one_line, shorten
 from andy_tools.tool import Effect, Tool
 
 MAX_DESCRIPTION_CHARS = 4000

@@ -3,7 +3,7 @@
 from dataclasses import field
 from typing import Literal
 
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 State = Literal["connecting", "ready", "failed", "needs_login", "disabled"]
 

@@ -8,9 +8,9 @@ from typing import Any
 import anyio
 import httpx2
 
-from andy_tools.child import MAX_LINE_BYTES, Child
 from andy_tools.mcp import sdk
 from andy_tools.mcp.config import ServerConfig
+from andy_tools.support.child import MAX_LINE_BYTES, Child
 
 _CONNECT_SECONDS = 30
 

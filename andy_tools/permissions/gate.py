@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from andy_tools.calls import Invocation, Refuse, resolved
-from andy_tools.globs import has_wildcard
-from andy_tools.logs import log_failure
 from andy_tools.permissions.grants import GrantStore
 from andy_tools.permissions.rules import Permissions, Rule, parse_rule
 from andy_tools.permissions.rulings import Ruling
 from andy_tools.prompts import PermissionRequest, Prompt, Reviewer
+from andy_tools.support.globs import has_wildcard
+from andy_tools.support.logs import log_failure
 from andy_tools.tool import Tool
 
 if TYPE_CHECKING:

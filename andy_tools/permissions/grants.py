@@ -9,10 +9,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from andy_tools.atomic import write_atomically
-from andy_tools.logs import log
 from andy_tools.permissions.rules import Rules
-from andy_tools.text import decode_file
+from andy_tools.support.atomic import write_atomically
+from andy_tools.support.logs import log
+from andy_tools.support.text import decode_file
 
 
 def data_directory(chosen: Path | None) -> Path:

@@ -13,7 +13,7 @@ from andy_tools.permissions import subjects
 from andy_tools.permissions.grants import Grants
 from andy_tools.permissions.rules import Permissions, Rule, parse_rule
 from andy_tools.permissions.rulings import Ruling
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 
 Verdict = Literal["ask", "deny"]
 _VERDICTS: tuple[Verdict, ...] = ("deny", "ask")

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 _DIGITS = "0123456789"
 

@@ -14,7 +14,7 @@ from andy_tools.permissions.policy import Policy
 from andy_tools.permissions.read_only import may_read_unnamed_files, reading_of
 from andy_tools.permissions.rulings import Ruling
 from andy_tools.permissions.shell_syntax import Analysis, Segment, Word, analyse
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 
 _FILE_TOOLS = ("read_file", "write_file", "edit_file")
 _MAX_MATCHES = 1000

@@ -14,8 +14,8 @@ from itertools import pairwise
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from andy_tools.frozen import frozen
-from andy_tools.globs import has_wildcard
+from andy_tools.support.frozen import frozen
+from andy_tools.support.globs import has_wildcard
 
 MAX_COMMAND_CHARS = 20_000
 _SEQUENCES = {"program", "list", "pipeline", "subshell", "negated_command"}

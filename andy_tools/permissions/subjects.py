@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 
 from yarl import URL
 
-from andy_tools.globs import has_wildcard, matches
+from andy_tools.support.globs import has_wildcard, matches
 
 
 def allows_path(subject: str, real: Path, folder: Path) -> bool:

@@ -16,7 +16,7 @@ from andy_tools.plugins.loading import imported
 from andy_tools.plugins.manifest import Plugin, PluginError
 from andy_tools.prompts import PermissionRequest, Prompt
 from andy_tools.registry import ToolRegistry
-from andy_tools.text import did_you_mean, one_line
+from andy_tools.support.text import did_you_mean, one_line
 from andy_tools.tool import Tool
 
 

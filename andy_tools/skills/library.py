@@ -9,12 +9,12 @@ from typing import Annotated
 from pydantic import Field
 
 from andy_tools.context import ToolContext
-from andy_tools.logs import log
 from andy_tools.registry import ToolRegistry
 from andy_tools.results import ToolError, ToolResult
 from andy_tools.skills.reading import read_skill
 from andy_tools.skills.skill import Skill
-from andy_tools.text import did_you_mean, file_named, one_line
+from andy_tools.support.logs import log
+from andy_tools.support.text import did_you_mean, file_named, one_line
 from andy_tools.tool import Tool
 
 TOOL_NAME = "skill"

@@ -5,8 +5,8 @@ from dataclasses import field
 from pathlib import Path
 
 from andy_tools.context import ToolContext
-from andy_tools.frozen import frozen
 from andy_tools.results import ToolResult
+from andy_tools.support.frozen import frozen
 
 
 @frozen(kw_only=True)

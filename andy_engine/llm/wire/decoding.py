@@ -7,7 +7,7 @@ from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import DeltaSink, ModelReply
 from andy_engine.llm.wire.history import Json
-from andy_tools.text import clean
+from andy_tools.support.text import clean
 
 _REASONS: dict[Finish, str] = {
     "stop": "stop tool_calls tool_call function_call end_turn tool_use stop_sequence completed "

@@ -12,7 +12,7 @@ from andy_tools.calls import CallDeferred, Invocation, Refuse
 from andy_tools.mcp import sdk
 from andy_tools.permissions.gate import NEEDS_APPROVAL
 from andy_tools.prompts import PermissionRequest, Question
-from andy_tools.text import one_line
+from andy_tools.support.text import one_line
 
 types = sdk.types
 _ANSWERS = TypeAdapter(dict[str, types.ElicitResult])

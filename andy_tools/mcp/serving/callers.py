@@ -11,7 +11,7 @@ import jwt
 from starlette.requests import Request
 
 from andy_tools.calls import MaybeAwaitable
-from andy_tools.frozen import frozen
+from andy_tools.support.frozen import frozen
 
 _PUBLIC_KEY_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "EdDSA")
 _CLOCK_SKEW_SECONDS = 5

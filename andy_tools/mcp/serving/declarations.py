@@ -10,11 +10,11 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from typing_extensions import is_typeddict
 
-from andy_tools.logs import log
 from andy_tools.mcp import sdk
 from andy_tools.schema import UntitledSchema, tidy
 from andy_tools.skills import reading
 from andy_tools.skills.skill import Skill
+from andy_tools.support.logs import log
 from andy_tools.tool import Tool
 
 _MAX_SKILL_BYTES = 16_000_000

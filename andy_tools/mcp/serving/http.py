@@ -12,9 +12,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from andy_tools.calls import resolved
-from andy_tools.logs import log_failure
 from andy_tools.mcp import sdk
 from andy_tools.mcp.serving.callers import Authenticate, Caller, JwtAuth
+from andy_tools.support.logs import log_failure
 
 CALLER = "andy.caller"
 MAX_BODY_BYTES = 4_000_000

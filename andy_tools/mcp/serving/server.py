@@ -21,7 +21,7 @@ from andy_tools.registry import Toolbox, ToolRegistry
 from andy_tools.results import ToolResult, failure
 from andy_tools.selection import ToolSelection
 from andy_tools.skills.library import Skills
-from andy_tools.text import clean, one_line
+from andy_tools.support.text import clean, one_line
 
 types = sdk.types
 Request = sdk.ServerRequestContext[Any, Any]

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
-from andy_tools.logs import log_failure
+from andy_tools.support.logs import log_failure
 
 E = TypeVar("E")
 _LISTENING: ContextVar[object] = ContextVar("andy_listening", default=None)
