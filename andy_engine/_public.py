@@ -7,7 +7,8 @@ from andy_engine.context.digest import CallRecord
 from andy_engine.delegation.children import ChildInfo
 from andy_engine.delegation.tools import Delegation
 from andy_engine.delegation.types import AgentType
-from andy_engine.events import (
+from andy_engine.events.result import SimpleAgentResult
+from andy_engine.events.types import (
     AttemptDiscarded,
     ContinuationProgress,
     Event,
@@ -21,7 +22,6 @@ from andy_engine.events import (
     ToolProgress,
     ToolStarted,
 )
-from andy_engine.hooks import Hooks, RunInfo
 from andy_engine.journal.identity import AgentIdentity
 from andy_engine.journal.messages import (
     AssistantMessage,
@@ -41,11 +41,11 @@ from andy_engine.llm.prices import Prices
 from andy_engine.llm.provider import DeltaSink, LlmProvider, ModelProfile, ModelReply, ModelRequest
 from andy_engine.llm.retry import RetryPolicy
 from andy_engine.media.jobs import MediaError, MediaResult
-from andy_engine.policies.budget import Budget
 from andy_engine.policies.continuation import AgentContinuationPolicy
-from andy_engine.result import SimpleAgentResult
+from andy_engine.runtime.budget import Budget
+from andy_engine.runtime.hooks import Hooks, RunInfo
 from andy_engine.settings import Settings
-from andy_engine.settings_sources import SettingsError
+from andy_engine.settings.sources import SettingsError
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_engine.stores.store import Store
 

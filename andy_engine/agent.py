@@ -8,18 +8,16 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
-from andy_engine import options
-from andy_engine.actions.compaction import compact_now
-from andy_engine.conversation import Conversation
+from andy_engine.context.conversation import Conversation
 from andy_engine.delegation.aside import ask_aside
 from andy_engine.delegation.children import Children, Work
 from andy_engine.delegation.tools import Delegation, wrapping_tool
-from andy_engine.driver import Reader, execute
-from andy_engine.events import ContinuationProgress, Event, PlanChanged, ToolCalled
+from andy_engine.events.result import SimpleAgentResult
+from andy_engine.events.stream import EventStream
+from andy_engine.events.types import ContinuationProgress, Event, PlanChanged, ToolCalled
 from andy_engine.features.memory import memory_tools
 from andy_engine.features.output import OutputMode, typed_output
 from andy_engine.features.planning import planning_tool
-from andy_engine.hooks import HookChains, Hooks, RunInfo
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import RunStarted
 from andy_engine.journal.identity import AgentIdentity, new_id
@@ -27,15 +25,17 @@ from andy_engine.journal.messages import UserInput, user_message
 from andy_engine.journal.plan import Plan
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.retry import RetryPolicy
-from andy_engine.loop import PendingInput
-from andy_engine.options import Selection
-from andy_engine.policies.budget import Budget
 from andy_engine.policies.continuation import AgentContinuationPolicy, require_count
 from andy_engine.policies.steps import Limits
-from andy_engine.result import SimpleAgentResult
-from andy_engine.run import Asked, Run, Setup
-from andy_engine.streaming import EventStream
-from andy_engine.toolkit import Equipment
+from andy_engine.runtime import options
+from andy_engine.runtime.actions.compaction import compact_now
+from andy_engine.runtime.budget import Budget
+from andy_engine.runtime.hooks import HookChains, Hooks, RunInfo
+from andy_engine.runtime.lifecycle import Reader, execute
+from andy_engine.runtime.loop import PendingInput
+from andy_engine.runtime.options import Selection
+from andy_engine.runtime.run import Asked, Run, Setup
+from andy_engine.runtime.tool_offer import Equipment
 from andy_tools.executor import ToolExecutor
 from andy_tools.permissions.rules import Permissions
 from andy_tools.registry import ToolRegistry

@@ -6,11 +6,11 @@ from typing import Any
 from opentelemetry import context, metrics, trace
 from pydantic_core import to_json
 
-from andy_engine import events
+from andy_engine.events import types as events
+from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.messages import ToolCall
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.vendors import VENDORS
-from andy_engine.result import SimpleAgentResult
 from andy_tools.support.text import one_line
 
 __all__ = ["OpenTelemetryListener"]

@@ -19,10 +19,10 @@ from andy_engine.journal.messages import AssistantMessage, UserMessage
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import DeltaSink, ModelProfile, ModelReply, ModelRequest
-from andy_engine.run import Run, current_run
-from andy_tools import child
+from andy_engine.runtime.run import Run, current_run
 from andy_tools.results import ToolError, ToolResult, failure
 from andy_tools.selection import ToolSelection
+from andy_tools.support import child
 from andy_tools.support.clock import Timeout
 from andy_tools.support.text import SHORTEST_SECRET, looks_secret, one_line
 from andy_tools.tool import VALID_NAME, Tool

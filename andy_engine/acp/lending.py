@@ -12,8 +12,8 @@ from acp import schema
 from starlette.requests import Request
 
 from andy_engine.acp.requests import context_in
-from andy_engine.run import Run
-from andy_engine.toolkit import ENGINE_NAMES
+from andy_engine.runtime.run import Run
+from andy_engine.runtime.tool_offer import ENGINE_NAMES
 from andy_tools.context import ToolContext
 from andy_tools.executor import Scope
 from andy_tools.mcp.serving import Caller, McpServer

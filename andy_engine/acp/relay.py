@@ -5,13 +5,13 @@ from typing import Any
 from acp import schema
 from pydantic_core import to_json
 
-from andy_engine import events
 from andy_engine.acp.requests import is_permitted
+from andy_engine.events import types as events
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import ToolCall
 from andy_engine.journal.plan import Plan, PlanItem
 from andy_engine.llm.provider import DeltaSink
-from andy_engine.run import Run
+from andy_engine.runtime.run import Run
 from andy_tools.results import ToolResult
 from andy_tools.support.text import clean, one_line, redact
 

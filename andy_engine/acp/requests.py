@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from andy_engine.run import Run
+from andy_engine.runtime.run import Run
 from andy_tools.access import Access, AccessKind
 from andy_tools.context import ToolContext
 from andy_tools.registry import Toolbox

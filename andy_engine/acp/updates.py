@@ -8,9 +8,9 @@ from typing import Any
 
 from acp import RequestError, schema
 
-from andy_engine import events
+from andy_engine.events import types as events
+from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.result import SimpleAgentResult
 from andy_tools.images import Image
 from andy_tools.support.text import one_line, shorten
 

@@ -1,7 +1,7 @@
 """The commands that every session serves. None of them needs a terminal."""
 
 from andy_engine.commands import agents, extensions, history, models, project, saved
-from andy_engine.commands.parts import Parts, Table
+from andy_engine.commands.services import Parts, Table
 from andy_engine.sessions import Sessions
 
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from andy_engine.commands.parts import Parts, Table, columns, split, use_tool
+from andy_engine.commands.services import Parts, Table, columns, split, use_tool
 from andy_engine.delegation.children import ChildInfo
 from andy_engine.sessions import Session
 from andy_engine.sessions.export import exported

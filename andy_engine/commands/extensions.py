@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from andy_engine.commands.parts import Parts, Table, columns, split
+from andy_engine.commands.services import Parts, Table, columns, split
 from andy_engine.sessions import Session
 from andy_tools.support.text import one_line
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from andy_engine.commands.parts import Parts, Table, columns
+from andy_engine.commands.services import Parts, Table, columns
 from andy_engine.journal.usage import Usage
 from andy_engine.sessions import Session
 from andy_tools.support.text import one_line

@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from andy_engine.commands.parts import Parts, Table, columns, split
+from andy_engine.commands.services import Parts, Table, columns, split
 from andy_engine.llm.catalogue import THINKING_LEVELS
 from andy_engine.llm.config import instance_key
 from andy_engine.llm.endpoint import Endpoint

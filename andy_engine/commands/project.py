@@ -6,7 +6,7 @@ import subprocess
 from itertools import islice
 from pathlib import Path
 
-from andy_engine.commands.parts import Parts, Table
+from andy_engine.commands.services import Parts, Table
 from andy_engine.sessions import Expansion, Session
 from andy_tools.support.text import file_named
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from andy_engine.commands.parts import Parts, Table, telling, use_tool
+from andy_engine.commands.services import Parts, Table, telling, use_tool
 from andy_engine.sessions import Command, Expansion, Session
 from andy_tools.skills.reading import read_document
 from andy_tools.support.frozen import frozen

@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from andy_engine.conversation import Conversation
+from andy_engine.context.conversation import Conversation
 from andy_engine.delegation import inheritance
 from andy_engine.delegation.team import relayed
 from andy_engine.delegation.types import AgentType
-from andy_engine.driver import execute
-from andy_engine.hooks import RunInfo
+from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.entries import RunStarted, Spent
 from andy_engine.journal.identity import AgentIdentity, new_id
 from andy_engine.journal.messages import Notice, user_message
-from andy_engine.result import SimpleAgentResult
-from andy_engine.run import Asked, Run
+from andy_engine.runtime.hooks import RunInfo
+from andy_engine.runtime.lifecycle import execute
+from andy_engine.runtime.run import Asked, Run
 
 MAX_TURNS = 8
 _BRIEFING = (

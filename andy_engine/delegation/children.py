@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
-from andy_engine.conversation import Conversation
+from andy_engine.context.conversation import Conversation
 from andy_engine.delegation.tools import Delegation
-from andy_engine.driver import attend
 from andy_engine.journal import transcript
 from andy_engine.journal.members import Member
 from andy_engine.journal.messages import user_message
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.run import Run
+from andy_engine.runtime.lifecycle import attend
+from andy_engine.runtime.run import Run
 from andy_tools.support.frozen import frozen
 from andy_tools.support.text import did_you_mean
 

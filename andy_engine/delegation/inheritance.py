@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from andy_engine import options
 from andy_engine.delegation.types import AgentType
-from andy_engine.hooks import HookChains
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.policies.continuation import AgentContinuationPolicy
 from andy_engine.policies.steps import Limits
-from andy_engine.run import Run, Setup
-from andy_engine.toolkit import DELEGATION, Equipment
+from andy_engine.runtime import options
+from andy_engine.runtime.hooks import HookChains
+from andy_engine.runtime.run import Run, Setup
+from andy_engine.runtime.tool_offer import DELEGATION, Equipment
 from andy_tools.permissions.rules import Permissions
 from andy_tools.selection import ToolSelection
 from andy_tools.support.text import clean

@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
-from andy_engine.conversation import Conversation
-from andy_engine.driver import execute
-from andy_engine.events import Event, ToolCalled
-from andy_engine.hooks import RunInfo
+from andy_engine.context.conversation import Conversation
+from andy_engine.events.result import SimpleAgentResult
+from andy_engine.events.types import Event, ToolCalled
 from andy_engine.journal.entries import Delegated, Received, Reported, RunStarted
 from andy_engine.journal.identity import AgentIdentity, new_id
 from andy_engine.journal.members import Member
 from andy_engine.journal.messages import Notice, UserMessage, user_message
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.result import SimpleAgentResult
-from andy_engine.run import Asked, Run, Setup
+from andy_engine.runtime.hooks import RunInfo
+from andy_engine.runtime.lifecycle import execute
+from andy_engine.runtime.run import Asked, Run, Setup
 from andy_tools.support.signals import Listeners
 from andy_tools.support.text import did_you_mean, one_line
 

@@ -12,15 +12,15 @@ from pydantic import Field, StringConstraints
 from andy_engine.delegation import inheritance
 from andy_engine.delegation.team import Team, team_of
 from andy_engine.delegation.types import AgentType, with_shipped
-from andy_engine.hooks import HookChains, Hooks, RunInfo
+from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.entries import Delegated, RunStarted, innermost
 from andy_engine.journal.members import Member
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.llm.config import instance_key
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.policies.continuation import require_count
-from andy_engine.result import SimpleAgentResult
-from andy_engine.run import Run, RunToolContext, Setup, current_run, run_of
+from andy_engine.runtime.hooks import HookChains, Hooks, RunInfo
+from andy_engine.runtime.run import Run, RunToolContext, Setup, current_run, run_of
 from andy_tools.calls import CallDeferred, Refuse
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult

@@ -6,12 +6,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from andy_engine.actions.compaction import record_limits
 from andy_engine.context import search
 from andy_engine.context.tokens import text_weight, within_weight
 from andy_engine.journal.entries import NoteWritten
-from andy_engine.run import run_of
-from andy_engine.toolkit import RECALL, WRITE_NOTE
+from andy_engine.runtime.actions.compaction import record_limits
+from andy_engine.runtime.run import run_of
+from andy_engine.runtime.tool_offer import RECALL, WRITE_NOTE
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult
 from andy_tools.support.text import clean

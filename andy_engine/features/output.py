@@ -8,8 +8,8 @@ from typing import Any, Literal
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from andy_engine.hooks import Hooks, RunInfo
 from andy_engine.llm.provider import ModelRequest
+from andy_engine.runtime.hooks import Hooks, RunInfo
 from andy_tools.arguments import decode_nested, explain
 from andy_tools.calls import Refuse
 from andy_tools.results import ToolError, ToolResult

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from andy_engine.journal.entries import PlanRevised
 from andy_engine.journal.plan import Plan, PlanItem, PlanStatus
-from andy_engine.run import run_of
+from andy_engine.runtime.run import run_of
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError
 from andy_tools.support.text import one_line

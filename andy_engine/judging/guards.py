@@ -6,17 +6,17 @@ from contextlib import nullcontext
 from typing import Literal
 from weakref import WeakKeyDictionary
 
-from andy_engine.features.pausing import was_put_off
-from andy_engine.hooks import Hooks, RunInfo
 from andy_engine.journal.messages import AssistantMessage, UserMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.judging.judge import Judge
 from andy_engine.judging.questions import Answer
 from andy_engine.judging.situation import user_request
 from andy_engine.llm.provider import ModelRequest
-from andy_engine.policies.budget import BudgetExceededError
-from andy_engine.run import Run, current_run
-from andy_engine.toolkit import ENGINE_NAMES
+from andy_engine.runtime.budget import BudgetExceededError
+from andy_engine.runtime.hooks import Hooks, RunInfo
+from andy_engine.runtime.run import Run, current_run
+from andy_engine.runtime.tool_offer import ENGINE_NAMES
+from andy_engine.sessions.pausing import was_put_off
 from andy_tools.calls import Invocation, Refuse, resolved
 from andy_tools.prompts import PermissionRequest
 from andy_tools.results import ToolResult

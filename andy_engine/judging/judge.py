@@ -9,14 +9,14 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from andy_engine import options
-from andy_engine.actions.attempt import Account, attempt
 from andy_engine.journal.messages import UserMessage
 from andy_engine.judging.questions import Answer, Band, Choice, Question, YesNo
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider, ModelRequest, load_profiles
 from andy_engine.llm.retry import RetryPolicy, with_retries
-from andy_engine.policies.budget import Budget, BudgetExceededError
+from andy_engine.runtime import options
+from andy_engine.runtime.actions.attempt import Account, attempt
+from andy_engine.runtime.budget import Budget, BudgetExceededError
 from andy_tools.calls import Refuse, resolved
 from andy_tools.context import ToolContext
 from andy_tools.prompts import Prompt

@@ -1,8 +1,8 @@
 """The reviewer of the `auto` edit mode. The gate decides what it may be asked."""
 
-from andy_engine.features.pausing import was_put_off
 from andy_engine.judging.judge import Judge
 from andy_engine.judging.situation import user_request
+from andy_engine.sessions.pausing import was_put_off
 from andy_tools.calls import Refuse
 from andy_tools.prompts import PermissionRequest
 

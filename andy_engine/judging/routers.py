@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from andy_engine.hooks import Hooks, RunInfo
 from andy_engine.journal.messages import AssistantMessage
 from andy_engine.judging.judge import Judge
 from andy_engine.judging.questions import Choice
 from andy_engine.judging.situation import user_request
 from andy_engine.llm.provider import LlmProvider, ModelRequest
-from andy_engine.run import Run, current_run
-from andy_engine.toolkit import ENGINE_NAMES
+from andy_engine.runtime.hooks import Hooks, RunInfo
+from andy_engine.runtime.run import Run, current_run
+from andy_engine.runtime.tool_offer import ENGINE_NAMES
 from andy_tools.calls import Invocation
 from andy_tools.skills.library import TOOL_NAME, Skills, describe
 from andy_tools.support.text import one_line

@@ -5,7 +5,7 @@ from itertools import islice
 
 from andy_engine.journal.entries import Entry
 from andy_engine.journal.messages import AssistantMessage, UserMessage
-from andy_engine.run import current_run
+from andy_engine.runtime.run import current_run
 from andy_tools.support.text import shorten
 
 _MAX_REQUEST_CHARS = 20_000

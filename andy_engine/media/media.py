@@ -12,7 +12,7 @@ from andy_engine.media.jobs import Backend, MediaResult
 from andy_engine.media.running import OnProgress, Verb
 from andy_engine.media.settings import MediaSettings
 from andy_engine.media.tools import read_input, schema_of, tool_of
-from andy_engine.policies.budget import Budget
+from andy_engine.runtime.budget import Budget
 from andy_tools.arguments import schema_validator
 from andy_tools.support.clock import Clock
 from andy_tools.support.text import did_you_mean

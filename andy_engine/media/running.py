@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from andy_engine.actions.attempt import Account
 from andy_engine.journal.entries import Reserved, Spent
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.media.jobs import Backend, JobFailedError, MediaError, MediaResult, Pending
 from andy_engine.media.settings import MediaSettings
-from andy_engine.policies.budget import Budget, BudgetExceededError
+from andy_engine.runtime.actions.attempt import Account
+from andy_engine.runtime.budget import Budget, BudgetExceededError
 from andy_tools.support.clock import Clock, Timeout
 from andy_tools.support.frozen import frozen
 

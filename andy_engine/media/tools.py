@@ -9,7 +9,7 @@ from typing import Any
 from andy_engine.journal.entries import CallParked
 from andy_engine.media.jobs import File, MediaError
 from andy_engine.media.running import Verb
-from andy_engine.run import RunToolContext, run_of
+from andy_engine.runtime.run import RunToolContext, run_of
 from andy_tools.access import Access
 from andy_tools.builtin.common import cleared
 from andy_tools.context import ToolContext

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from andy_engine.conversation import Conversation
+from andy_engine.context.conversation import Conversation
 from andy_engine.journal.requests import Answered, PendingRequest
 from andy_tools.support.text import clean, one_line
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 
-from andy_engine.conversation import Conversation
+from andy_engine.context.conversation import Conversation
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import CallStarted, Configured, Entry, RunEnded, Spent, innermost
 from andy_engine.journal.identity import new_id

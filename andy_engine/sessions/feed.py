@@ -8,7 +8,13 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from contextvars import Context
 
-from andy_engine.events import AttemptDiscarded, Event, ReasoningDelta, TextDelta, ToolProgress
+from andy_engine.events.types import (
+    AttemptDiscarded,
+    Event,
+    ReasoningDelta,
+    TextDelta,
+    ToolProgress,
+)
 from andy_engine.sessions import history
 from andy_engine.sessions.replay import IDS_PER_ENTRY, Replay
 from andy_engine.stores.errors import StoreError

@@ -9,19 +9,19 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from andy_engine.conversation import Conversation
+from andy_engine.context.conversation import Conversation
 from andy_engine.journal.entries import Configured, Entry, RunEnded
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage, UserMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.sessions import history, stored_options
 from andy_engine.sessions.claim import Summary
+from andy_engine.sessions.claimed_work import Shift
 from andy_engine.sessions.commands import CommandRegistry
 from andy_engine.sessions.feed import Feeds
+from andy_engine.sessions.loaded import ANY_RESULT_CHARS, Services
 from andy_engine.sessions.session import Session
-from andy_engine.sessions.shift import Shift
 from andy_engine.sessions.statistics import FORMATS, Period, Statistics, add_up
-from andy_engine.sessions.workspace import ANY_RESULT_CHARS, Services
 from andy_engine.stores.records import SessionInfo
 from andy_engine.stores.store import tables
 from andy_tools.support.clock import Duration, to_seconds

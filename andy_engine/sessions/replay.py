@@ -5,10 +5,10 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import cast
 
-from andy_engine import ending
-from andy_engine.announcements import events_of
-from andy_engine.conversation import Conversation
-from andy_engine.events import ContinuationProgress, Event, ProgressKind
+from andy_engine.context.conversation import Conversation
+from andy_engine.events.fold import events_of
+from andy_engine.events.result import SimpleAgentResult
+from andy_engine.events.types import ContinuationProgress, Event, ProgressKind
 from andy_engine.journal.entries import (
     ChildEntry,
     Entry,
@@ -20,9 +20,9 @@ from andy_engine.journal.entries import (
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.llm.errors import ErrorKind, ProviderError
 from andy_engine.policies.state import RunState
-from andy_engine.result import SimpleAgentResult
+from andy_engine.runtime import ending
 from andy_engine.sessions import history
-from andy_engine.sessions.workspace import ANY_RESULT_CHARS
+from andy_engine.sessions.loaded import ANY_RESULT_CHARS
 
 IDS_PER_ENTRY = 10
 

@@ -8,12 +8,12 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, Literal
 
-from andy_engine.actions.compaction import compact_now
-from andy_engine.conversation import Conversation
+from andy_engine.context.conversation import Conversation
 from andy_engine.delegation.aside import ask_aside
 from andy_engine.delegation.children import Children, Work
-from andy_engine.driver import Reader
-from andy_engine.events import ContinuationProgress, Event, PlanChanged, ToolCalled
+from andy_engine.events.result import SimpleAgentResult
+from andy_engine.events.stream import EventStream
+from andy_engine.events.types import ContinuationProgress, Event, PlanChanged, ToolCalled
 from andy_engine.journal import transcript
 from andy_engine.journal.calls import Calls
 from andy_engine.journal.entries import Cleared, Configured, PlanRevised, Spent, innermost
@@ -22,22 +22,22 @@ from andy_engine.journal.messages import AssistantMessage, UserInput, UserMessag
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.usage import NO_USAGE, Usage
-from andy_engine.options import Selection
-from andy_engine.policies.budget import Budget
-from andy_engine.result import SimpleAgentResult
-from andy_engine.run import Asked, Run
+from andy_engine.runtime.actions.compaction import compact_now
+from andy_engine.runtime.budget import Budget
+from andy_engine.runtime.lifecycle import Reader
+from andy_engine.runtime.options import Selection
+from andy_engine.runtime.run import Asked, Run
 from andy_engine.sessions import history, stored_options
 from andy_engine.sessions.answers import Reply, record_answers
 from andy_engine.sessions.claim import Claim
+from andy_engine.sessions.claimed_work import NEVER_BEGAN, Job, Shift
 from andy_engine.sessions.commands import CommandOutput, CommandRegistry, Expansion
 from andy_engine.sessions.export import ExportFormat, exported
 from andy_engine.sessions.feed import Feeds
-from andy_engine.sessions.shift import NEVER_BEGAN, Job, Shift
-from andy_engine.sessions.workspace import ANY_RESULT_CHARS, Opening, Services, Workspace
+from andy_engine.sessions.loaded import ANY_RESULT_CHARS, Opening, Services, Workspace
 from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.records import SessionInfo, Status
 from andy_engine.stores.store import tables
-from andy_engine.streaming import EventStream
 from andy_tools.calls import Refuse, resolved
 from andy_tools.permissions.rules import Permissions
 from andy_tools.support.frozen import frozen

@@ -8,10 +8,10 @@ from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import UserMessage, user_message
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.sessions.answers import Reply, record_answers
+from andy_engine.sessions.claimed_work import Job, Shift
+from andy_engine.sessions.loaded import Opening
 from andy_engine.sessions.replay import IDS_PER_ENTRY
 from andy_engine.sessions.session import MAX_QUEUED, Session
-from andy_engine.sessions.shift import Job, Shift
-from andy_engine.sessions.workspace import Opening
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_engine.stores.store import tables
 from andy_tools.support.logs import log_failure

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from andy_engine import options
-from andy_engine.policies.budget import Budget
 from andy_engine.policies.continuation import AgentContinuationPolicy
+from andy_engine.runtime import options
+from andy_engine.runtime.budget import Budget
 from andy_tools.permissions.rules import Permissions
 from andy_tools.selection import ToolSelection
 from andy_tools.support.clock import to_seconds

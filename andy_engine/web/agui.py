@@ -8,12 +8,12 @@ from ag_ui.encoder import EventEncoder
 from fastapi import HTTPException
 from pydantic_core import to_json
 
-from andy_engine import events
+from andy_engine.events import types as events
+from andy_engine.events.json_data import plain
+from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage
 from andy_engine.journal.requests import PendingRequest
-from andy_engine.plain import plain
-from andy_engine.result import SimpleAgentResult
 from andy_engine.sessions.answers import Reply
 from andy_engine.web.service import Service
 from andy_engine.web.waiting import consequences, result_of

@@ -13,8 +13,8 @@ from pydantic_core import to_json
 from sse_starlette import EventSourceResponse
 
 from andy_engine.container import AndyContainer
-from andy_engine.plain import plain
-from andy_engine.policies.budget import Budget
+from andy_engine.events.json_data import plain
+from andy_engine.runtime.budget import Budget
 from andy_engine.sessions import Session
 from andy_engine.sessions.answers import Reply
 from andy_engine.sessions.export import ExportFormat

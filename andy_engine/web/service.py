@@ -10,17 +10,17 @@ from fastapi import HTTPException
 from sse_starlette.sse import AppStatus
 
 from andy_engine.container import AndyContainer
-from andy_engine.events import Event
+from andy_engine.events.types import Event
 from andy_engine.journal.entries import Configured
-from andy_engine.policies.budget import Budget
+from andy_engine.runtime.budget import Budget
 from andy_engine.sessions import Session, SessionInfo, history, staging, stored_options
 from andy_engine.sessions.answers import Reply
 from andy_engine.sessions.export import ExportFormat, exported
 from andy_engine.sessions.manager import MAX_ID_CHARS
 from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.store import tables
-from andy_engine.web.discretion import discreet_entry, discreet_event
-from andy_engine.web.runners import InProcess, OnWorkers, Runner
+from andy_engine.web.dispatch import InProcess, OnWorkers, Runner
+from andy_engine.web.redaction import discreet_entry, discreet_event
 from andy_tools.support.logs import log_failure
 from andy_tools.support.text import clean
 

@@ -5,10 +5,10 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
-from andy_engine.events import ContinuationProgress, Event, MessageAdded
+from andy_engine.events.result import SimpleAgentResult
+from andy_engine.events.types import ContinuationProgress, Event, MessageAdded
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.result import SimpleAgentResult
 from andy_engine.sessions import Session, history
 from andy_engine.sessions.replay import IDS_PER_ENTRY
 from andy_engine.sessions.staging import Staged

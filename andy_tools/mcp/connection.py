@@ -11,11 +11,11 @@ from typing import Any
 
 import httpx2
 
-from andy_tools import child
 from andy_tools.mcp import sdk, transports
 from andy_tools.mcp.config import ServerConfig
 from andy_tools.mcp.errors import LoginRequiredError, McpError
 from andy_tools.mcp.exchanges import CURRENT, Exchanges
+from andy_tools.support import child
 from andy_tools.support.clock import Clock, Timeout
 from andy_tools.support.frozen import frozen
 from andy_tools.support.text import SHORTEST_SECRET, one_line, redact

@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from andy_engine.driver import Reader, execute
+from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.result import SimpleAgentResult
-from andy_engine.run import Asked, Run
+from andy_engine.runtime.lifecycle import Reader, execute
+from andy_engine.runtime.run import Asked, Run
 from andy_engine.sessions.claim import Claim
-from andy_engine.sessions.workspace import Opening, Workspace
+from andy_engine.sessions.loaded import Opening, Workspace
 from andy_engine.stores.errors import StoreError
 from andy_tools.support.logs import log_failure
 

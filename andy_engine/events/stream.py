@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Self
 
-from andy_engine.events import Event
+from andy_engine.events.types import Event
 
 Start = Callable[[Callable[[Event], None]], Coroutine[Any, Any, object]]
 

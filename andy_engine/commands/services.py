@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from andy_engine.delegation.tools import Delegation
 from andy_engine.llm.pool import ProviderPool
+from andy_engine.runtime.tool_offer import DELEGATION
 from andy_engine.sessions import Session, Sessions
 from andy_engine.sessions.commands import CommandOutput
 from andy_engine.settings import Settings
 from andy_engine.stores.errors import SessionBusyError, StoreError
-from andy_engine.toolkit import DELEGATION
 from andy_tools.calls import MaybeAwaitable, Refuse
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolResult, failure

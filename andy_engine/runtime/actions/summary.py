@@ -1,12 +1,12 @@
 """The optional model-written part of a checkpoint. Any failure leaves the checkpoint without it."""
 
-from andy_engine.actions.attempt import attempt, through_hooks
 from andy_engine.context.search import readable
 from andy_engine.context.tokens import within_weight
 from andy_engine.context.view import head_and_tail
 from andy_engine.journal.messages import UserMessage
 from andy_engine.llm.provider import LlmProvider, ModelRequest
-from andy_engine.run import Run
+from andy_engine.runtime.actions.attempt import attempt, through_hooks
+from andy_engine.runtime.run import Run
 from andy_tools.calls import Refuse
 from andy_tools.support.clock import Timeout
 from andy_tools.support.logs import log_failure

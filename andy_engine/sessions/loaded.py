@@ -6,9 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from andy_engine.agent import SimpleAgent
-from andy_engine.conversation import Conversation
-from andy_engine.features.pausing import ask_later
-from andy_engine.hooks import RunInfo
+from andy_engine.context.conversation import Conversation
 from andy_engine.journal.entries import (
     Configured,
     Entry,
@@ -21,10 +19,12 @@ from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.transcript import TranscriptError
 from andy_engine.journal.usage import NO_USAGE
-from andy_engine.policies.budget import Budget
-from andy_engine.run import Asked, Run, Setup
+from andy_engine.runtime.budget import Budget
+from andy_engine.runtime.hooks import RunInfo
+from andy_engine.runtime.run import Asked, Run, Setup
 from andy_engine.sessions import history, stored_options
 from andy_engine.sessions.claim import Claim, Summary
+from andy_engine.sessions.pausing import ask_later
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.records import Status
 from andy_engine.stores.store import Store

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from andy_engine.actions.summary import summarise
 from andy_engine.context import checkpoint
 from andy_engine.context.tokens import within_weight
 from andy_engine.journal.entries import Checkpoint
 from andy_engine.journal.messages import ToolMessage
-from andy_engine.run import Run
+from andy_engine.runtime.actions.summary import summarise
+from andy_engine.runtime.run import Run
 from andy_tools.calls import resolved
 from andy_tools.support.logs import log_failure
 from andy_tools.support.text import clean, shorten

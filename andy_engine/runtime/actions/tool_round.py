@@ -4,10 +4,10 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from andy_engine.events import ToolProgress
+from andy_engine.events.types import ToolProgress
 from andy_engine.journal.entries import CallParked, CallStarted
 from andy_engine.journal.messages import ToolCall, ToolMessage
-from andy_engine.run import Run, RunToolContext
+from andy_engine.runtime.run import Run, RunToolContext
 from andy_tools.calls import CallDeferred, Invocation
 from andy_tools.results import failure
 from andy_tools.support.text import clean, map_strings

@@ -4,14 +4,14 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from andy_engine import ending
-from andy_engine.events import Event
-from andy_engine.features.log_listener import log_event
+from andy_engine.events.logs import log_event
+from andy_engine.events.result import SimpleAgentResult
+from andy_engine.events.types import Event
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.llm.provider import load_profiles
-from andy_engine.loop import PendingInput, drive
-from andy_engine.result import SimpleAgentResult
-from andy_engine.run import CURRENT, Run
+from andy_engine.runtime import ending
+from andy_engine.runtime.loop import PendingInput, drive
+from andy_engine.runtime.run import CURRENT, Run
 from andy_tools.calls import CallDeferred
 from andy_tools.support.logs import bound_run_id, is_enabled
 

@@ -4,7 +4,6 @@ import logging
 import re
 from dataclasses import replace
 
-from andy_engine.actions.attempt import Deltas, attempt, through_hooks
 from andy_engine.context.view import without_images, without_reasoning
 from andy_engine.journal.entries import (
     Entry,
@@ -19,7 +18,8 @@ from andy_engine.llm.provider import ModelRequest
 from andy_engine.llm.retry import with_retries
 from andy_engine.policies.pressure import Fit
 from andy_engine.policies.steps import DEFAULT_OUTPUT_TOKENS
-from andy_engine.run import Run
+from andy_engine.runtime.actions.attempt import Deltas, attempt, through_hooks
+from andy_engine.runtime.run import Run
 from andy_tools.calls import Refuse, resolved
 from andy_tools.support.logs import log
 from andy_tools.support.text import clean

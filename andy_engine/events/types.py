@@ -3,13 +3,13 @@
 from dataclasses import field
 from typing import Any, ClassVar, Literal
 
+from andy_engine.events.json_data import plain
+from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.messages import AssistantMessage, ToolCall, UserMessage
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
-from andy_engine.plain import plain
-from andy_engine.result import SimpleAgentResult
 from andy_tools.results import ToolResult
 from andy_tools.support.frozen import frozen
 

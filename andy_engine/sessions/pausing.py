@@ -6,7 +6,7 @@ import json
 from pydantic_core import to_jsonable_python
 
 from andy_engine.journal.requests import PendingRequest
-from andy_engine.run import RunToolContext, run_of
+from andy_engine.runtime.run import RunToolContext, run_of
 from andy_tools.calls import CallDeferred, Refuse
 from andy_tools.prompts import PermissionRequest, Question
 from andy_tools.support.text import clean, map_strings

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from andy_engine.agent import SimpleAgent
 from andy_engine.delegation.tools import Delegation
-from andy_engine.events import Event
+from andy_engine.events.types import Event
 from andy_engine.llm.config import secrets_of
 from andy_engine.llm.endpoint import Endpoint
 from andy_engine.llm.pool import ProviderPool
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.retry import RetryPolicy
+from andy_engine.runtime.tool_offer import ENGINE_NAMES
 from andy_engine.settings import Settings
 from andy_engine.stores.store import Store
-from andy_engine.toolkit import ENGINE_NAMES
 from andy_tools.builtin.catalogue import BuiltinTools
 from andy_tools.builtin.services import Resolver, WebSearch
 from andy_tools.calls import Refuse
@@ -28,7 +28,7 @@ from andy_tools.registry import ToolRegistry
 from andy_tools.support.clock import Clock
 
 if TYPE_CHECKING:
-    from andy_engine.commands.parts import Parts
+    from andy_engine.commands.services import Parts
     from andy_engine.judging import Judge
     from andy_engine.media.media import Media
     from andy_engine.sessions.manager import Sessions
@@ -242,7 +242,7 @@ class Closers:
 
 
 def build_parts(**parts: Any) -> "Parts":
-    from andy_engine.commands.parts import Parts
+    from andy_engine.commands.services import Parts
 
     return Parts(**parts)
 
@@ -258,8 +258,8 @@ def build_sessions(
     closers: Closers,
 ) -> "Sessions":
     from andy_engine.commands import register_all
+    from andy_engine.sessions.loaded import Services
     from andy_engine.sessions.manager import Sessions
-    from andy_engine.sessions.workspace import Services
 
     sessions = Sessions(
         Services(store, new_agent, agents, settings.session_lease, clock, [*listeners])

@@ -4,13 +4,13 @@ from datetime import timedelta
 from typing import Any
 
 from andy_engine.context.checkpoint import work_so_far
-from andy_engine.conversation import Conversation
+from andy_engine.context.conversation import Conversation
+from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.entries import RunEnded, RunSuspended
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.llm.errors import ProviderError
 from andy_engine.policies.state import RunState
-from andy_engine.result import SimpleAgentResult
-from andy_engine.run import Run
+from andy_engine.runtime.run import Run
 from andy_tools.support.logs import log_failure
 
 _GIVING_UP = (StopReason.CANCELLED, StopReason.ERROR)

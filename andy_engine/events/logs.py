@@ -2,7 +2,7 @@
 
 from logging import DEBUG, INFO
 
-from andy_engine.events import ContinuationProgress, Event, ModelReplied, ToolCalled
+from andy_engine.events.types import ContinuationProgress, Event, ModelReplied, ToolCalled
 from andy_tools.support.logs import log
 from andy_tools.support.text import one_line
 

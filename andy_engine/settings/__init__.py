@@ -28,7 +28,7 @@ from pydantic_settings import (
 from andy_engine.delegation.types import AgentType, with_shipped
 from andy_engine.llm.config import ModelSettings, Seconds, instance_key
 from andy_engine.media.settings import MediaSettings
-from andy_engine.settings_sources import (
+from andy_engine.settings.sources import (
     PREFIX,
     SettingsError,
     Variables,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from andy_engine.events import (
+from andy_engine.events.types import (
     ContinuationProgress,
     Event,
     MessageAdded,

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable, Iterable
 
-from andy_engine.actions.compaction import write_checkpoint
-from andy_engine.actions.model_turn import ask_model
-from andy_engine.actions.tool_round import run_tools
 from andy_engine.journal.messages import Notice, UserInput, user_message
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.policies.budget import BudgetExceededError
 from andy_engine.policies.pressure import Fit, relief
 from andy_engine.policies.state import ANSWER_REFUSED
 from andy_engine.policies.steps import Action, next_step
-from andy_engine.run import Run
+from andy_engine.runtime.actions.compaction import write_checkpoint
+from andy_engine.runtime.actions.model_turn import ask_model
+from andy_engine.runtime.actions.tool_round import run_tools
+from andy_engine.runtime.budget import BudgetExceededError
+from andy_engine.runtime.run import Run
 from andy_tools.calls import MaybeAwaitable, Refuse, resolved
 from andy_tools.images import Image
 from andy_tools.support.clock import Timeout

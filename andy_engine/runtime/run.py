@@ -7,27 +7,27 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from andy_engine import options
-from andy_engine.announcements import events_of
+from andy_engine.context.conversation import Conversation
 from andy_engine.context.tokens import fixed_weight
-from andy_engine.conversation import Conversation
-from andy_engine.events import (
+from andy_engine.events.fold import events_of
+from andy_engine.events.types import (
     ContinuationProgress,
     ProgressKind,
 )
-from andy_engine.hooks import HookChains, Hooks, RunInfo
 from andy_engine.journal.calls import Calls
 from andy_engine.journal.entries import Entry, RunResumed
 from andy_engine.journal.messages import ToolCall
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.retry import RetryPolicy
-from andy_engine.policies.budget import Budget, worst_case
 from andy_engine.policies.pressure import Fit
 from andy_engine.policies.progress import Progress
 from andy_engine.policies.state import RunState
 from andy_engine.policies.steps import DEFAULT_OUTPUT_TOKENS, Limits, output_allowance
-from andy_engine.toolkit import Equipment, Toolkit
+from andy_engine.runtime import options
+from andy_engine.runtime.budget import Budget, worst_case
+from andy_engine.runtime.hooks import HookChains, Hooks, RunInfo
+from andy_engine.runtime.tool_offer import Equipment, Toolkit
 from andy_tools.context import ToolContext
 from andy_tools.executor import Scope, ToolExecutor
 from andy_tools.permissions.rules import Permissions

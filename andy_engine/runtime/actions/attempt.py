@@ -8,15 +8,15 @@ from typing import Protocol
 
 from andy_engine.context.gauge import Gauge
 from andy_engine.context.tokens import fixed_weight, message_weight
-from andy_engine.events import AttemptDiscarded, ModelCalled, ReasoningDelta, TextDelta
+from andy_engine.events.types import AttemptDiscarded, ModelCalled, ReasoningDelta, TextDelta
 from andy_engine.journal.entries import Entry, Reserved, Spent
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider, ModelProfile, ModelRequest
-from andy_engine.policies.budget import Budget, worst_case
-from andy_engine.run import Run, current_run
+from andy_engine.runtime.budget import Budget, worst_case
+from andy_engine.runtime.run import Run, current_run
 from andy_tools.calls import Refuse, resolved
 from andy_tools.support.text import clean
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from andy_engine import events
+from andy_engine.events import types as events
 from andy_engine.journal.entries import Checkpoint, ChildEntry, Entry, RunEnded
 from andy_engine.journal.identity import Activation
 from andy_engine.journal.messages import ToolMessage

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from dependency_injector import containers, providers
 
-from andy_engine import wiring
+from andy_engine.container import wiring
 from andy_engine.llm.pool import ProviderPool
 from andy_engine.settings import Settings
 from andy_tools.builtin.services import Resolver, WebSearch

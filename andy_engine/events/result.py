@@ -4,11 +4,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from andy_engine.events.json_data import plain
 from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
-from andy_engine.plain import plain
 from andy_tools.support.frozen import frozen
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from andy_engine.llm.provider import LlmProvider
-from andy_engine.policies.budget import Budget
+from andy_engine.runtime.budget import Budget
 from andy_tools.permissions.rules import Permissions
 from andy_tools.selection import ToolSelection
 
