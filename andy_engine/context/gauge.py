@@ -11,6 +11,7 @@ from andy_engine.journal.entries import (
     Entry,
     Filtered,
     ImagesWithheld,
+    InputCut,
     Masked,
     Overflowed,
     ReasoningWithheld,
@@ -36,8 +37,8 @@ class Gauge:
     stated_window: float = math.inf
     guessed_window: float = math.inf
     guess_was_needed: bool = False
-    cut_window: int | None = None
-    """Set once the server is seen to cut long requests down to this, without saying so."""
+    cut: InputCut | None = None
+    suspected_window: int | None = None
     plateau: list[tuple[int, int]] = field(default_factory=list)
     """The weight and count of the requests since the count last rose."""
 
@@ -54,7 +55,7 @@ class Gauge:
         is_far_short = weight - first_weight > window / 2 and tokens < 0.65 * weight
         is_long_enough = len(self.plateau) > 2 and window >= _SMALLEST_WINDOW
         if is_long_enough and is_far_short and not is_only_the_news:
-            self.cut_window = self.stated_window = window
+            self.suspected_window = window
 
     def calibrate(self, weight: int, tokens: int) -> None:
         if weight > 0 and tokens > 0:
@@ -63,7 +64,8 @@ class Gauge:
             self.scale = min(max(tokens / weight, 1.0), _HIGHEST_SCALE)
 
     def window(self, configured: int) -> int:
-        return int(min(configured, self.stated_window, self.guessed_window))
+        cut = self.cut.window if self.cut and self.cut.configured == configured else math.inf
+        return int(min(configured, cut, self.stated_window, self.guessed_window))
 
     def tokens(self, weight: int) -> int:
         return self._extend(weight, self.scale)
@@ -94,6 +96,9 @@ class Gauges:
                 gauge.calibrate(entry.weight, entry.usage.input_tokens)
                 if entry.weight:
                     gauge.watch_for_cuts(entry.weight, entry.usage.input_tokens)
+            case InputCut():
+                gauge = self.by_model[entry.model]
+                gauge.cut, gauge.suspected_window, gauge.plateau = entry, None, []
             case Overflowed():
                 gauge = self.by_model[entry.model]
                 gauge.calibrate(entry.weight, entry.input_tokens or 0)

@@ -174,6 +174,17 @@ class Overflowed:
 
 
 @frozen
+class InputCut:
+    """The server was seen to cut requests down to `window`, without saying so."""
+
+    model: str
+    window: int
+    configured: int
+    """What the window was believed to be. Configuring another lifts this one."""
+    kind: Literal["input_cut"] = field(default="input_cut", kw_only=True)
+
+
+@frozen
 class NoteWritten:
     number: int
     text: str
@@ -273,6 +284,7 @@ Entry = (
     | Masked
     | Clipped
     | Overflowed
+    | InputCut
     | NoteWritten
     | WindowClosed
     | Checkpoint

@@ -73,7 +73,7 @@ class AssistantMessage:
     parts: tuple[ReplyPart, ...] = field(default=(), repr=False)
     """The reply's blocks in their order, so that it goes back to `origin` as it came."""
     seal: str = field(default="", repr=False)
-    """A digest of the request that it answered, where the model's signatures depend on that."""
+    """A digest of the text and, if the model's signatures cover that, of the request."""
     kind: Literal["assistant"] = field(default="assistant", repr=False)
 
     @property

@@ -14,9 +14,9 @@ from andy_engine.judging.situation import user_request
 from andy_engine.llm.provider import ModelRequest
 from andy_engine.runtime.budget import BudgetExceededError
 from andy_engine.runtime.hooks import Hooks, RunInfo
+from andy_engine.runtime.pausing import was_put_off
 from andy_engine.runtime.run import Run, current_run
 from andy_engine.runtime.tool_offer import ENGINE_NAMES
-from andy_engine.sessions.pausing import was_put_off
 from andy_tools.calls import Invocation, Refuse, resolved
 from andy_tools.prompts import PermissionRequest
 from andy_tools.results import ToolResult

@@ -2,7 +2,7 @@
 
 from andy_engine.judging.judge import Judge
 from andy_engine.judging.situation import user_request
-from andy_engine.sessions.pausing import was_put_off
+from andy_engine.runtime.pausing import was_put_off
 from andy_tools.calls import Refuse
 from andy_tools.prompts import PermissionRequest
 

@@ -18,6 +18,7 @@ OWN_FORMATS = ("openai", "anthropic", "gemini")
 # litellm's own sub-routes, and models that only its other endpoints serve.
 _LITELLM_MODELS = re.compile(r"/|search|audio|realtime|-instruct|-image|-tts")
 _LITELLM_VARIABLES = ("SSL_VERIFY", "SSL_CERTIFICATE")
+_PATH_ENDS = {"/responses": "openai", "/messages": "anthropic", "enerateContent": "gemini"}
 _UNBOUND_CLAUDE = re.compile(r"claude-(\w+-)?[1-4]\b")
 
 
@@ -143,7 +144,9 @@ class Endpoint:
 
     def _default_provider(self) -> str:
         if self.base_url:
-            return "openai-compatible"
+            path = urlsplit(self.base_url).path
+            pasted = (name for end, name in _PATH_ENDS.items() if path.endswith(end))
+            return next(pasted, "openai-compatible")
         vendor, _, name = self.model.partition("/")
         if vendor not in OWN_FORMATS or not name or _LITELLM_MODELS.search(name):
             return "litellm"

@@ -47,7 +47,7 @@ class LiteLLMProvider(RemoteProvider):
 
     async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
         endpoint = self._endpoint
-        shown = None if deltas is None else InlineFilter(deltas, request)
+        shown = None if deltas is None else InlineFilter(deltas, request, self._is_open_model)
         decoder = ChatDecoder(shown)
         seconds = endpoint.request_timeout if deltas is None else endpoint.idle_timeout
         try:

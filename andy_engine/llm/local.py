@@ -42,7 +42,7 @@ class LocalProvider:
     async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
         loop, abandoned = asyncio.get_running_loop(), threading.Event()
         reply: Future[ModelReply] = Future()
-        shown = None if deltas is None else InlineFilter(deltas, request)
+        shown = None if deltas is None else InlineFilter(deltas, request, True)
 
         def deliver(piece: str) -> None:
             if shown is not None and not abandoned.is_set():
@@ -66,7 +66,7 @@ class LocalProvider:
             written = await asyncio.wrap_future(reply)
         finally:
             abandoned.set()
-        message = recovered(written.message, request)
+        message = recovered(written.message, request, True)
         if shown is not None:
             shown.finish(message)
         return replace(written, message=message)

@@ -1,8 +1,9 @@
 """What the providers that reach an `Endpoint` over HTTP have in common."""
 
-from dataclasses import replace
+import re
 from functools import cached_property
 
+from andy_engine.journal.messages import AssistantMessage
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.endpoint import Endpoint
 from andy_engine.llm.errors import ProviderError, from_payload
@@ -13,6 +14,8 @@ from andy_engine.llm.wire.inline import InlineFilter, recovered
 from andy_tools.support.clock import SYSTEM_CLOCK, Clock
 from andy_tools.support.text import clean, redact
 
+_CLOSED_MODELS = re.compile(r"claude|gemini|gpt-\d|(^|/)o\d")
+
 
 class RemoteProvider:
     def __init__(self, endpoint: Endpoint, clock: Clock = SYSTEM_CLOCK) -> None:
@@ -20,6 +23,7 @@ class RemoteProvider:
         self.load_profile = endpoint.load_facts
         self._endpoint = endpoint
         self._origin = endpoint.origin
+        self._is_open_model = not _CLOSED_MODELS.search(endpoint.model)
         self._clock = clock
         self._sessions = Sessions()
 
@@ -33,11 +37,20 @@ class RemoteProvider:
     def _finished(
         self, reply: ModelReply, request: ModelRequest, prefix: bytes, shown: InlineFilter | None
     ) -> ModelReply:
-        message = recovered(reply.message, request)
+        message = recovered(reply.message, request, self._is_open_model)
         if shown is not None:
             shown.finish(message)
-        message = replace(message, origin=self._origin, seal=seal(prefix, clean(message.text)))
-        return ModelReply(message, reply.usage, reply.cost)
+        sealed = AssistantMessage(  # `replace` takes three times as long
+            message.text,
+            message.tool_calls,
+            finish=message.finish,
+            reasoning=message.reasoning,
+            extras=message.extras,
+            origin=self._origin,
+            parts=message.parts,
+            seal=seal(prefix, clean(message.text)) if prefix or message.parts else "",
+        )
+        return ModelReply(sealed, reply.usage, reply.cost)
 
     def _failed(self, error: ProviderError, usage: Usage | None) -> ProviderError:
         error.provider, error.usage = self._endpoint.provider, usage

@@ -57,8 +57,13 @@ class DirectProvider(RemoteProvider):
 
     async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
         endpoint, wire = self._endpoint, self._wire
-        if request.extra_body and (fields := wire.untranslated & request.extra_body.keys()):
-            return await self._litellm_for(min(fields)).complete(request, deltas)
+        if (extra := request.extra_body) and not wire.understands(extra):
+            if self._litellm is not None:
+                return await self._litellm.complete(request, deltas)
+            if fields := wire.untranslated & extra.keys():
+                fix = "leave it out, or set provider='litellm'"
+                message = f"extra_body's {min(fields)!r} cannot be sent in this format; {fix}"
+                raise ProviderError(message, provider=endpoint.provider, kind="rejected")
         streamed = deltas is not None or request.max_output_tokens > wire.longest_whole_reply
         seconds = endpoint.idle_timeout if streamed else endpoint.request_timeout
         decoder = None  # made late, because a service has hundreds of requests waiting
@@ -69,7 +74,11 @@ class DirectProvider(RemoteProvider):
                     del body
                     if response.status >= 300:
                         raise await self._refusal(response)
-                    shown = None if deltas is None else InlineFilter(deltas, request)
+                    shown = (
+                        None
+                        if deltas is None
+                        else InlineFilter(deltas, request, self._is_open_model)
+                    )
                     decoder = wire.decoder(shown)
                     await self._read(response, decoder, silence, streamed)
             try:
@@ -107,16 +116,6 @@ class DirectProvider(RemoteProvider):
         await super().aclose()
         if self._litellm is not None:
             await self._litellm.aclose()
-
-    def _litellm_for(self, field: str) -> LlmProvider:
-        if self._litellm is None:
-            raise ProviderError(
-                f"extra_body's {field!r} cannot be sent in this format; "
-                "leave it out, or set provider='litellm'",
-                provider=self._endpoint.provider,
-                kind="rejected",
-            )
-        return self._litellm
 
     @cached_property
     def _headers(self) -> CIMultiDict[str]:
@@ -173,8 +172,8 @@ class DirectProvider(RemoteProvider):
                     decoder.end()
                     return await _drain(response)
                 advanced |= self._feed(decoder, event)
-            if not block:
-                return
+            if not block or decoder.is_over:
+                return await _drain(response)
             if advanced:
                 silence.restart()
 

@@ -132,6 +132,11 @@ class Run:
     def elapsed(self) -> float:
         return self.setup.clock.monotonic() - self._started
 
+    @property
+    def configured_window(self) -> int:
+        own = self.setup.limits.context_tokens
+        return own or self.providers[0].profile.context_window or DEFAULT_CONTEXT_TOKENS
+
     def time_left(self) -> float:
         own = self.setup.limits.policy._hard_seconds - self.elapsed
         return own if self.parent is None else min(own, self.parent.time_left())
@@ -172,11 +177,10 @@ class Run:
             self._offer_tools()
         limits, profile = self.setup.limits, self.providers[0].profile
         gauge = self.conversation.gauges.by_model[profile.name]
-        configured = limits.context_tokens or profile.context_window or DEFAULT_CONTEXT_TOKENS
         output = output_allowance(
             self.state, limits, self.output_ceiling or profile.max_output_tokens
         )
-        view, window = self.conversation.view, gauge.window(configured)
+        view, window = self.conversation.view, gauge.window(self.configured_window)
         fit = Fit(view, gauge, window, self._fixed_weight, output)
         while limits.grows_output and output > DEFAULT_OUTPUT_TOKENS and not self.can_afford(fit):
             fit.wanted_output = output = max(output * 3 // 4, DEFAULT_OUTPUT_TOKENS)

@@ -21,10 +21,10 @@ from andy_engine.journal.transcript import TranscriptError
 from andy_engine.journal.usage import NO_USAGE
 from andy_engine.runtime.budget import Budget
 from andy_engine.runtime.hooks import RunInfo
+from andy_engine.runtime.pausing import ask_later
 from andy_engine.runtime.run import Asked, Run, Setup
 from andy_engine.sessions import history, stored_options
 from andy_engine.sessions.claim import Claim, Summary
-from andy_engine.sessions.pausing import ask_later
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.records import Status
 from andy_engine.stores.store import Store

@@ -38,6 +38,9 @@ def completion(say, message=None, **usage):
         ("direct", CALL.replace("arguments", "parameters")),
         ("direct", f"```json\n{CALL}\n```"),
         ("direct", f"[TOOL_CALLS][{CALL}]"),
+        ("direct", f"<tool_call>{CALL}</tool_call><|im_end|>"),
+        ("direct", f'{{"type": "function", "function": {CALL}}}'),
+        ("direct", '[TOOL_CALLS]look{"key": "a"}'),
         ("direct", '[TOOL_CALLS]look[ARGS]{"key": "a"}'),
         ("direct", "<tool_call><function=look><parameter=key>\na\n</parameter></function>"),
     ],
@@ -68,8 +71,29 @@ async def test_a_call_that_is_quoted_or_undeclared_stays_text(server, connect, t
     assert events[-1].result.response == shown(events, TextDelta) == text
 
 
-async def test_a_broken_call_is_reported_to_the_model(server, connect, ask):
-    server.script('<tool_call>{"name": "look", "arguments": {"key": }</tool_call>', "done")
+@pytest.mark.parametrize("route", ["messages"])
+async def test_json_that_a_hosted_model_was_asked_to_show_is_not_run(server, connect, ask):
+    server.script(f"```json\n{CALL}\n```")
+    assert CALL in (await ask(await connect())).response
+
+
+async def test_a_call_that_continues_cut_off_prose_is_not_run(server, connect, ask):
+    server.script(Say("You would write ", finish="length"), f"<tool_call>{CALL}</tool_call>")
+    assert (await ask(await connect())).response.endswith("</tool_call>")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<tool_call>{"name": "look", "arguments": {"key": }</tool_call>',
+        f"<tool_call>{CALL}</tool_call><tool_call>{{</tool_call>",
+        "<tool_call>{'name': 'look'}</tool_call>",
+        "<tool_call>look\n<arg_key>key</arg_key><arg_value>a</arg_value></tool_call>",
+        '[look(key="a")]',
+    ],
+)
+async def test_a_call_that_cannot_be_read_is_reported_to_the_model(server, connect, ask, text):
+    server.script(text, "done")
     assert (await ask(await connect())).response == "done"
     assert "not valid JSON" in server.bodies[1]["messages"][-1]["content"]
 
@@ -91,7 +115,13 @@ class Verdict(BaseModel):
 @pytest.mark.parametrize("mode", ["tool", "native"])
 @pytest.mark.parametrize(
     "text",
-    ["<think>{}</think>JSON", "Here it is:\n```json\nJSON\n```", "```\nJSON```\nOK?", "JSON"],
+    [
+        "<think>{}</think>JSON",
+        "Hm.\n</think>\nJSON",
+        "Here it is:\n```json\nJSON\n```",
+        "```\nJSON```\nOK?",
+        "JSON",
+    ],
 )
 async def test_typed_output_is_found_after_thinking_or_a_sentence(server, connect, mode, text):
     server.script(text.replace("JSON", '{"why": "see ```py x```"}'))
@@ -131,6 +161,9 @@ async def test_a_server_that_silently_cuts_input_has_its_window_learned(
     assert (await agent.process_message("Read.")).success
     assert ("server_cuts_input" in caplog.text and "4096" in caplog.text) == is_cutting
     assert (max(map(len, server.raw_bodies[10:])) // 4 < 4096) == is_cutting
+    larger = await connect([page], settings={"context_window": 100_000})
+    larger.restore_transcript(agent.export_transcript())
+    assert (await larger.process_message("Long. " * 9000)).success
 
 
 async def test_a_pasted_azure_address_works(server, connect):

@@ -102,10 +102,13 @@ async def test_no_edit_by_a_hook_or_a_checkpoint_gets_a_request_refused(edits, w
 @pytest.mark.parametrize("route", ["messages", "responses", "generate"])
 async def test_text_that_a_hook_removed_is_not_sent_back(server, connect):
     server.script(looks(1, text="The PIN is 4711."), "done")
-    hooks = Hooks(after_model=lambda reply, _: replace(reply, text=reply.text[:4]))
+    hooks = Hooks(
+        after_model=lambda reply, _: replace(reply, text=reply.text.replace("PIN", "XXX"))
+    )
     agent = await connect(hooks=hooks)
     assert (await agent.process_message("hi")).success
     assert b"PIN" not in server.raw_bodies[1] and "PIN" not in agent.export_transcript()
+    assert b"Thought 1." not in server.raw_bodies[1]
 
 
 @pytest.mark.parametrize(
@@ -195,10 +198,18 @@ async def test_the_allowance_grows_only_within_the_model_s_limit_and_the_budget(
     assert first == 4096 < second < 10_000
 
 
-async def test_an_allowance_that_the_server_refuses_is_taken_back(server, connect):
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        Fail(400, "The tokens you requested exceed the model limit of 8192"),
+        Fail(400, "`max_tokens` must be at most 8192, less than the `context_window`"),
+        Fail(402, "This request requires more credits"),
+    ],
+)
+async def test_an_allowance_that_the_server_refuses_is_taken_back(server, connect, refusal):
     def reply(body):
         is_over = body["max_tokens"] > 8192
-        return Fail(400, "Invalid max_tokens: the range is [1, 8192]") if is_over else "two."
+        return refusal if is_over else "two."
 
     server.script(Say("One, ", finish="length"))
     server.always = reply

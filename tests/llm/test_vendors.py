@@ -19,7 +19,7 @@ from andy_tools import tool
 from tests.conftest import ROUTES
 from tests.support.agents import entries
 from tests.support.server import Fail, Raw
-from tests.support.wire import Say, sse
+from tests.support.wire import Anthropic, Responses, Say, sse
 
 ROOT = Path(__file__).parents[2]
 DIRECT = ["direct", "responses", "messages", "generate"]
@@ -55,9 +55,13 @@ async def test_by_default_litellm_takes_a_field_that_only_it_can_send(server, mo
     server.always = "ok"
     container = AndyContainer(settings=Settings(model="anthropic/claude-haiku-4-5"))
     async with container.lifespan():
-        for extra in (None, {"extra_headers": {"X-Team": "blue"}}):
+        for extra in (
+            None,
+            {"extra_headers": {"X-Team": "blue"}},
+            {"drop_params": True, "seed": 1},
+        ):
             assert (await container.agent(extra_body=extra).process_message("hi")).success
-    assert ["litellm" in h["User-Agent"] for h in server.headers] == [False, True]
+    assert ["litellm" in h["User-Agent"] for h in server.headers] == [False, True, True]
     assert "blue" in server.headers[1].values() and "sk-from" not in json.dumps(server.headers)
 
 
@@ -144,6 +148,21 @@ async def test_prompt_caching_is_asked_for(server, connect, field, enabled):
     server.script("ok")
     await (await connect(system_prompt="Hi.", enable_prompt_caching=enabled)).process_message("hi")
     assert (field in server.raw_bodies[0]) == enabled
+
+
+@pytest.mark.parametrize("route, dialect", [("messages", Anthropic), ("responses", Responses)])
+async def test_a_finished_stream_is_kept_though_the_server_stays_on(server, connect, dialect):
+    server.script(Raw([*dialect.events(Say("ok"))], "hang"))
+    assert (await (await connect()).process_message("hi")).response == "ok"
+
+
+@pytest.mark.parametrize(
+    "path", ["/v1/responses", "/v1/messages", "/v1beta/models/m:generateContent"]
+)
+async def test_a_pasted_address_chooses_its_format(server, connect, path):
+    server.script("ok")
+    agent = await connect(settings={"model": "m", "base_url": server.root + path})
+    assert (await agent.process_message("hi")).success and server.paths == [path]
 
 
 TOO_LONG = {"code": "context_length_exceeded", "message": "Your input is over the limit."}

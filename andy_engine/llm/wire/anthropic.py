@@ -29,6 +29,9 @@ from andy_tools.results import ToolResult
 API_VERSION = "2023-06-01"
 _LEAST_BUDGET = 1024
 _CACHED = {"cache_control": {"type": "ephemeral"}}
+_KNOWN_FIELDS = {"response_format", "stop", "user", "tool_choice", "parallel_tool_calls"}
+_KNOWN_FIELDS |= {"reasoning_effort", "temperature", "top_p", "top_k", "stop_sequences"}
+_KNOWN_FIELDS |= {"thinking", "output_config", "metadata", "service_tier", "inference_geo"}
 _TOOL_CHOICES = {"auto": "auto", "required": "any", "none": "none"}
 
 
@@ -46,6 +49,10 @@ class Anthropic(WireFormat):
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"anthropic-version": API_VERSION} | ({"x-api-key": key} if key else {})
+
+    def understands(self, extra_body: Mapping[str, Any]) -> bool:
+        is_plain_metadata = set(extra_body.get("metadata") or ()) <= {"user_id"}
+        return is_plain_metadata and extra_body.keys() <= _KNOWN_FIELDS
 
     def decoder(self, deltas: DeltaSink | None) -> AnthropicDecoder:
         return AnthropicDecoder(deltas)
@@ -121,6 +128,8 @@ def _with_extra(options: Json, extra: Mapping[str, Any]) -> Json:
             case _:
                 more = {name: value}
         options = merged(options, more)
+    if options.get("tool_choice", {}).get("type") == "none":  # which takes no other key
+        options["tool_choice"] = {"type": "none"}
     return options
 
 

@@ -45,6 +45,8 @@ class AnthropicDecoder(Decoder):
             case "message_delta":
                 self._counts |= without(event.get("usage") or {})
                 self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+            case "message_stop":
+                self.is_over = True
             case "ping":
                 return False
         return True

@@ -37,6 +37,8 @@ class Decoder(ABC):
 
     def __init__(self, deltas: DeltaSink | None) -> None:
         self._deltas = deltas
+        self.is_over = False
+        """The format's last event has come, whether or not the server hangs up."""
 
     @abstractmethod
     def feed(self, event: Json) -> bool:

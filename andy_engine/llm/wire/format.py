@@ -39,6 +39,10 @@ class WireFormat(ABC):
     @abstractmethod
     def url(self, streamed: bool) -> URL: ...
 
+    def understands(self, extra_body: Mapping[str, Any]) -> bool:
+        """False where litellm, given the same fields, may do more than pass them on."""
+        return not self.untranslated & extra_body.keys()
+
     def headers(self, key: str | None) -> dict[str, str]:
         if key is None:
             return {}

@@ -40,7 +40,10 @@ class Gemini(WireFormat):
     }
 
     def __init__(self, endpoint: Endpoint, base: URL) -> None:
-        super().__init__(endpoint, base)
+        path = re.sub(r"/models/[^/]*:\w+$", "", base.path)
+        super().__init__(
+            endpoint, base.with_path(path, keep_query=True).without_query_params("alt")
+        )
         self._model = self._model.removeprefix("models/")
         self._is_before_3 = bool(re.match(r"gemini-[12]\b", self._model))
 

@@ -123,7 +123,8 @@ class History(ABC):
     def _is_native(self, message: AssistantMessage) -> bool:
         if message.origin != self._origin or (message.parts and not _parts_fit(message)):
             return False
-        return not self._is_bound or message.seal == seal(self.prefix, message.text)
+        is_sealed = self._is_bound or message.parts
+        return not is_sealed or message.seal == seal(self.prefix, message.text)
 
     def _id_of(self, call: ToolCall, message: AssistantMessage) -> str:
         if message.origin == self._origin or self._habits.call_id.fullmatch(call.id):
@@ -132,7 +133,7 @@ class History(ABC):
 
 
 def seal(prefix: bytes, text: str) -> str:
-    return hashlib.sha256(prefix + text.encode(errors="replace")).hexdigest()[:16] if prefix else ""
+    return hashlib.sha256(prefix + text.encode(errors="replace")).hexdigest()[:16]
 
 
 def pieces(message: AssistantMessage, is_native: bool) -> list[Piece]:
@@ -175,11 +176,8 @@ def _has_thinking(message: AssistantMessage) -> bool:
 
 
 def _parts_fit(message: AssistantMessage) -> bool:
-    """False once a hook has changed the text or the calls."""
-    calls = sum(part.kind == "call" for part in message.parts)
-    chars = sum(part.chars for part in message.parts)
-    has_content = bool(calls or chars)
-    return has_content and (calls, chars) == (len(message.tool_calls), len(message.text))
+    """False once a hook has added or removed a call."""
+    return sum(part.kind == "call" for part in message.parts) == len(message.tool_calls)
 
 
 def _safe_name(name: str) -> str:

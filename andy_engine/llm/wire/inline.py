@@ -11,32 +11,48 @@ from andy_engine.llm.provider import DeltaSink, ModelRequest
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _TAGS = ("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>")
-_BARE = tuple(f'{fence}{bracket}{{"name"' for fence in ("", "```", "```json") for bracket in "[ ")
-_OPENINGS = tuple(opening.replace(" ", "") for opening in (*_TAGS, *_BARE))
-_LONGEST_OPENING = 200  # with its white space
-_WRAPPING = re.compile(
-    r"(\s|</?tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|```(json)?|;(?=\s*\{))*",
+_BARE = tuple(
+    f'{fence}{bracket}{{"{key}"'
+    for fence in ("", "```", "```json")
+    for bracket in ("", "[")
+    for key in ("name", "type")
 )
+_LONGEST_OPENING = 200  # with its white space
+_WRAPPING = re.compile(r"(\s|</?tool_call>|\[TOOL_CALLS\]|<\|\w+\|>|```(json)?|;(?=\s*\{))*")
 _XML_CALL = re.compile(r"<function=([\w.-]+)>(.*?)</function>", re.DOTALL)
 _XML_ARGUMENT = re.compile(r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
-_NAMED_CALL = re.compile(r"([\w.-]+)\[ARGS\]")
-_BROKEN_CALL = re.compile(r'<tool_call>\s*\[?\s*\{\s*"name"\s*:\s*"([^"]+)"')
+_NAMED_CALL = re.compile(r"([\w.-]+)(?:\[ARGS\])?(?=\{)")
+_PYTHON_CALL = re.compile(r"\[\w+\(.*\)\]\s*", re.DOTALL)
 
 
-def recovered(message: AssistantMessage, request: ModelRequest) -> AssistantMessage:
-    """Take out a leading `<think>`, and run a reply that is nothing but calls to declared tools."""
-    text = message.text.lstrip()
-    if not text.startswith(("<", "[", "{", "`")):
+def recovered(message: AssistantMessage, request: ModelRequest, is_open: bool) -> AssistantMessage:
+    """Take out a leading `<think>`, and run a reply that is nothing but calls to declared tools.
+
+    Untagged forms count only if the model `is_open`. From any other, they were asked for.
+    """
+    if not (text := message.text.lstrip()):
         return message
-    if text.startswith(_OPEN):
+    before, closing, _ = text.partition(f"\n{_CLOSE}\n")
+    is_opened_by_template = is_open and closing and not (_OPEN in before or "```" in before)
+    if text.startswith(_OPEN) or (is_opened_by_template and not message.reasoning):
         thought, _, text = text.removeprefix(_OPEN).partition(_CLOSE)
         text, reasoning = text.lstrip(), message.reasoning + thought.strip()
         message = replace(message, text=text, reasoning=reasoning, parts=())
-    wants_json = "response_format" in (request.extra_body or ())
-    if message.tool_calls or (wants_json and not text.startswith(_TAGS)):
+    openings = _openings(request, is_open)
+    if message.tool_calls or not "".join(text[:_LONGEST_OPENING].split()).startswith(openings):
         return message
     calls = _calls_in(text, {tool.name for tool in request.tools})
     return replace(message, text="", tool_calls=calls, parts=()) if calls else message
+
+
+def _openings(request: ModelRequest, is_open: bool) -> tuple[str, ...]:
+    """How a reply to this request would start, without white space, if it were a call."""
+    continues_text = any(getattr(m, "topic", "") == "cut_off" for m in request.messages[-2:])
+    if not request.tools or continues_text:
+        return ()
+    if not is_open or "response_format" in (request.extra_body or ()):
+        return _TAGS
+    return (*_TAGS, *_BARE, *(f"[{tool.name}(" for tool in request.tools))
 
 
 def _calls_in(text: str, declared: Container[str]) -> tuple[ToolCall, ...]:
@@ -47,12 +63,14 @@ def _calls_in(text: str, declared: Container[str]) -> tuple[ToolCall, ...]:
             found, place = _read_calls(text, place)
             calls += found
     except (ValueError, TypeError, RecursionError):
-        broken = _BROKEN_CALL.match(text)
-        is_all = broken and not text.rpartition("</tool_call>")[2].strip()
-        is_unclosed = "</tool_call>" not in text
-        if calls or not broken or not (is_all or is_unclosed):
-            return ()
-        calls = [ToolCall(broken[1], text)]  # the executor tells the model what is wrong
+        # Markup that cannot be read goes to the executor, which tells the model so.
+        _, closing, rest = text.rpartition("</tool_call>")
+        has_prose = _past_wrapping(rest, 0) < len(rest) if closing else bool(calls)
+        is_markup = _PYTHON_CALL.fullmatch(text) or (text.startswith(_TAGS) and not has_prose)
+        named = (
+            word for word in re.findall(r"[\w-]+", text[:_LONGEST_OPENING]) if word in declared
+        )
+        calls = [ToolCall(name, text)] if is_markup and (name := next(named, None)) else []
     return tuple(calls) if all(call.name in declared for call in calls) else ()
 
 
@@ -76,26 +94,29 @@ def _read_calls(text: str, place: int) -> tuple[list[ToolCall], int]:
 
 def _call(value: Any, is_tagged: bool) -> ToolCall:
     match value:
-        case {"name": str(name), "arguments": arguments} | {
-            "name": str(name),
-            "parameters": arguments,
-        } if value.keys() <= {"name", "arguments", "parameters", "id", "type"}:
-            return ToolCall(
-                name, arguments if isinstance(arguments, str) else json.dumps(arguments)
-            )
-        case {"name": str(name)} if is_tagged and len(value) == 1:
-            return ToolCall(name)
+        case {"type": "function", "function": inner}:
+            return _call(inner, is_tagged)
+        case {"name": str(name), **rest} if rest.keys() <= {
+            "arguments",
+            "parameters",
+            "id",
+            "type",
+        }:
+            arguments = rest.get("arguments", rest.get("parameters", {} if is_tagged else None))
+            if isinstance(arguments, str):
+                return ToolCall(name, arguments)
+            if arguments is not None:
+                return ToolCall(name, json.dumps(arguments))
     raise ValueError
 
 
 class InlineFilter:
     """Streams a leading `<think>` as reasoning, and holds back text that may be a call."""
 
-    def __init__(self, deltas: DeltaSink, request: ModelRequest) -> None:
+    def __init__(self, deltas: DeltaSink, request: ModelRequest, is_open: bool) -> None:
         self.reasoning = deltas.reasoning
         self._deltas = deltas
-        has_calls = request.tools and "response_format" not in (request.extra_body or ())
-        self._openings = _OPENINGS if has_calls else _TAGS if request.tools else ()
+        self._openings = _openings(request, is_open)
         self._held = ""
         self._is_thinking = self._has_thought = self._is_plain = False
 

@@ -28,6 +28,7 @@ class ResponsesDecoder(Decoder):
         elif kind == "response.output_item.done":
             self._finished_items.append(event["item"])
         elif kind is None or kind in _LAST_EVENTS:
+            self.is_over = True
             self._response = event if kind is None else event["response"]
             if error := self._response.get("error"):
                 raise ReportedError(error)

@@ -1,7 +1,6 @@
 """One turn: build the request, get a reply from the first provider that is up, journal it."""
 
 import logging
-import re
 from dataclasses import replace
 
 from andy_engine.context.view import without_images, without_reasoning
@@ -9,6 +8,7 @@ from andy_engine.journal.entries import (
     Entry,
     Filtered,
     ImagesWithheld,
+    InputCut,
     ReasoningWithheld,
     TurnStarted,
 )
@@ -24,8 +24,7 @@ from andy_tools.calls import Refuse, resolved
 from andy_tools.support.logs import log
 from andy_tools.support.text import clean
 
-_OUTPUT_LIMIT = re.compile(r"max\w*tokens|output tokens", re.I)
-_CUT_INPUT_FIX = "raise the server's context size, or set context_window"
+_CUT_INPUT_FIX = "raise the server's context size, and set context_window to it"
 
 
 async def ask_model(run: Run, fit: Fit) -> None:
@@ -137,7 +136,6 @@ class _Turn:
     async def _attempt(self) -> AssistantMessage:
         run, provider = self._run, self._run.providers[0]
         gauge = run.conversation.gauges.by_model[provider.profile.name]
-        known_cut = gauge.cut_window
         reply = await attempt(
             run,
             provider,
@@ -147,9 +145,12 @@ class _Turn:
             deltas=self._deltas,
             on_send=self._count,
         )
-        if gauge.cut_window != known_cut:
-            facts = {"model": provider.profile.name, "window": gauge.cut_window}
-            log(logging.WARNING, "server_cuts_input", **facts, fix=_CUT_INPUT_FIX)
+        if window := gauge.suspected_window:
+            model = provider.profile.name
+            run.record(InputCut(model, window, run.configured_window))
+            log(
+                logging.WARNING, "server_cuts_input", model=model, window=window, fix=_CUT_INPUT_FIX
+            )
         return reply
 
     def _count(self) -> None:
@@ -172,7 +173,7 @@ def _remedy(
     if is_about_reasoning(error) and (plain := without_reasoning(messages)) != messages:
         return replace(request, messages=plain), ReasoningWithheld()
     is_grown = run.setup.limits.grows_output and request.max_output_tokens > DEFAULT_OUTPUT_TOKENS
-    if is_grown and error.kind == "rejected" and _OUTPUT_LIMIT.search(error.details):
+    if is_grown and error.kind in ("rejected", "quota", "overflow"):  # each server has its words
         run.output_ceiling = max(request.max_output_tokens // 2, DEFAULT_OUTPUT_TOKENS)
         return replace(request, max_output_tokens=run.output_ceiling), None
     # If the request is too large the older images go. Otherwise any may be at fault.
