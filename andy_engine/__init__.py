@@ -10,8 +10,9 @@ else:
     def __getattr__(name: str) -> object:
         """Loaded on first use, so that `andy --help` need not import the engine."""
         if name[0].isupper() or name == "__all__":
-            public = importlib.import_module("andy_engine._public")
-            globals().update({key: getattr(public, key) for key in (*public.__all__, "__all__")})
+            found = vars(importlib.import_module("andy_engine._public"))
+            public = {key: value for key, value in found.items() if key[0].isupper()}
+            globals().update(public, __all__=sorted(public))
         if name not in globals():
             raise AttributeError(f"module 'andy_engine' has no attribute {name!r}")
         return globals()[name]

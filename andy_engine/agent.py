@@ -1,48 +1,45 @@
 """`SimpleAgent`: one conversation, and the ways to run it."""
 
 import asyncio
+import inspect
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable
 from copy import copy
 from functools import partial
-from os import PathLike
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 from andy_engine.context.conversation import Conversation
 from andy_engine.delegation.aside import ask_aside
 from andy_engine.delegation.children import Children, Work
-from andy_engine.delegation.tools import Delegation, wrapping_tool
+from andy_engine.delegation.tools import wrapping_tool
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.events.stream import EventStream
 from andy_engine.events.types import ContinuationProgress, Event, PlanChanged, ToolCalled
-from andy_engine.features.memory import memory_tools
-from andy_engine.features.output import OutputMode, typed_output
-from andy_engine.features.planning import planning_tool
+from andy_engine.features.standard import set_up
 from andy_engine.journal import transcript
-from andy_engine.journal.entries import RunStarted
-from andy_engine.journal.identity import AgentIdentity, new_id
+from andy_engine.journal.identity import AgentIdentity
 from andy_engine.journal.messages import UserInput, user_message
 from andy_engine.journal.plan import Plan
-from andy_engine.llm.provider import LlmProvider
-from andy_engine.llm.retry import RetryPolicy
-from andy_engine.policies.continuation import AgentContinuationPolicy, require_count
-from andy_engine.policies.steps import Limits
-from andy_engine.runtime import options
 from andy_engine.runtime.actions.compaction import compact_now
-from andy_engine.runtime.budget import Budget
-from andy_engine.runtime.hooks import HookChains, Hooks, RunInfo
-from andy_engine.runtime.lifecycle import Reader, execute
+from andy_engine.runtime.lifecycle import Reader, run_to_end, start
 from andy_engine.runtime.loop import PendingInput
-from andy_engine.runtime.options import Selection
-from andy_engine.runtime.run import Asked, Run, Setup
-from andy_engine.runtime.tool_offer import Equipment
-from andy_tools.executor import ToolExecutor
+from andy_engine.runtime.options import Options, RunOptions, Selection, Setup, Values
+from andy_engine.runtime.run import Run
 from andy_tools.permissions.rules import Permissions
-from andy_tools.registry import ToolRegistry
-from andy_tools.support.clock import SYSTEM_CLOCK, Clock
 from andy_tools.support.signals import Listeners, Signal
-from andy_tools.support.text import clean
 from andy_tools.tool import Tool
+
+P = ParamSpec("P")
+
+
+def _takes(declared: Callable[P, Any]) -> Callable[[Any], Callable[Concatenate[Any, P], None]]:
+    """Gives a constructor the parameters of `declared`, for editors, type checkers and `help`."""
+
+    def adopt(constructor: Any) -> Any:
+        constructor.__signature__ = inspect.signature(vars(declared)["__init__"])
+        return constructor
+
+    return adopt
 
 
 class AgentBusyError(RuntimeError):
@@ -50,71 +47,15 @@ class AgentBusyError(RuntimeError):
 
 
 class SimpleAgent:
-    def __init__(
-        self,
-        llm: LlmProvider,
-        registry: ToolRegistry,
-        executor: ToolExecutor,
-        *,
-        system_prompt: str = "",
-        max_turns: int = 10,
-        max_output_tokens: int | None = None,
-        max_context_tokens: int | None = None,
-        max_tool_result_chars: int = 16_000,
-        working_directory: str | PathLike[str] | None = None,
-        enable_prompt_caching: bool = True,
-        enable_planning: bool = False,
-        extra_body: Mapping[str, Any] | None = None,
-        continuation_policy: AgentContinuationPolicy | None = None,
-        budget: Budget | None = None,
-        hooks: Hooks | Iterable[Hooks] = (),
-        output_type: Any = None,
-        output_mode: OutputMode = "tool",
-        tool_selection: Selection | None = None,
-        permissions: Permissions | None = None,
-        core_tools: Selection | None = None,
-        delegation: Delegation | None = None,
-        summarizer: LlmProvider | None = None,
-        fallbacks: Sequence[LlmProvider] = (),
-        retry: RetryPolicy | None = None,
-        clock: Clock = SYSTEM_CLOCK,
-    ) -> None:
-        require_count("max_tool_result_chars", max_tool_result_chars)
-        host_hooks = [hooks] if isinstance(hooks, Hooks) else list(hooks or ())
-        hooks = [*host_hooks]
-        engine_tools = [planning_tool()] if enable_planning else []
-        output = None if output_type is None else typed_output(output_type, output_mode)
-        if output is not None:
-            engine_tools += output.tools
-            hooks.insert(0, output.hooks)
-        if delegation is not None:
-            engine_tools += delegation._tools
-            hooks.insert(0, delegation._hooks)
-        selections = options.selection(tool_selection), options.selection(core_tools)
-        self._setup = Setup(
-            providers=(llm, *fallbacks),
-            summarizer=summarizer,
-            retry=retry or RetryPolicy(),
-            executor=executor,
-            system_prompt=clean(system_prompt or ""),
-            limits=Limits.of(max_turns, max_output_tokens, max_context_tokens, continuation_policy),
-            budget=options.budget(budget, [llm, *fallbacks, summarizer]),
-            hooks=HookChains(hooks),
-            working_directory=options.directory(working_directory),
-            prompt_caching=enable_prompt_caching,
-            extra_body=options.extra_body(extra_body),
-            clock=clock,
-            max_result_chars=max_tool_result_chars,
-            equipment=Equipment(registry, *selections, engine_tools, memory_tools),
-            permissions=options.permissions(permissions, None),
-            parse_output=None if output is None else output.parse,
-            host_hooks=host_hooks,
-            on_start=delegation,
-        )
+    """One conversation with a model that can call tools. It does one run at a time."""
+
+    @_takes(Options)
+    def __init__(self, *parts: Any, **options: Any) -> None:
+        self._setup = set_up(Options(*parts, **options))
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._conversation = Conversation(self._setup.max_result_chars)
+        self._conversation = Conversation((), self._setup.options.max_tool_result_chars)
         self._identity = AgentIdentity(self._conversation.append, self._setup.clock)
         self._live: Run | None = None
         self._busy = threading.Lock()
@@ -145,18 +86,18 @@ class SimpleAgent:
         self,
         message: UserInput,
         *,
-        values: Mapping[str, Any] | None = None,
+        values: Values = None,
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
     ) -> SimpleAgentResult:
         """Run until the model answers or a limit is met. `values` reach tools and hooks."""
-        return await self._run(message, Asked(values, tool_selection, permissions), None)
+        return await self._run(message, RunOptions(values, tool_selection, permissions), None)
 
     def process_message_sync(
         self,
         message: UserInput,
         *,
-        values: Mapping[str, Any] | None = None,
+        values: Values = None,
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
     ) -> SimpleAgentResult:
@@ -167,34 +108,36 @@ class SimpleAgent:
             pass
         else:
             raise RuntimeError("An event loop is running here: await process_message() instead.")
-        return asyncio.run(self._run(message, Asked(values, tool_selection, permissions), None))
+        return asyncio.run(
+            self._run(message, RunOptions(values, tool_selection, permissions), None)
+        )
 
     def stream(
         self,
         message: UserInput,
         *,
-        values: Mapping[str, Any] | None = None,
+        values: Values = None,
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
     ) -> EventStream:
         """Run, yielding every event. The last one carries `result`."""
-        return EventStream(partial(self._run, message, Asked(values, tool_selection, permissions)))
+        return EventStream(
+            partial(self._run, message, RunOptions(values, tool_selection, permissions))
+        )
 
     async def compact(self) -> None:
         """Write a checkpoint now, between runs. The transcript keeps everything."""
         await self._while_idle(None, compact_now)
 
-    async def side_question(
-        self, text: str, *, values: Mapping[str, Any] | None = None
-    ) -> SimpleAgentResult:
+    async def side_question(self, text: str, *, values: Values = None) -> SimpleAgentResult:
         """Ask a read-only copy of the agent, even during a run. The conversation is unchanged."""
-        beside = self._live or self._new_run(Asked(values), streamed=False)
+        beside = self._live or self._new_run(RunOptions(values), streamed=False)
         return await ask_aside(beside, text, values, [])
 
     def as_tool(self, *, name: str = "ask_agent", description: str) -> Tool:
         """Each call is a fresh conversation with an agent like this one."""
 
-        async def alone(task: str, values: Mapping[str, Any]) -> SimpleAgentResult:
+        async def alone(task: str, values: Values) -> SimpleAgentResult:
             twin = copy(self)
             twin._start_afresh()
             return await twin.process_message(task, values=values)
@@ -207,7 +150,7 @@ class SimpleAgent:
 
     def restore_transcript(self, text: str) -> None:
         """Replace the conversation, plan and identity. A TranscriptError changes nothing."""
-        restored = Conversation(self._setup.max_result_chars, transcript.load(text))
+        restored = Conversation(transcript.load(text), self._setup.options.max_tool_result_chars)
         self._claim()
         self._conversation = restored
         self._identity._activate(restored.append, restored.entries)
@@ -216,49 +159,42 @@ class SimpleAgent:
     def clear_history(self) -> None:
         """Forget the conversation and the plan. The identity stays."""
         self._claim()
-        self._conversation = Conversation(self._setup.max_result_chars)
+        self._conversation = Conversation((), self._setup.options.max_tool_result_chars)
         self._identity._move(self._conversation.append)
         self._busy.release()
 
     async def _run(
-        self, message: UserInput, asked: Asked, reader: Reader | None
+        self, message: UserInput, options: RunOptions, reader: Reader | None
     ) -> SimpleAgentResult:
         request = user_message(message)
         await self._claim_after_dropped_stream()
         try:
-            run = self._new_run(asked, streamed=reader is not None)
+            run = self._new_run(options, streamed=reader is not None)
         except BaseException:
             self._busy.release()
             raise
         self._live, self._stream_task = run, asyncio.current_task() if reader else None
+        begin = partial(start, run, [request])
+        return await run_to_end(run, begin, self._release, self.pending_input_provider, reader)
 
-        async def begin() -> None:
-            self._conversation.settle(self._setup.clock.now())
-            run.record(RunStarted(run.id, self._setup.clock.now()))
-            run.record(request)
-
-        return await execute(run, begin, self._release, self.pending_input_provider, reader)
-
-    async def _release(self, result: SimpleAgentResult) -> SimpleAgentResult:
+    def _release(self, _: object = None) -> None:
         self._live = self._stream_task = None
         self._busy.release()
-        return result
 
-    async def _while_idle(self, values: Mapping[str, Any] | None, work: Work) -> None:
+    async def _while_idle(self, values: Values, work: Work) -> None:
         await self._claim_after_dropped_stream()
         try:
-            self._live = self._new_run(Asked(values), streamed=False)
+            self._live = self._new_run(RunOptions(values), streamed=False)
             await work(self._live)
         finally:
-            self._live = None
-            self._busy.release()
+            self._release()
 
     async def _present(self) -> Conversation:
         return self._conversation
 
-    def _new_run(self, asked: Asked, *, streamed: bool) -> Run:
-        info = RunInfo(new_id(), self._identity, dict(asked.values or {}))
-        return Run(self._setup, self._conversation, self._listeners, info, asked, streamed=streamed)
+    def _new_run(self, options: RunOptions, *, streamed: bool) -> Run:
+        parts = self._setup, self._conversation, self._listeners, self._identity
+        return Run(*parts, options, streamed=streamed)
 
     async def _claim_after_dropped_stream(self) -> None:
         if self._stream_task is not None and self._stream_task.cancelling():
@@ -271,3 +207,7 @@ class SimpleAgent:
                 "This agent is in the middle of a run. Wait for it, steer it through "
                 "pending_input_provider, or build another agent."
             )
+
+
+def setup_of(agent: SimpleAgent) -> Setup:
+    return copy(agent._setup)

@@ -19,6 +19,16 @@ class Identity(Protocol):
     def set_name(self, name: str | None) -> None: ...
 
 
+@dataclass(slots=True)
+class CallState:
+    """What the executor tells Andy's own tools. The types live in higher layers."""
+
+    parked: Mapping[str, Any] | None = None
+    prompt: Any = None
+    permissions: Any = None
+    clearance: Any = None
+
+
 @dataclass(slots=True, kw_only=True)
 class ToolContext:
     """Annotate a tool's parameter with this class to receive it. The model never sees it."""
@@ -32,11 +42,7 @@ class ToolContext:
     """What the host passed for this run, such as the current user."""
     on_progress: Callable[[str, float | None], None] | None = None
     output: list[str] = field(default_factory=list)
-    # Set by the executor for the built-in tools. Their types live in higher layers.
-    _clearance: Any = field(default=None, init=False, repr=False)
-    _permissions: Any = field(default=None, init=False, repr=False)
-    _prompt: Any = field(default=None, init=False, repr=False)
-    _parked: Mapping[str, Any] | None = field(default=None, repr=False)
+    _state: CallState = field(default_factory=CallState, repr=False)
 
     def report_progress(self, message: str, fraction: float | None = None) -> None:
         """Tell the host's listeners how the call is going. Safe to call from a thread."""
@@ -46,3 +52,7 @@ class ToolContext:
     def keep_output(self, text: str) -> None:
         """Save partial output, which the model gets if the call then raises or times out."""
         self.output.append(text)
+
+
+def state_of(context: ToolContext) -> CallState:
+    return context._state

@@ -10,7 +10,7 @@ from typing import Any
 from andy_tools.arguments import ArgumentError, parse
 from andy_tools.builtin.catalogue import NAMES as BUILTIN_NAMES
 from andy_tools.calls import AfterTool, BeforeTool, Invocation, Refuse, resolved
-from andy_tools.context import ToolContext
+from andy_tools.context import ToolContext, state_of
 from andy_tools.permissions.gate import Gate
 from andy_tools.permissions.grants import GrantStore
 from andy_tools.permissions.rules import Permissions, parse_rule
@@ -70,7 +70,7 @@ class ToolExecutor:
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self.registry = registry
-        self._permissions = permissions or Permissions()
+        self.permissions = permissions or Permissions()
         self._prompt = prompt
         self._folder = working_directory and working_directory.expanduser()
         self._gate = Gate(GrantStore(data_directory), reviewer)
@@ -100,10 +100,10 @@ class ToolExecutor:
             given, validated = _validate(tool, arguments)
             context = context or ToolContext(working_directory=self.working_directory)
             call = Invocation(tool, validated, context, given)
-            context._prompt = prompt = self._prompt or scope.prompt
+            state_of(context).prompt = prompt = self._prompt or scope.prompt
             for before in scope.before:
                 call = await _apply_before(before, call)
-            context._permissions = permissions = self._permissions.plus(scope.permissions)
+            state_of(context).permissions = permissions = self.permissions.plus(scope.permissions)
             if reason := await self._gate.refusal(call, permissions, prompt, scope.asking):
                 raise _NotRunError(f"{name} was refused: {reason}")
         except _NotRunError as reason:
@@ -115,17 +115,8 @@ class ToolExecutor:
             result = await _apply_after(after, call, result)
         return sanitised(result, self._secrets)
 
-    def _warn_of_misspelt_rules(self) -> None:
-        """A deny rule with a typo would silently protect nothing."""
-        known = [n.lower() for t in self.registry for n in (t.name, t.true_name) if n]
-        for rule in map(parse_rule, (*self._permissions.deny, *self._permissions.ask)):
-            is_absent = not rule.names(*known, *BUILTIN_NAMES)
-            if is_absent and (hint := did_you_mean(rule.tool, [*known, *BUILTIN_NAMES], 0.8)):
-                warnings.warn(
-                    f"The permission rule {rule.text!r} matches no tool.{hint}", stacklevel=2
-                )
-
-    def _redacted(self, text: str) -> str:
+    def redacted(self, text: str) -> str:
+        """`text` without the secrets that this executor knows."""
         return redact(text, self._secrets)
 
     def close(self) -> None:
@@ -140,6 +131,15 @@ class ToolExecutor:
         statistics.failures += result.is_error
         statistics.successes += not result.is_error
         return result
+
+
+def warn_of_misspelt_rules(executor: ToolExecutor) -> None:
+    """A deny rule with a typo would silently protect nothing."""
+    known = [n.lower() for t in executor.registry for n in (t.name, t.true_name) if n]
+    for rule in map(parse_rule, (*executor.permissions.deny, *executor.permissions.ask)):
+        is_absent = not rule.names(*known, *BUILTIN_NAMES)
+        if is_absent and (hint := did_you_mean(rule.tool, [*known, *BUILTIN_NAMES], 0.8)):
+            warnings.warn(f"The permission rule {rule.text!r} matches no tool.{hint}", stacklevel=2)
 
 
 def _find(name: str, toolbox: Toolbox) -> Tool:
@@ -206,4 +206,4 @@ async def _apply_after(hook: AfterTool, call: Invocation, result: ToolResult) ->
     if change is None or isinstance(change, ToolResult):
         return change or result
     content = from_value(change)  # a plain value replaces the content; a failure stays a failure
-    return replace(result, text=content.text, images=content.images or result.images)
+    return replace(result, text=content.text, images=content.images or result.images, raised="")

@@ -88,11 +88,6 @@ class ToolRegistry:
         leaving = set(old)
         self.toolbox = Toolbox(tool for tool in self if tool not in leaving).extended(new)
 
-    def _names_in_use(self, excepting: Iterable[Tool] = ()) -> frozenset[str]:
-        """In lower case, which is how permission rules match them."""
-        own = set(excepting)
-        return self._reserved | {tool.name.lower() for tool in self if tool not in own}
-
     def get(self, name: str) -> Tool | None:
         return self.toolbox.by_name.get(name)
 
@@ -101,3 +96,9 @@ class ToolRegistry:
 
     def __iter__(self) -> Iterator[Tool]:
         return iter(self.toolbox.tools)
+
+
+def names_in_use(registry: ToolRegistry, excepting: Iterable[Tool] = ()) -> frozenset[str]:
+    """In lower case, which is how permission rules match them."""
+    own = set(excepting)
+    return registry._reserved | {tool.name.lower() for tool in registry if tool not in own}

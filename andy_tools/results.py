@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, field, replace
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -30,6 +30,8 @@ class ToolResult:
     """JSON data for the host. The model never sees it."""
     ends_run: bool = False
     """The text is the run's final answer, so the model is not asked again."""
+    raised: str = field(default="", compare=False)
+    """The type of an exception that the tool did not mean to show. `text` quotes its message."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.images, tuple):
@@ -68,7 +70,8 @@ def from_exception(error: BaseException, output: str) -> ToolResult:
     if isinstance(error, ToolError):
         return failure(str(error), output=output)
     described = _URL_PASSWORD.sub(r"\1[redacted]@", _describe(error))
-    return failure(f"{RAISED} {described}", output=output)
+    name = re.split("[:;]", described, maxsplit=1)[0]
+    return replace(failure(f"{RAISED} {described}", output=output), raised=name)
 
 
 def _describe(error: BaseException) -> str:
@@ -123,11 +126,5 @@ def sanitised(result: ToolResult, secrets: Sequence[str]) -> ToolResult:
         except ValueError as problem:
             text = f"{text}\n[An image was left out: {problem}.]".lstrip("\n")
     metadata = {str(key): as_data(value) for key, value in result.metadata.items()}
-    return ToolResult(
-        text,
-        images=images,
-        is_error=result.is_error,
-        outcome_unknown=result.outcome_unknown,
-        metadata=map_strings(metadata, lambda string: redact(clean(string), secrets)),
-        ends_run=result.ends_run,
-    )
+    metadata = map_strings(metadata, lambda string: redact(clean(string), secrets))
+    return replace(result, text=text, images=images, metadata=metadata)

@@ -23,14 +23,15 @@ class ToolSelection:
         included = self.include is None or any(fnmatchcase(name, p) for p in self.include)
         return included and not any(fnmatchcase(name, p) for p in self.exclude)
 
-    def _check_against(self, known: Collection[str]) -> None:
-        """Refuse a misspelt name: in `exclude` it would leave the real tool available."""
-        for name in (*(self.include or ()), *self.exclude):
-            if name not in known and not has_wildcard(name):
-                raise ValueError(
-                    f"ToolSelection names {name!r}, which is not a registered tool."
-                    f"{did_you_mean(name, known)} For a tool that may be absent, use a pattern."
-                )
+
+def check_names(selection: ToolSelection, known: Collection[str]) -> None:
+    """Refuse a misspelt name: in `exclude` it would leave the real tool available."""
+    for name in (*(selection.include or ()), *selection.exclude):
+        if name not in known and not has_wildcard(name):
+            raise ValueError(
+                f"ToolSelection names {name!r}, which is not a registered tool."
+                f"{did_you_mean(name, known)} For a tool that may be absent, use a pattern."
+            )
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import sys
 import uvicorn
 
 from andy_tools import Image, Question, Refuse, ToolContext, ToolError, tool
+from andy_tools.context import state_of
 from andy_tools.mcp.serving import McpServer
 
 SUITE = "@modelcontextprotocol/conformance@0.1.16"
@@ -43,7 +44,7 @@ async def test_tool_with_progress(context: ToolContext) -> str:
 
 async def ask(context: ToolContext, message: str, **fields: object) -> str:
     form = {"type": "object", "properties": fields}
-    answer = await context._prompt(Question(text=message, form=form, context=context))
+    answer = await state_of(context).prompt(Question(text=message, form=form, context=context))
     return "Declined." if isinstance(answer, Refuse) else answer
 
 

@@ -12,8 +12,8 @@ from acp import schema
 from starlette.requests import Request
 
 from andy_engine.acp.requests import context_in
+from andy_engine.features.names import ENGINE_NAMES
 from andy_engine.runtime.run import Run
-from andy_engine.runtime.tool_offer import ENGINE_NAMES
 from andy_tools.context import ToolContext
 from andy_tools.executor import Scope
 from andy_tools.mcp.serving import Caller, McpServer
@@ -30,7 +30,7 @@ class _Lender(McpServer):
                 Caller("acp") if secrets.compare_digest(given, f"Bearer {token}".encode()) else None
             )
 
-        super().__init__(run.setup.executor, authenticate=authenticate)
+        super().__init__(run.setup.options.executor, authenticate=authenticate)
         self._run, self._selection = run, selection
 
     async def _toolbox(self, caller: Caller | None) -> Toolbox:

@@ -35,10 +35,8 @@ async def is_permitted(run: Run, agent: str, call: Mapping[str, Any]) -> bool:
         places = [*(call.get("locations") or ()), *(call.get("content") or ())]
         subjects += [place["path"] for place in places if "path" in place]
 
-    rules = run.setup.executor._permissions.plus(run.scope.permissions)
-    is_withheld = twin in run.toolbox.withheld or (
-        run.setup.equipment.only_reads and twin != "read_file"
-    )
+    rules = run.setup.options.executor.permissions.plus(run.scope.permissions)
+    is_withheld = twin in run.toolbox.withheld or (run.setup.only_reads and twin != "read_file")
     is_switched_off = kind == "execute" and (
         rules.sandbox or not rules.processes
     )  # we cannot confine it
@@ -59,7 +57,7 @@ async def is_permitted(run: Run, agent: str, call: Mapping[str, Any]) -> bool:
     for tool in checks:
         # It waits on a live process, so a session cannot pause for it.
         scope = replace(run.scope, toolbox=Toolbox([tool]), after=(), prompt=None)
-        result = await run.setup.executor.execute(
+        result = await run.setup.options.executor.execute(
             tool.name, arguments, context_in(run), scope=scope
         )
         if result.is_error:

@@ -17,9 +17,9 @@ from acp.stdio import stdio_streams
 
 from andy_engine.acp import updates
 from andy_engine.container import AndyContainer
+from andy_engine.events.replay import Replay
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.sessions import Session, history
-from andy_engine.sessions.replay import Replay
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_tools.calls import Refuse
 from andy_tools.images import Image

@@ -5,14 +5,14 @@ from datetime import date
 
 from andy_engine import AndyContainer, ModelRequest, ProviderError, StoreError, UserMessage
 from andy_engine.cli.choices import COMPLETED, STOPPED, Choices
-from andy_engine.cli.setup import Setup
+from andy_engine.cli.setup import Launch
 from andy_engine.cli.showing import is_users_mistake, visible
 
 _MODEL_SECONDS = 60
 
 
 async def examine(choices: Choices) -> int:
-    setup = Setup(choices)
+    setup = Launch(choices)
     setup.warn_of_ignored_files()
     container = setup.container()
     outcomes = [_report("settings", None)]

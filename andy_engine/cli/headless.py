@@ -15,7 +15,7 @@ from typing import Any
 from andy_engine import ContinuationProgress, Event, SessionBusyError, SimpleAgentResult
 from andy_engine.cli import showing
 from andy_engine.cli.choices import COMPLETED, INTERRUPTED, STOPPED, Choices, UsageError
-from andy_engine.cli.setup import Setup
+from andy_engine.cli.setup import Launch
 from andy_engine.sessions import Expansion, Session
 from andy_tools import PermissionRequest, Question, Refuse
 
@@ -24,7 +24,7 @@ _PATIENCE_SECONDS = 3
 
 
 async def answer(choices: Choices, goal: str, form: str) -> int:
-    setup = Setup(choices)
+    setup = Launch(choices)
     setup.warn_of_ignored_files()
     container = setup.container()
     if container.prompt() is None:
@@ -83,7 +83,7 @@ async def answer(choices: Choices, goal: str, form: str) -> int:
 
 
 async def list_sessions(choices: Choices, everywhere: bool, as_json: bool) -> int:
-    container = (setup := Setup(choices)).container(with_tools=False)
+    container = (setup := Launch(choices)).container(with_tools=False)
     async with container.lifespan():
         folder = None if everywhere else container.settings().working_directory or setup.folder
         for info in await container.sessions().list(None, folder=folder):

@@ -22,14 +22,14 @@ from andy_engine.cli.choices import COMPLETED, Choices
 from andy_engine.cli.completion import CommandCompleter
 from andy_engine.cli.own_commands import OwnCommands
 from andy_engine.cli.screen import Screen, previous
-from andy_engine.cli.setup import Setup
+from andy_engine.cli.setup import Launch
 from andy_engine.cli.showing import misspelt, visible
 from andy_engine.sessions import Session
 from andy_tools import PermissionRequest, Question, Refuse
 
 
 async def converse(choices: Choices) -> int:
-    setup = Setup(choices)
+    setup = Launch(choices)
     if names := setup.ignored_files:
         print(visible(f"{', '.join(names)} in {setup.folder} can run programs and redirect keys."))
         with suppress(EOFError):
@@ -50,7 +50,7 @@ async def converse(choices: Choices) -> int:
 
 
 class Terminal:
-    def __init__(self, setup: Setup, container: AndyContainer, screen: Screen) -> None:
+    def __init__(self, setup: Launch, container: AndyContainer, screen: Screen) -> None:
         self._setup, self._container, self._screen = setup, container, screen
         self._lines: asyncio.Queue[str] = asyncio.Queue()
         self._jobs: set[asyncio.Task[None]] = set()

@@ -9,7 +9,7 @@ from pathlib import Path
 from andy_engine import AndyContainer
 from andy_engine.cli import programs
 from andy_engine.cli.screen import Screen
-from andy_engine.cli.setup import Setup
+from andy_engine.cli.setup import Launch
 from andy_engine.sessions import Expansion, Session
 from andy_tools import Refuse
 
@@ -17,7 +17,7 @@ from andy_tools import Refuse
 class OwnCommands:
     def __init__(
         self,
-        setup: Setup,
+        setup: Launch,
         container: AndyContainer,
         screen: Screen,
         switch: Callable[[Session], Awaitable[None]],

@@ -13,7 +13,7 @@ from typing import Any
 
 from andy_engine import AndyContainer
 from andy_engine.cli.choices import COMPLETED, Choices, UsageError
-from andy_engine.cli.setup import Setup
+from andy_engine.cli.setup import Launch
 
 OWNER = "owner"
 
@@ -96,15 +96,15 @@ async def serve_editor(choices: Choices) -> int:
     return COMPLETED
 
 
-def _begin(choices: Choices) -> Setup:
+def _begin(choices: Choices) -> Launch:
     levels = {"quiet": logging.ERROR, "default": logging.WARNING, "verbose": logging.INFO}
     logging.basicConfig(level=logging.ERROR)
     logging.getLogger("andy").setLevel(levels[choices.log_level])
-    (setup := Setup(choices)).warn_of_ignored_files()
+    (setup := Launch(choices)).warn_of_ignored_files()
     return setup
 
 
-def _for_sessions(choices: Choices) -> tuple[Setup, AndyContainer]:
+def _for_sessions(choices: Choices) -> tuple[Launch, AndyContainer]:
     """A server and its workers must define the same agent."""
     container = (setup := _begin(choices)).container(with_tools=False)
     if not container.agents():

@@ -28,7 +28,7 @@ _SYSTEM_PROMPT = (
 )
 
 
-class Setup:
+class Launch:
     def __init__(self, choices: Choices) -> None:
         self.choices = choices
         try:
@@ -213,7 +213,7 @@ class Setup:
 
 
 async def remember_trust(choices: Choices) -> int:
-    (setup := Setup(choices)).trust()
+    (setup := Launch(choices)).trust()
     print(f"Trusted {visible(str(setup.folder))}")
     return COMPLETED
 

@@ -1,10 +1,10 @@
 """The commands that every session serves. None of them needs a terminal."""
 
 from andy_engine.commands import agents, extensions, history, models, project, saved
-from andy_engine.commands.services import Parts, Table
+from andy_engine.commands.services import CommandServices, Table
 from andy_engine.sessions import Sessions
 
 
-def register_all(sessions: Sessions, parts: Parts) -> None:
+def register_all(sessions: Sessions, services: CommandServices) -> None:
     for module in (models, history, agents, extensions, project, saved):
-        module.register(Table(sessions), parts)
+        module.register(Table(sessions), services)

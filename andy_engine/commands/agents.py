@@ -2,19 +2,21 @@
 
 from contextlib import suppress
 
-from andy_engine.commands.services import Parts, Table, columns, split, use_tool
+from andy_engine.commands.services import CommandServices, Table, columns, split, use_tool
 from andy_engine.delegation.children import ChildInfo
+from andy_engine.delegation.types import type_named
 from andy_engine.sessions import Session
 from andy_engine.sessions.export import exported
+from andy_engine.sessions.session import core_of
 from andy_tools.support.text import one_line
 
 
-def register(table: Table, parts: Parts) -> None:
+def register(table: Table, services: CommandServices) -> None:
     async def ids(session: Session, *verbs: str) -> list[str]:
         return [f"{verb} {child.id}" for child in await session.children.list() for verb in verbs]
 
     async def agent_arguments(session: Session) -> list[str]:
-        return [*parts.delegation().types, *await ids(session, "send", "open")]
+        return [*services.delegation().types, *await ids(session, "send", "open")]
 
     @table.add("btw")
     async def btw(session: Session, question: str) -> str:
@@ -29,16 +31,16 @@ def register(table: Table, parts: Parts) -> None:
     @table.add("agents", agent_arguments)
     async def agents(session: Session, argument: str) -> str:
         """List the types of sub-agent, show one, `send ID TEXT` or `open ID`."""
-        types, (verb, rest) = parts.delegation().types, split(argument)
+        types, (verb, rest) = services.delegation().types, split(argument)
         if verb == "send":
             return _report(await session.children.send(*split(rest)))
         if verb == "open":
-            conversation = (await session._present()).children.get(rest)
+            conversation = (await core_of(session).conversation()).children.get(rest)
             if conversation is None:
                 raise LookupError(f"There is no agent {rest!r}.")
             return exported(rest, conversation[1].entries, "markdown")
         if verb:
-            kind = types[parts.delegation()._type(verb)]
+            kind = types[type_named(verb, types)]
             return (
                 f"For the parent: {kind.description}\nFor the child: {kind.briefing or '(nothing)'}"
             )

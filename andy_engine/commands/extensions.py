@@ -3,17 +3,20 @@
 import json
 from pathlib import Path
 
-from andy_engine.commands.services import Parts, Table, columns, split
+from andy_engine.commands.services import CommandServices, Table, columns, split
 from andy_engine.sessions import Session
 from andy_tools.support.text import one_line
 
 
-def register(table: Table, parts: Parts) -> None:
+def register(table: Table, services: CommandServices) -> None:
     def server_arguments(_: Session) -> list[str]:
-        return ["reload", *(verb + name for name in parts.mcp().status for verb in ("", "login "))]
+        return [
+            "reload",
+            *(verb + name for name in services.mcp().status for verb in ("", "login ")),
+        ]
 
     def plugin_arguments(_: Session) -> list[str]:
-        plugins = parts.plugins()
+        plugins = services.plugins()
         return [
             *(f"load {n}" for n in plugins.installed()),
             *(f"unload {p.name}" for p in plugins.loaded),
@@ -22,7 +25,7 @@ def register(table: Table, parts: Parts) -> None:
     @table.add("mcp", server_arguments)
     async def mcp(_: Session, argument: str) -> str:
         """List the MCP servers, show one's tools, `reload` or `login NAME`."""
-        connections, (verb, name) = parts.mcp(), split(argument)
+        connections, (verb, name) = services.mcp(), split(argument)
         if verb == "reload":
             await connections.reload()
         elif verb == "login":
@@ -46,14 +49,14 @@ def register(table: Table, parts: Parts) -> None:
     @table.add("plugin", plugin_arguments)
     async def plugin(session: Session, argument: str) -> str:
         """List the plugins, `load SOURCE [JSON settings]` or `unload NAME`."""
-        plugins, (verb, rest) = parts.plugins(), split(argument)
+        plugins, (verb, rest) = services.plugins(), split(argument)
         if verb == "load" and rest:
             source, brace, given = rest.partition("{")
             name = source.strip()
             place = (
                 name
                 if name in plugins.installed()
-                else await parts.folder(session) / Path(name).expanduser()
+                else await services.folder(session) / Path(name).expanduser()
             )
             await plugins.load(place, settings=json.loads(brace + given or "{}"))
         elif verb == "unload":
@@ -68,7 +71,7 @@ def register(table: Table, parts: Parts) -> None:
     @table.add("skills")
     async def skills(_: Session, __: str) -> str:
         """List the skills, and every file that was skipped."""
-        (found := parts.skills()).refresh()
+        (found := services.skills()).refresh()
         lines = (
             f"{s.name}{'' if s.for_model else ' (yours only)'}: "
             f"{one_line(s.description, 100)}\n  {s.source}"

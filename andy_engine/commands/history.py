@@ -3,16 +3,17 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from andy_engine.commands.services import Parts, Table, columns
+from andy_engine.commands.services import CommandServices, Table, columns
 from andy_engine.journal.usage import Usage
 from andy_engine.sessions import Session
+from andy_engine.sessions.session import core_of
 from andy_tools.support.text import one_line
 
 _FORMATS: dict[str, Any] = {"": "markdown", "full": "full-markdown", "json": "json"}
 _MAX_DAYS = 10_000
 
 
-def register(table: Table, parts: Parts) -> None:
+def register(table: Table, services: CommandServices) -> None:
     sessions = table.sessions
 
     @table.add("help")
@@ -29,7 +30,7 @@ def register(table: Table, parts: Parts) -> None:
             return _spending((await session.state()).usage)
         if days != "all" and not (days.isdecimal() and len(days) < 9):
             raise ValueError("Give a number of days, or all.")
-        now = datetime.fromtimestamp(session._services.clock.now(), UTC)
+        now = datetime.fromtimestamp(core_of(session).services.clock.now(), UTC)
         found = await sessions.statistics(
             since=None if days == "all" else now - timedelta(min(int(days), _MAX_DAYS))
         )
@@ -58,7 +59,7 @@ def register(table: Table, parts: Parts) -> None:
     async def list_sessions(session: Session, scope: str) -> str:
         """List this folder's sessions, or `all`."""
         found = await sessions.list(
-            30, folder=None if scope == "all" else await parts.folder(session)
+            30, folder=None if scope == "all" else await services.folder(session)
         )
         rows = (
             (

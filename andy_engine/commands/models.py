@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from andy_engine.commands.services import Parts, Table, columns, split
+from andy_engine.commands.services import CommandServices, Table, columns, split
 from andy_engine.llm.catalogue import THINKING_LEVELS
 from andy_engine.llm.config import instance_key
 from andy_engine.llm.endpoint import Endpoint
@@ -16,11 +16,11 @@ _AGENT_MODES = ("single", "fan-out")
 _MODES = [*(f"agent {m}" for m in _AGENT_MODES), *(f"edits {m}" for m in _EDIT_MODES)]
 
 
-def register(table: Table, parts: Parts) -> None:
-    endpoints = parts.pool.endpoints
+def register(table: Table, services: CommandServices) -> None:
+    endpoints = services.pool.endpoints
 
     async def in_use(session: Session) -> str:
-        return instance_key((await session.options()).get("model") or parts.pool.default or "")
+        return instance_key((await session.options()).get("model") or services.pool.default or "")
 
     @table.add("model", list(endpoints))
     async def model(session: Session, name: str) -> str:
@@ -69,10 +69,11 @@ def register(table: Table, parts: Parts) -> None:
             raise ValueError(f"Use one of: {'; '.join(_MODES)}.")
         options = await session.options()
         own = _permissions(options.get("permissions"))
-        rules = parts.settings.permissions.plus(own)
+        rules = services.settings.permissions.plus(own)
         note = ""
         if not (
-            rules.trusted or is_trusted(await parts.folder(session), parts.settings.data_directory)
+            rules.trusted
+            or is_trusted(await services.folder(session), services.settings.data_directory)
         ):
             note = "but this folder is not trusted, so every edit asks"
         elif "edit_mode" in own.model_fields_set and own.edit_mode != rules.edit_mode:

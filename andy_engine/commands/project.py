@@ -6,9 +6,9 @@ import subprocess
 from itertools import islice
 from pathlib import Path
 
-from andy_engine.commands.services import Parts, Table
+from andy_engine.commands.services import CommandServices, Table
 from andy_engine.sessions import Expansion, Session
-from andy_tools.support.text import file_named
+from andy_tools.support.text_files import file_named
 
 MAX_DIFF_LINES = 400
 _INIT = (
@@ -19,17 +19,17 @@ _INIT = (
 )
 
 
-def register(table: Table, parts: Parts) -> None:
+def register(table: Table, services: CommandServices) -> None:
     @table.add("init")
     async def init(session: Session, _: str) -> Expansion:
         """Have the agent write this project's AGENTS.md."""
-        file = file_named(await parts.folder(session), "AGENTS.md")
+        file = file_named(await services.folder(session), "AGENTS.md")
         return Expansion(_INIT.format(file=file.name if file else "AGENTS.md"))
 
     @table.add("diff", ["--staged"])
     async def diff(session: Session, path: str) -> str:
         """Show what is not committed, for a path or for everything."""
-        return await asyncio.to_thread(_diff, await parts.folder(session), path)
+        return await asyncio.to_thread(_diff, await services.folder(session), path)
 
 
 def _diff(folder: Path, argument: str) -> str:

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from andy_engine.commands.services import Parts, Table, telling, use_tool
+from andy_engine.commands.services import CommandServices, Table, telling, use_tool
 from andy_engine.sessions import Command, Expansion, Session
+from andy_engine.sessions.session import core_of
+from andy_engine.settings import folders_of
 from andy_tools.skills.reading import read_document
 from andy_tools.support.frozen import frozen
 from andy_tools.support.text import one_line
@@ -30,9 +32,9 @@ class _Saved:
     ignored: tuple[str, ...]
 
 
-def register(table: Table, parts: Parts) -> None:
+def register(table: Table, services: CommandServices) -> None:
     registry = table.sessions.commands
-    folders = parts.settings._folders(parts.settings.saved_prompts, "commands")
+    folders = folders_of(services.settings, services.settings.saved_prompts, "commands")
 
     def find() -> tuple[dict[str, _Saved], list[str]]:
         found, skipped = dict[str, _Saved](), []
@@ -53,9 +55,9 @@ def register(table: Table, parts: Parts) -> None:
 
     def typeable() -> Iterator[Command[Session]]:
         async def load(name: str, _: Session, argument: str) -> Expansion:
-            return Expansion(f"{await parts.skills().read(name)}\n\n{argument}".strip())
+            return Expansion(f"{await services.skills().read(name)}\n\n{argument}".strip())
 
-        for skill in (skill for skill in parts.skills() if _NAME.fullmatch(skill.name)):
+        for skill in (skill for skill in services.skills() if _NAME.fullmatch(skill.name)):
             yield Command(skill.name.lower(), telling(partial(load, skill.name)), skill.description)
         for name, saved in find()[0].items():
             yield Command(name, telling(partial(_expand, saved.body)), saved.description)
@@ -101,7 +103,7 @@ async def _expand(body: str, session: Session, argument: str) -> Expansion:
         raise ValueError(f"A saved prompt may have {MAX_INCLUDES} files and shell lines.")
 
     pieces, files, place = [], [], 0
-    folder = (await session._beside()).setup.working_directory
+    folder = (await core_of(session).run_at_hand()).setup.working_directory
     for found in _PART.finditer(body):
         pieces.append(body[place : found.start()])
         place = found.end()

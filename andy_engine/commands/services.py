@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from andy_engine.delegation.tools import Delegation
+from andy_engine.features.names import DELEGATION
 from andy_engine.llm.pool import ProviderPool
-from andy_engine.runtime.tool_offer import DELEGATION
 from andy_engine.sessions import Session, Sessions
 from andy_engine.sessions.commands import CommandOutput
+from andy_engine.sessions.session import core_of
 from andy_engine.settings import Settings
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_tools.calls import MaybeAwaitable, Refuse
@@ -27,7 +28,7 @@ Completer = Callable[[Session], MaybeAwaitable[Iterable[str]]]
 
 
 @frozen(kw_only=True)
-class Parts:
+class CommandServices:
     settings: Settings
     pool: ProviderPool
     delegation: Callable[[], Delegation]
@@ -74,14 +75,14 @@ def telling(handler: Handler) -> Handler:
 
 async def use_tool(session: Session, name: str, **arguments: Any) -> ToolResult:
     """Through the session's own hooks and gate."""
-    run = await session._beside()
+    run = await core_of(session).run_at_hand()
     context = ToolContext(working_directory=run.setup.working_directory, identity=run.info.identity)
     # There is no call in the journal, so none that could pause or reach a child.
     toolbox = run.toolbox.fronted([*run.toolbox.behind.values()])
     if name in DELEGATION and not getattr(toolbox.by_name.get(name), "yields", False):
         return failure("Background commands are switched off.")
     scope = replace(run.scope, toolbox=toolbox, prompt=None)
-    return await run.setup.executor.execute(name, arguments, context, scope=scope)
+    return await run.setup.options.executor.execute(name, arguments, context, scope=scope)
 
 
 def split(argument: str) -> tuple[str, str]:

@@ -29,21 +29,25 @@ class _Shared:
         self._built: dict[tuple[object, ...], Any] = {}
         self._lock = threading.RLock()
 
-    def get(self, build: Callable[..., T], *inputs: Any) -> T:
+    def get(self, build: Callable[..., T], *inputs: Any, **on_demand: Any) -> T:
         key = (build, *[getattr(given, "last_overriding", given) for given in inputs])
         with self._lock:
             if key not in self._built:
                 values = (i() if isinstance(i, providers.Provider) else i for i in inputs)
-                self._built[key] = build(*values)
+                self._built[key] = build(*values, **on_demand)
             built: T = self._built[key]
         return built
 
 
 def _once(
-    cache: providers.Provider[_Shared], build: Callable[..., T], *inputs: Any
+    cache: providers.Provider[_Shared], build: Callable[..., T], *inputs: Any, **on_demand: Any
 ) -> providers.Provider[T]:
-    """An input that is itself shared goes in as it is. Any other goes in as its `.provider`."""
-    return providers.Callable(_Shared.get, cache, build, *inputs)
+    """An input that is itself shared goes in as it is. Any other goes in as its `.provider`.
+
+    `build` gets the providers in `on_demand` themselves, to call if it needs them.
+    """
+    uncalled = {name: each.provider for name, each in on_demand.items()}
+    return providers.Callable(_Shared.get, cache, build, *inputs, **uncalled)
 
 
 class AndyContainer(containers.DeclarativeContainer):
@@ -85,7 +89,7 @@ class AndyContainer(containers.DeclarativeContainer):
         tools.provider,
         _builtin_tools,
         settings.provider,
-        providers.Delegate(providers.Delegate(media)),
+        media=media,
     )
     tool_executor = _once(
         _shared,
@@ -94,7 +98,7 @@ class AndyContainer(containers.DeclarativeContainer):
         settings.provider,
         prompt.provider,
         clock.provider,
-        providers.Delegate(providers.Delegate(judge)),
+        judge=judge,
     )
     skills = _once(_shared, wiring.build_skills, settings.provider, tool_registry)
     plugins = _once(
@@ -111,8 +115,8 @@ class AndyContainer(containers.DeclarativeContainer):
         clock.provider,
     )
 
-    agent = providers.Factory(
-        wiring.build_agent,
+    _options = providers.Factory(
+        wiring.build_options,
         settings,
         llm_provider.provider,
         llm_providers,
@@ -121,10 +125,10 @@ class AndyContainer(containers.DeclarativeContainer):
         clock,
         _delegation.provider,
         _closers,
-        listeners,
     )
-    _parts = providers.Factory(
-        wiring.build_parts,
+    agent = providers.Factory(wiring.build_agent, _options.provider, listeners)
+    _commands = providers.Factory(
+        wiring.build_command_services,
         settings=settings,
         pool=llm_providers,
         delegation=_delegation.provider,
@@ -141,9 +145,10 @@ class AndyContainer(containers.DeclarativeContainer):
         agents.provider,
         clock.provider,
         listeners.provider,
-        providers.Delegate(providers.Delegate(agent)),
-        providers.Delegate(providers.Delegate(_parts)),
         _closers,
+        agent=agent,
+        options=_options,
+        commands=_commands,
     )
 
     lifespan = providers.Factory(

@@ -6,21 +6,25 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from andy_engine.agent import SimpleAgent
+from dependency_injector import providers
+
+from andy_engine.agent import SimpleAgent, setup_of
 from andy_engine.delegation.tools import Delegation
 from andy_engine.events.types import Event
+from andy_engine.features.names import ENGINE_NAMES
+from andy_engine.features.standard import set_up
 from andy_engine.llm.config import secrets_of
 from andy_engine.llm.endpoint import Endpoint
 from andy_engine.llm.pool import ProviderPool
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.retry import RetryPolicy
-from andy_engine.runtime.tool_offer import ENGINE_NAMES
-from andy_engine.settings import Settings
+from andy_engine.runtime.options import Options, Setup
+from andy_engine.settings import Settings, environment_of, folders_of, instances_of
 from andy_engine.stores.store import Store
 from andy_tools.builtin.catalogue import BuiltinTools
 from andy_tools.builtin.services import Resolver, WebSearch
 from andy_tools.calls import Refuse
-from andy_tools.executor import ToolExecutor
+from andy_tools.executor import ToolExecutor, warn_of_misspelt_rules
 from andy_tools.lifecycle import Toolset
 from andy_tools.permissions.grants import data_directory
 from andy_tools.prompts import PermissionRequest, Prompt
@@ -28,7 +32,7 @@ from andy_tools.registry import ToolRegistry
 from andy_tools.support.clock import Clock
 
 if TYPE_CHECKING:
-    from andy_engine.commands.services import Parts
+    from andy_engine.commands.services import CommandServices
     from andy_engine.judging import Judge
     from andy_engine.media.media import Media
     from andy_engine.sessions.manager import Sessions
@@ -46,9 +50,9 @@ def build_pool(settings: Settings, clock: Clock) -> ProviderPool:
             instance,
             idle_timeout=settings.stream_idle_timeout,
             request_timeout=settings.request_timeout,
-            environment=settings._environment(),
+            environment=environment_of(settings),
         )
-        for name, instance in settings._instances().items()
+        for name, instance in instances_of(settings).items()
     }
     return ProviderPool(
         endpoints, settings.model_name, settings.fallback, settings.summary_model, clock
@@ -65,7 +69,7 @@ def build_builtins(
 def build_media(settings: Settings, clock: Clock) -> "Media":
     from andy_engine.media.media import Media
 
-    return Media(settings.media, environment=settings._environment(), clock=clock)
+    return Media(settings.media, environment=environment_of(settings), clock=clock)
 
 
 def build_registry(
@@ -92,7 +96,7 @@ def build_executor(
     keys = [settings.serve_token, *(verb.api_key for verb in settings.media.values())]
     secrets = [key.get_secret_value() for key in keys if key]
     for instance in (settings, *settings.models.values()):
-        secrets += secrets_of(instance, settings._environment())
+        secrets += secrets_of(instance, environment_of(settings))
     return ToolExecutor(
         registry,
         permissions=settings.permissions,
@@ -137,7 +141,7 @@ def build_delegation(settings: Settings, pool: ProviderPool) -> Delegation:
     )
 
 
-def build_agent(
+def build_options(
     settings: Settings,
     default_llm: Callable[[], LlmProvider],
     pool: ProviderPool,
@@ -146,7 +150,6 @@ def build_agent(
     default_clock: Clock,
     shared_delegation: Callable[[], Delegation],
     closers: "Closers",
-    listeners: Listeners,
     /,
     *,
     model: str | None = None,
@@ -154,7 +157,7 @@ def build_agent(
     enable_delegation: bool = False,
     summarizer: LlmProvider | str | bool | None = None,
     **options: Any,
-) -> SimpleAgent:
+) -> dict[str, Any]:
     llm = default_llm() if model is None else pool.get(model)
     if thinking is not None and (model is not None or (pool.default and llm is pool.get())):
         llm = pool.get(model, thinking)
@@ -171,14 +174,20 @@ def build_agent(
         warnings.warn(
             "MCP servers, plugins and skills are offered only inside `async with "
             "container.lifespan()`, which has not been entered.",
-            stacklevel=2,
+            stacklevel=3,
         )
     if settings.project_instructions:
         from andy_tools.support.places import project_instructions
 
         project = project_instructions(Path(options["working_directory"] or "."))
         options["system_prompt"] = f"{options.get('system_prompt') or ''}\n\n{project}".strip()
-    agent = SimpleAgent(llm, registry, executor, **options)
+    return dict(llm=llm, registry=registry, executor=executor, **options)
+
+
+def build_agent(
+    options: Callable[..., dict[str, Any]], listeners: Listeners, /, **given: Any
+) -> SimpleAgent:
+    agent = SimpleAgent(**options(**given))
     for listener in listeners:
         agent.events.subscribe(listener)
     return agent
@@ -187,7 +196,7 @@ def build_agent(
 def build_skills(settings: Settings, registry: ToolRegistry) -> "Skills":
     from andy_tools.skills import Skills
 
-    return Skills(settings._folders(settings.skills, "skills"), registry)
+    return Skills(folders_of(settings, settings.skills, "skills"), registry)
 
 
 def build_mcp(
@@ -209,7 +218,7 @@ def build_mcp(
         working_directory=settings.working_directory,
         launch_directory=None if settings.local_files else settings.config_directory,
         data_directory=settings.data_directory,
-        environment=settings._environment(),
+        environment=environment_of(settings),
         startup_timeout=settings.mcp_startup_timeout,
         timeout=settings.tool_timeout,
         clock=clock,
@@ -241,10 +250,10 @@ class Closers:
         self.of_tools: list[Callable[[], Awaitable[None]]] = []
 
 
-def build_parts(**parts: Any) -> "Parts":
-    from andy_engine.commands.services import Parts
+def build_command_services(**parts: Any) -> "CommandServices":
+    from andy_engine.commands.services import CommandServices
 
-    return Parts(**parts)
+    return CommandServices(**parts)
 
 
 def build_sessions(
@@ -253,18 +262,23 @@ def build_sessions(
     agents: Mapping[str, Mapping[str, Any]],
     clock: Clock,
     listeners: Listeners,
-    new_agent: Callable[..., SimpleAgent],
-    parts: Callable[[], "Parts"],
     closers: Closers,
+    agent: providers.Factory[SimpleAgent],
+    options: Callable[..., dict[str, Any]],
+    commands: Callable[[], "CommandServices"],
 ) -> "Sessions":
     from andy_engine.commands import register_all
-    from andy_engine.sessions.loaded import Services
     from andy_engine.sessions.manager import Sessions
+    from andy_engine.sessions.services import SessionServices
 
-    sessions = Sessions(
-        Services(store, new_agent, agents, settings.session_lease, clock, [*listeners])
-    )
-    register_all(sessions, parts())
+    def checked(**given: Any) -> Setup:
+        if agent.overridden or agent.kwargs:  # only the host's own factory knows the options
+            return setup_of(agent(**given))
+        return set_up(Options(**options(**given)))
+
+    lease = settings.session_lease
+    sessions = Sessions(SessionServices(store, checked, agents, lease, clock, [*listeners]))
+    register_all(sessions, commands())
     closers.of_runs += [store.aclose, sessions.aclose]
     return sessions
 
@@ -306,7 +320,7 @@ async def build_lifespan(
             await stack.enter_async_context(mcp())
         stack.push_async_callback(_close_all, closers.of_runs)  # runs stop before their tools close
         await pool.load_facts()
-        executor._warn_of_misspelt_rules()
+        warn_of_misspelt_rules(executor)
         closers.is_open = True
         stack.callback(setattr, closers, "is_open", False)
         yield

@@ -26,6 +26,7 @@ from andy_engine.journal.plan import Plan
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.transcript import TranscriptError
 
+MAX_RESULT_CHARS = 16_000
 _ACCOUNTS = (TurnStarted, Reserved, Spent)
 _ABOUT_CHILDREN = (ChildEntry, Delegated, Reported, Received)
 
@@ -37,13 +38,16 @@ class Sink(Protocol):
     def is_leaving(self) -> bool:
         """This process is giving the run up, and another may resume it."""
 
-    def note_append(self) -> None: ...
+    def note_append(self) -> float:
+        """Returns the time that is stored with the entry."""
 
     async def commit(self) -> None: ...
 
 
 class Conversation:
-    def __init__(self, max_result_chars: int, entries: Iterable[Entry] = ()) -> None:
+    def __init__(
+        self, entries: Iterable[Entry] = (), max_result_chars: int = MAX_RESULT_CHARS
+    ) -> None:
         self.entries: list[Entry] = []
         self.calls = Calls()
         self.view = View(max_result_chars)
@@ -66,14 +70,15 @@ class Conversation:
                     f"The transcript is damaged at entry {place}: {problem}."
                 ) from None
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: Entry) -> float | None:
+        """Returns the time that is stored with the entry, if it is stored."""
         if self._parent is not None:  # it comes back through the root
             return self._parent.append(ChildEntry(self.name, entry))
         with self._lock:
             self._fold(entry)
-            if self.sink is not None:
-                self.sink.note_append()
+            at = None if self.sink is None else self.sink.note_append()
             self.entries.append(entry)
+        return at
 
     @property
     def root(self) -> "Conversation":
@@ -114,7 +119,7 @@ class Conversation:
         if entry.child not in self.children:
             if not isinstance(entry, Delegated):
                 raise ValueError(f"there is no child {entry.child!r}")
-            child = Conversation(self.view.max_result_chars)
+            child = Conversation((), self.view.max_result_chars)
             child._parent, child.name = self, entry.child
             self.children[entry.child] = Member(entry), child
         member, child = self.children[entry.child]

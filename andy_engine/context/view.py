@@ -72,7 +72,7 @@ class View:
         match entry:
             case ToolMessage():
                 self._add_result(entry, ref)
-            case AssistantMessage() if not entry._is_empty:  # providers refuse an empty one
+            case AssistantMessage() if entry.tool_calls or entry.text.strip():  # else it is refused
                 self._add(_row(ref, entry, entry))
                 self._round = dict.fromkeys([call.key for call in entry.tool_calls])
                 self._missing = len(self._round)

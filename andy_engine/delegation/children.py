@@ -1,22 +1,23 @@
 """What a host can do with an agent's or a session's children."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from andy_engine.context.conversation import Conversation
-from andy_engine.delegation.tools import Delegation
+from andy_engine.delegation.tools import Delegator, delegator_of
+from andy_engine.delegation.types import type_named
 from andy_engine.journal import transcript
 from andy_engine.journal.members import Member
 from andy_engine.journal.messages import user_message
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.runtime.lifecycle import attend
+from andy_engine.runtime.lifecycle import while_live
+from andy_engine.runtime.options import Values
 from andy_engine.runtime.run import Run
 from andy_tools.support.frozen import frozen
 from andy_tools.support.text import did_you_mean
 
-Values = Mapping[str, Any] | None
 Work = Callable[[Run], Awaitable[None]]
 
 
@@ -59,8 +60,8 @@ class Children:
         """A new child for each task. Their reports come to you, in order, and not to the model."""
         texts = [user_message(task).text for task in ([tasks] if isinstance(tasks, str) else tasks)]
 
-        def post(run: Run, delegation: Delegation) -> Sequence[Member]:
-            kind, team = delegation._type(type), delegation._team(run)
+        def post(run: Run, delegation: Delegator) -> Sequence[Member]:
+            kind, team = type_named(type, delegation.types), delegation.team(run)
             return [team.post(kind, text, None, False) for text in texts]
 
         return await self._do(post, _see_through, values)
@@ -68,26 +69,26 @@ class Children:
     async def send(self, child_id: str, text: str, *, values: Values = None) -> ChildInfo:
         """A working child gets it at its next turn. A finished one goes on, and is waited for."""
 
-        def post(run: Run, delegation: Delegation) -> Sequence[Member]:
-            member = (team := delegation._team(run)).member(child_id)
+        def post(run: Run, delegation: Delegator) -> Sequence[Member]:
+            member = (team := delegation.team(run)).member(child_id)
             return [team.post(member, text, None, member.is_at_work)]
 
         return (await self._do(post, _see_through, values))[0]
 
     async def stop(self, child_id: str) -> ChildInfo:
-        return (await self._do(lambda run, d: [d._team(run).member(child_id)], _stop, None))[0]
+        return (await self._do(lambda run, d: [d.team(run).member(child_id)], _stop, None))[0]
 
     async def _do(
         self,
-        choose: Callable[[Run, Delegation], Sequence[Member]],
-        act: Callable[[Run, Delegation, Sequence[Member]], Awaitable[None]],
+        choose: Callable[[Run, Delegator], Sequence[Member]],
+        act: Callable[[Run, Delegator, Sequence[Member]], Awaitable[None]],
         values: Values,
     ) -> Sequence[ChildInfo]:
         chosen: list[tuple[Member, Conversation]] | None = None
 
         async def on(run: Run) -> StopReason:
             nonlocal chosen
-            if not isinstance(delegation := run.setup.on_start, Delegation):
+            if (delegation := delegator_of(run)) is None:
                 raise ValueError(
                     "This agent has no children: build it with enable_delegation=True."
                 )
@@ -99,7 +100,7 @@ class Children:
         async def alone(run: Run) -> None:
             run.conversation.settle(run.setup.clock.now())
             try:
-                await attend(run, partial(on, run))
+                await while_live(run, partial(on, run))
             finally:
                 run.conversation.settle(run.setup.clock.now())
 
@@ -110,10 +111,10 @@ class Children:
         return [_info(*pair) for pair in chosen]
 
 
-async def _see_through(run: Run, delegation: Delegation, members: Sequence[Member]) -> None:
-    team, awaited = delegation._team(run), [m for m in members if not m.calls[None].is_background]
+async def _see_through(run: Run, delegation: Delegator, members: Sequence[Member]) -> None:
+    team, awaited = delegation.team(run), [m for m in members if not m.calls[None].is_background]
     for member in members:
-        delegation._wake(run, member)
+        delegation.wake(run, member)
     try:
         for member in awaited:
             await team.join(member)
@@ -128,8 +129,8 @@ async def _see_through(run: Run, delegation: Delegation, members: Sequence[Membe
             await team.stop(member)  # if its run ended before its turn came
 
 
-async def _stop(run: Run, delegation: Delegation, members: Sequence[Member]) -> None:
-    await asyncio.gather(*map(delegation._team(run).stop, members))
+async def _stop(run: Run, delegation: Delegator, members: Sequence[Member]) -> None:
+    await asyncio.gather(*map(delegation.team(run).stop, members))
 
 
 def _info(member: Member, conversation: Conversation) -> ChildInfo:

@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from andy_engine.delegation.types import AgentType
+from andy_engine.features.memory import MEMORY
+from andy_engine.features.names import DELEGATION
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.policies.continuation import AgentContinuationPolicy
-from andy_engine.policies.steps import Limits
-from andy_engine.runtime import options
-from andy_engine.runtime.hooks import HookChains
-from andy_engine.runtime.run import Run, Setup
-from andy_engine.runtime.tool_offer import DELEGATION, Equipment
-from andy_tools.permissions.rules import Permissions
+from andy_engine.runtime.options import Options, Setup, selection
+from andy_engine.runtime.run import Run
+from andy_tools.permissions.rules import Permissions, restrictions_of
 from andy_tools.selection import ToolSelection
-from andy_tools.support.text import clean
 
 _ROLE = (
     "You are a sub-agent. Another agent gave you a task, and will see nothing but your final "
@@ -22,56 +20,49 @@ _ROLE = (
 
 
 def of_type(parent: Run, kind: AgentType, providers: Sequence[LlmProvider] | None) -> Setup:
-    setup, equipment = parent.setup, parent.setup.equipment
-    limits = _limits(setup.limits, kind.max_turns)
-    return replace(
-        setup,
-        providers=providers or setup.providers,
-        extra_body=None if providers else setup.extra_body,
-        limits=replace(limits, context_tokens=None) if providers else limits,
-        system_prompt=clean("\n\n".join(filter(None, (setup.system_prompt, _ROLE, kind.briefing)))),
-        hooks=HookChains(replace(hooks, before_finish=None) for hooks in setup.host_hooks),
-        equipment=replace(
-            _under(parent, equipment),
-            selection=_selection(equipment.selection, kind),
-            core=None if kind.tools is not None else equipment.core,
-            engine_tools=(),
-            only_reads=kind.read_only or equipment.only_reads,
-        ),
+    setup, given = parent.setup, parent.setup.options
+    options = replace(
+        _with_policy(given, kind.max_turns),
+        system_prompt="\n\n".join(filter(None, (given.system_prompt, _ROLE, kind.briefing))),
+        hooks=[replace(hooks, before_finish=None) for hooks in setup.host_hooks],
+        tool_selection=_selection(selection(given.tool_selection), kind),
+        core_tools=None if kind.tools is not None else given.core_tools,
         permissions=parent.scope.permissions,
-        parse_output=None,
-        on_start=None,
+        budget=None,  # a child's run spends from its parent's
+    )
+    if providers:
+        options.llm, *options.fallbacks = providers
+        options.extra_body = options.max_context_tokens = None
+    only_reads = kind.read_only or setup.only_reads
+    return replace(
+        setup, options=options, features=[MEMORY], ceiling=_ceiling(parent), only_reads=only_reads
     )
 
 
 def of_agent(parent: Run, own: Setup) -> Setup:
     """A wrapped agent keeps its tools and its restrictions, and passes its parent's gate."""
-    permissions = parent.scope.permissions or Permissions()
-    for more in filter(None, (own.executor._permissions, own.permissions)):
-        permissions = permissions.plus(more._restrictions())
-    guards = [
-        replace(h, before_finish=None) for h in parent.setup.host_hooks if h not in own.host_hooks
-    ]
-    uses_files = any(tool.accesses for tool in own.equipment.registry)
-    if uses_files and own.working_directory != parent.setup.working_directory:
+    above, permissions = parent.setup, parent.scope.permissions or Permissions()
+    for more in filter(None, (own.options.executor.permissions, own.options.permissions)):
+        permissions = permissions.plus(restrictions_of(more))
+    guards = [replace(h, before_finish=None) for h in above.host_hooks if h not in own.host_hooks]
+    uses_files = any(tool.accesses for tool in own.options.registry)
+    if uses_files and own.working_directory != above.working_directory:
         # The parent's boundary and path rules mean something else in another folder.
         raise ValueError("an agent with built-in tools must share its parent's working directory")
-    return replace(
-        own,
-        executor=parent.setup.executor,
-        limits=_limits(own.limits, None),
-        hooks=HookChains([*own.hooks.given, *guards]),
-        host_hooks=[*own.host_hooks, *guards],
-        equipment=_under(parent, own.equipment),
+    options = replace(
+        _with_policy(own.options, None),
+        executor=above.options.executor,
+        hooks=[*own.host_hooks, *guards],
         permissions=permissions,
-        fallback_prompt=parent.setup.fallback_prompt,
-        clock=parent.setup.clock,
+        clock=above.clock,
+    )
+    return replace(
+        own, options=options, ceiling=_ceiling(parent), fallback_prompt=above.fallback_prompt
     )
 
 
-def _under(parent: Run, equipment: Equipment) -> Equipment:
-    asked = options.selection(parent.asked.tool_selection)
-    return replace(equipment, ceiling=(*parent.setup.equipment.ceiling, *filter(None, [asked])))
+def _ceiling(parent: Run) -> Sequence[ToolSelection]:
+    return (*parent.setup.ceiling, *filter(None, [selection(parent.options.tool_selection)]))
 
 
 def _selection(parents: ToolSelection | None, kind: AgentType) -> ToolSelection | None:
@@ -84,15 +75,11 @@ def _selection(parents: ToolSelection | None, kind: AgentType) -> ToolSelection 
     return ToolSelection(None, parents.exclude) if is_coordinator else parents
 
 
-def _limits(limits: Limits, cap: int | None) -> Limits:
+def _with_policy(options: Options, cap: int | None) -> Options:
     """A child always has a policy, since that is what stops one that loops."""
-    if limits.continues and cap is None:
-        return limits
-    turns = cap or limits.turns_per_window
-    policy = limits.policy if limits.continues else AgentContinuationPolicy(max_total_turns=turns)
-    return replace(
-        limits,
-        turns_per_window=turns,
-        policy=replace(policy, max_total_turns=turns),
-        continues=True,
-    )
+    if options.continuation_policy is not None and cap is None:
+        return options
+    turns = cap or options.max_turns
+    policy = options.continuation_policy or AgentContinuationPolicy(max_total_turns=turns)
+    policy = replace(policy, max_total_turns=turns)
+    return replace(options, max_turns=turns, continuation_policy=policy)

@@ -8,13 +8,13 @@ from andy_engine.context.conversation import Conversation
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.events.types import Event, ToolCalled
 from andy_engine.journal.entries import Delegated, Received, Reported, RunStarted
-from andy_engine.journal.identity import AgentIdentity, new_id
+from andy_engine.journal.identity import AgentIdentity
 from andy_engine.journal.members import Member
 from andy_engine.journal.messages import Notice, UserMessage, user_message
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.runtime.hooks import RunInfo
-from andy_engine.runtime.lifecycle import execute
-from andy_engine.runtime.run import Asked, Run, Setup
+from andy_engine.runtime.lifecycle import resume, run_to_end, start
+from andy_engine.runtime.options import RunOptions, Setup
+from andy_engine.runtime.run import Run
 from andy_tools.support.signals import Listeners
 from andy_tools.support.text import did_you_mean, one_line
 
@@ -123,7 +123,7 @@ class Team:
             try:
                 setup, identity = build(), _identity(self._run, conversation)
                 while member.is_at_work:
-                    await self._drive(member, conversation, setup, identity)
+                    await self._run_child(member, conversation, setup, identity)
                     if member.run_start is not None:
                         return  # it is paused
             except (ValueError, LookupError) as problem:
@@ -132,36 +132,32 @@ class Team:
                     Reported(member.id, StopReason.ERROR, f"It could not start: {problem}")
                 )
 
-    async def _drive(
+    async def _run_child(
         self, member: Member, conversation: Conversation, setup: Setup, identity: AgentIdentity
     ) -> None:
         parent = self._run
         earlier = [] if member.run_start is None else conversation.entries[member.run_start :]
-        run_id = next(
-            (entry.run_id for entry in earlier if isinstance(entry, RunStarted)), new_id()
-        )
-        info = RunInfo(run_id, identity, parent.info.values)
-        listeners = relayed(parent.listeners, member.id)
         run = Run(
-            setup, conversation, listeners, info, Asked(), streamed=parent.streamed, parent=parent
+            setup,
+            conversation,
+            relayed(parent.listeners, member.id),
+            identity,
+            RunOptions(parent.info.values),
+            run_id=next((e.run_id for e in earlier if isinstance(e, RunStarted)), None),
+            streamed=parent.streamed,
+            parent=parent,
         )
 
-        async def begin() -> None:
-            if earlier:
-                run.take_up(earlier, 0)
-                return run.record_resumption()
-            run.record(RunStarted(run.id, setup.clock.now()))
-            for text in member.mail.copy():
-                run.record(UserMessage(text))
+        def begin() -> None:
+            resume(run, earlier, 0) if earlier else start(run, [*map(UserMessage, member.mail)])
 
-        async def finish(result: SimpleAgentResult) -> SimpleAgentResult:
+        def finish(result: SimpleAgentResult) -> None:
             if member.run_start is None:
                 cause = result.provider_error or (result.error and type(result.error).__name__)
                 text = f"{cause}\n{result.response}" if cause else result.response
                 parent.record(Reported(member.id, result.stop_reason, text))
-            return result
 
-        await execute(run, begin, finish, member.mail.copy, None)
+        await run_to_end(run, begin, finish, member.mail.copy)
 
 
 def team_of(run: Run, max_concurrent: int = 4) -> Team:
@@ -180,8 +176,7 @@ def relayed(upwards: Listeners, name: str) -> Listeners:
 
 
 def _identity(parent: Run, conversation: Conversation) -> AgentIdentity:
-    identity = AgentIdentity(lambda _: None, parent.setup.clock)
-    identity._activate(conversation.append, conversation.entries)
+    identity = AgentIdentity(conversation.append, parent.setup.clock, conversation.entries)
     if identity.name is None:
         identity.set_name(
             f"{parent.name}/{conversation.name}" if parent.parent else conversation.name

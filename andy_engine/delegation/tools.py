@@ -3,7 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Annotated, Any
 
@@ -11,16 +11,17 @@ from pydantic import Field, StringConstraints
 
 from andy_engine.delegation import inheritance
 from andy_engine.delegation.team import Team, team_of
-from andy_engine.delegation.types import AgentType, with_shipped
+from andy_engine.delegation.types import AgentType, type_named, with_shipped
 from andy_engine.events.result import SimpleAgentResult
+from andy_engine.features.names import DELEGATION
 from andy_engine.journal.entries import Delegated, RunStarted, innermost
 from andy_engine.journal.members import Member
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.llm.config import instance_key
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.policies.continuation import require_count
-from andy_engine.runtime.hooks import HookChains, Hooks, RunInfo
-from andy_engine.runtime.run import Run, RunToolContext, Setup, current_run, run_of
+from andy_engine.runtime.hooks import Feature, Hooks, RunInfo
+from andy_engine.runtime.options import Setup
+from andy_engine.runtime.run import Run, RunToolContext, current_run, run_of
 from andy_tools.calls import CallDeferred, Refuse
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult
@@ -51,20 +52,37 @@ class Delegation:
         self.types: Mapping[str, AgentType] = with_shipped(types or {})
         if models is None and any(kind.model for kind in self.types.values()):
             raise ValueError("An agent type names a model, so Delegation needs `models`.")
-        self._models = models
-        self._max_agents, self._max_concurrent, self._max_depth = (
-            max_agents,
-            max_concurrent,
-            max_depth,
-        )
-        self._hooks = Hooks(before_finish=self._hear_out)
+        self._feature = Delegator(self.types, models, max_agents, max_concurrent, max_depth)
 
-    def __call__(self, run: Run) -> None:
-        """At the start of a run: carry on the children that a crash or a pause left at work."""
-        self._team(run)
+    def __call__(self) -> Feature:
+        return self._feature
+
+
+@dataclass(eq=False)
+class Delegator(Feature):
+    types: Mapping[str, AgentType]
+    models: Callable[[str], Sequence[LlmProvider]] | None
+    max_agents: int
+    max_concurrent: int
+    max_depth: int
+
+    tool_names = DELEGATION
+    is_optional = True
+
+    def __post_init__(self) -> None:
+        self.hooks = Hooks(before_finish=self._hear_out)
+
+    def on_start(self) -> None:
+        """Carry on the children that a crash or a pause left at work."""
+        run = current_run()
+        assert run is not None
+        self.team(run)
         for member, _ in run.conversation.children.values():
             if member.type in self.types:
-                self._wake(run, member)
+                self.wake(run, member)
+
+    def tools(self) -> Sequence[Tool]:
+        return self._tools
 
     @cached_property
     def _tools(self) -> list[Tool]:
@@ -85,41 +103,32 @@ class Delegation:
             Tool(self._task_stop, name="task_stop", effect="idempotent"),
         ]
 
-    def _team(self, run: Run) -> Team:
-        return team_of(run, self._max_concurrent)
+    def team(self, run: Run) -> Team:
+        return team_of(run, self.max_concurrent)
 
-    def _type(self, name: str) -> str:
-        if (key := instance_key(name.strip())) not in self.types:
-            raise LookupError(
-                f"There is no type {one_line(name, 80)!r}. Use one of: {', '.join(self.types)}."
-            )
-        return key
-
-    def _wake(self, run: Run, member: Member) -> None:
-        self._team(run).wake(member, partial(self._setup, run, member.type))
+    def wake(self, run: Run, member: Member) -> None:
+        self.team(run).wake(member, partial(self._setup, run, member.type))
 
     def _setup(self, parent: Run, type_name: str) -> Setup:
-        kind = self.types[self._type(type_name)]
-        providers = self._models(kind.model) if kind.model and self._models else None
+        kind = self.types[type_named(type_name, self.types)]
+        providers = self.models(kind.model) if kind.model and self.models else None
         setup = inheritance.of_type(parent, kind, providers)
         may_delegate = kind.tools is None or "agent" in kind.tools
-        if _depth(parent) + 1 >= self._max_depth or setup.equipment.only_reads or not may_delegate:
+        if _depth(parent) + 1 >= self.max_depth or setup.only_reads or not may_delegate:
             return setup
-        return replace(
-            setup,
-            equipment=replace(setup.equipment, engine_tools=self._tools),
-            hooks=HookChains([self._hooks, *setup.hooks.given]),
-            on_start=self,
-        )
+        return replace(setup, features=[self, *setup.features])
 
     async def _agent(
         self, context: ToolContext, task: Text, type: str = "general", background: bool = False
     ) -> ToolResult:
         run = run_of(context)
-        if (member := self._team(run).addressed_by(context.call_key)) is None:
+        if (member := self.team(run).addressed_by(context.call_key)) is None:
             self._check_count(run)
-            member = self._team(run).post(
-                _found(self._type, type), task, context.call_key, background
+            member = self.team(run).post(
+                _found(partial(type_named, types=self.types), type),
+                task,
+                context.call_key,
+                background,
             )
         return await self._outcome(run, member, context.call_key)
 
@@ -128,7 +137,7 @@ class Delegation:
     ) -> ToolResult:
         """Send a message to a running sub-agent, or have a finished one go on with its context."""
         run = run_of(context)
-        member = _found((team := self._team(run)).member, agent_id)
+        member = _found((team := self.team(run)).member, agent_id)
         if member.type not in self.types:
             raise ToolError(f"{member.id} takes no messages. Call its tool again.")
         if context.call_key not in member.calls:
@@ -137,10 +146,10 @@ class Delegation:
         return await self._outcome(run, member, context.call_key)
 
     async def _outcome(self, run: Run, member: Member, call_key: str) -> ToolResult:
-        self._wake(run, member)
+        self.wake(run, member)
         if member.calls[call_key].is_background:
             return ToolResult(f"{member.id} will get that at its next turn, and report later.")
-        return await _report(self._team(run), member)
+        return await _report(self.team(run), member)
 
     async def _task_list(self, context: ToolContext) -> str:
         """List your sub-agents and background commands."""
@@ -164,7 +173,7 @@ class Delegation:
         run = run_of(context)
         if str(task_id).isdecimal() and (commands := run.toolbox.behind.get("task_output")):
             return await commands(context, int(task_id), wait)
-        member = _found((team := self._team(run)).member, str(task_id))
+        member = _found((team := self.team(run)).member, str(task_id))
         with suppress(TimeoutError), Timeout(run.setup.clock, wait):
             await team.join(member)
         if team.is_running(member):
@@ -177,7 +186,7 @@ class Delegation:
         run = run_of(context)
         if str(task_id).isdecimal() and (commands := run.toolbox.behind.get("task_stop")):
             return await commands(context, int(task_id))
-        member = _found((team := self._team(run)).member, str(task_id))
+        member = _found((team := self.team(run)).member, str(task_id))
         await team.stop(member)
         return team.take_report(member)
 
@@ -185,7 +194,7 @@ class Delegation:
         """A run does not end while a child is at work, or with a report unread."""
         run = current_run()
         assert run is not None
-        await (team := self._team(run)).wait()
+        await (team := self.team(run)).wait()
         await run.commit()  # if the store has failed, that is why a child stopped
         if run.conversation.calls.pending:
             raise CallDeferred
@@ -199,15 +208,19 @@ class Delegation:
         is_hosts = run.state.reply is None  # its work between runs has no first entry
         count = 0
         for entry in reversed(
-            run.conversation.entries[self._team(run).first_ref if is_hosts else 0 :]
+            run.conversation.entries[self.team(run).first_ref if is_hosts else 0 :]
         ):
             if isinstance(entry, RunStarted):
                 break
             count += isinstance(inner := innermost(entry), Delegated) and inner.call_key is not None
-        if count >= self._max_agents:
+        if count >= self.max_agents:
             raise ToolError(
                 f"This run has given out {count} tasks, which is its limit. Do the rest yourself."
             )
+
+
+def delegator_of(run: Run) -> Delegator | None:
+    return next((each for each in run.setup.features if isinstance(each, Delegator)), None)
 
 
 def wrapping_tool(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel, ConfigDict, Field
 
 from andy_engine.llm.config import instance_key
+from andy_tools.support.text import one_line
 from andy_tools.tool import VALID_NAME
 
 
@@ -49,3 +50,11 @@ def with_shipped(own: Mapping[str, AgentType]) -> dict[str, AgentType]:
         if not types[key].description:
             raise ValueError(f"the type {name!r} needs a description, which its parent chooses by")
     return types
+
+
+def type_named(name: str, types: Mapping[str, AgentType]) -> str:
+    if (key := instance_key(name.strip())) not in types:
+        raise LookupError(
+            f"There is no type {one_line(name, 80)!r}. Use one of: {', '.join(types)}."
+        )
+    return key

@@ -1,14 +1,21 @@
-"""The events that a journal entry gives rise to."""
+"""From entries to events and results. A live run and a replay both come this way."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from functools import partial
+from typing import cast
 
+from andy_engine.context.checkpoint import work_so_far
+from andy_engine.context.conversation import Conversation
+from andy_engine.events.result import SimpleAgentResult
 from andy_engine.events.types import (
     ContinuationProgress,
     Event,
     MessageAdded,
     ModelReplied,
     PlanChanged,
+    ProgressKind,
     ToolCalled,
     ToolStarted,
 )
@@ -17,24 +24,20 @@ from andy_engine.journal.entries import (
     Checkpoint,
     Entry,
     PlanRevised,
+    RunEnded,
     RunResumed,
     RunStarted,
+    RunSuspended,
     WindowClosed,
     WindowOpened,
 )
-from andy_engine.journal.messages import (
-    AssistantMessage,
-    Notice,
-    ToolCall,
-    ToolMessage,
-    UserMessage,
-)
+from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.llm.errors import ErrorKind, ProviderError
 from andy_engine.policies.state import RunState
 
 
-def events_of(
-    entry: Entry, state: RunState, run_id: str, now: float, routed: Callable[[ToolCall], ToolCall]
-) -> Iterator[Event]:
+def events_of(entry: Entry, state: RunState, run_id: str, now: float) -> Iterator[Event]:
     """`state` has already seen `entry`."""
     progress = partial(
         ContinuationProgress, run_id, now, window_number=state.window, total_turns=state.turns
@@ -49,9 +52,9 @@ def events_of(
             elif state.has_recovered:
                 yield progress("output_limit_recovered")
         case CallStarted():
-            yield ToolStarted(run_id, now, routed(state.calls.round[entry.call_key]))
+            yield ToolStarted(run_id, now, state.calls.as_run[entry.call_key])
         case ToolMessage():
-            yield ToolCalled(run_id, now, routed(state.calls.round[entry.call_key]), entry.result)
+            yield ToolCalled(run_id, now, state.calls.as_run[entry.call_key], entry.result)
         case RunStarted() | RunResumed() | WindowOpened():
             yield progress("window_started")
         case WindowClosed():
@@ -62,3 +65,63 @@ def events_of(
             yield progress("soft_deadline_reached")
         case PlanRevised():
             yield PlanChanged(run_id, now, entry.plan)
+
+
+def result_of(
+    ending: RunEnded | RunSuspended, state: RunState, conversation: Conversation, run_id: str
+) -> SimpleAgentResult:
+    """A live run then puts its own objects in place of the stored output and errors."""
+    response = state.answer or ""
+    if ending.stop_reason is not StopReason.COMPLETED:
+        response = state.refusal or "".join(state.pieces) or work_so_far(conversation.digest)
+    ended = ending if isinstance(ending, RunEnded) else None
+    return SimpleAgentResult(
+        response=response,
+        stop_reason=ending.stop_reason,
+        turn_count=state.turns,
+        duration=timedelta(seconds=ending.elapsed or 0),
+        usage=state.usage,
+        run_id=run_id,
+        output=ended and ended.output,
+        provider_error=_provider_error(ended) if ended and ended.error_kind else None,
+        error=_stand_in(ended) if ended and ended.stop_reason is StopReason.ERROR else None,
+        pending=conversation.calls.pending,
+        files=tuple(state.files),
+    )
+
+
+def last_events(result: SimpleAgentResult, state: RunState, now: float) -> Iterator[Event]:
+    if result.stop_reason in (StopReason.NO_PROGRESS, StopReason.CONTINUATION_NO_PROGRESS):
+        yield ContinuationProgress(
+            result.run_id, now, "no_progress_detected", state.window, state.turns
+        )
+    kind: ProgressKind = "completed" if result.success else "stopped"
+    yield ContinuationProgress(result.run_id, now, kind, state.window, state.turns, result=result)
+
+
+def _provider_error(ended: RunEnded) -> ProviderError:
+    provider, *message = re.split(r" (?:answered \d+|failed): ", ended.detail, maxsplit=1)
+    return ProviderError(
+        "".join(message),
+        provider=provider,
+        status=ended.status,
+        retry_after=ended.retry_after,
+        kind=cast(ErrorKind, ended.error_kind),
+    )
+
+
+def _stand_in(ended: RunEnded) -> Exception | None:
+    """Only the type's name is stored, since an exception's text may hold a secret."""
+    return type(ended.detail, (Exception,), {})() if ended.detail else None
+
+
+def time_at_work(entries: Sequence[Entry], times: Sequence[float]) -> float:
+    """What passes after the last entry before a crash or a pause is not counted."""
+    before, began, latest, is_working = 0.0, times[0], times[0], True
+    for entry, at in zip(entries, times, strict=True):
+        if isinstance(entry, RunResumed):
+            before, began, is_working = entry.elapsed, at, True
+        if is_working and entry.kind not in ("activation", "answered", "configured", "spent"):
+            latest = at
+        is_working &= not isinstance(entry, RunSuspended)
+    return before + max(latest - began, 0)

@@ -13,7 +13,7 @@ _LEFT_OUT = ("extras", "metadata", "parts", "seal")
 _DERIVED = ("success", "total_tokens")
 
 
-def plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     match value:
         case Image():
             return {"media_type": value.media_type, "bytes": len(value.data)}
@@ -24,9 +24,9 @@ def plain(value: Any) -> Any:
         case timedelta():
             return value.total_seconds()
         case tuple():
-            return [plain(item) for item in value]
+            return [as_json(item) for item in value]
     if not (is_dataclass(value) and type(value).__module__.startswith("andy_")):
         return to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings")
     names = [field.name for field in fields(value) if field.name not in _LEFT_OUT]
     names += [name for name in _DERIVED if hasattr(value, name)]
-    return {name: plain(getattr(value, name)) for name in names}
+    return {name: as_json(getattr(value, name)) for name in names}

@@ -4,7 +4,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from andy_engine.events.json_data import plain
+from andy_engine.events.json_data import as_json
 from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import Usage
@@ -33,7 +33,7 @@ class SimpleAgentResult:
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON data. `error` is only the exception's type, since its text may hold a secret."""
-        data: dict[str, Any] = plain(self)
+        data: dict[str, Any] = as_json(self)
         return data
 
     @property

@@ -3,7 +3,7 @@
 from dataclasses import field
 from typing import Any, ClassVar, Literal
 
-from andy_engine.events.json_data import plain
+from andy_engine.events.json_data import as_json
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.messages import AssistantMessage, ToolCall, UserMessage
 from andy_engine.journal.plan import Plan
@@ -36,7 +36,7 @@ class _Stamped:
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON data, without images, tool metadata or a provider's opaque fields."""
-        return {"kind": getattr(self, "kind"), **plain(self)}  # noqa: B009
+        return {"kind": getattr(self, "kind"), **as_json(self)}  # noqa: B009
 
 
 @frozen

@@ -1,6 +1,7 @@
 """`recall` and `write_note`: how the model gets back, or holds on to, what leaves its view."""
 
 import asyncio
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Annotated
 
@@ -8,10 +9,11 @@ from pydantic import Field
 
 from andy_engine.context import search
 from andy_engine.context.tokens import text_weight, within_weight
+from andy_engine.features.names import RECALL, WRITE_NOTE
 from andy_engine.journal.entries import NoteWritten
 from andy_engine.runtime.actions.compaction import record_limits
+from andy_engine.runtime.hooks import Feature
 from andy_engine.runtime.run import run_of
-from andy_engine.runtime.tool_offer import RECALL, WRITE_NOTE
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult
 from andy_tools.support.text import clean
@@ -34,11 +36,8 @@ async def recall(
     Give a `ref` from a notice, or a `query` to search them. `offset` continues either.
     """
     run = run_of(context)
-    view, entries, withdrawn = (
-        run.conversation.view,
-        run.conversation.entries,
-        run.conversation.digest.withdrawn,
-    )
+    view, entries = run.conversation.view, run.conversation.entries
+    withdrawn = run.conversation.digest.withdrawn
     chars = max(min(MAX_ANSWER_CHARS, view.max_result_chars) - _HEADER_CHARS, _HEADER_CHARS)
     weight = max(run.fit().round_weight * _ANSWER_SHARE, _HEADER_CHARS)
     if ref is None:
@@ -81,8 +80,13 @@ async def write_note(context: ToolContext, text: str, replace: int | None = None
     return f"Note {number} {'saved' if text else 'deleted'}."
 
 
-@cache
-def memory_tools() -> tuple[Tool, Tool]:
-    return Tool(recall, name=RECALL, effect="read"), Tool(
-        write_note, name=WRITE_NOTE, effect="read"
-    )
+class _Memory(Feature):
+    tool_names = (RECALL, WRITE_NOTE)
+    waits_for_pressure = True
+
+    @cache  # noqa: B019 (there is one instance)
+    def tools(self) -> Sequence[Tool]:
+        return Tool(recall, effect="read"), Tool(write_note, effect="read")
+
+
+MEMORY = _Memory()

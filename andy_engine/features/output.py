@@ -1,26 +1,27 @@
 """Typed output: a `final_answer` tool, and a hook that accepts only a valid answer."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from andy_engine.llm.provider import ModelRequest
-from andy_engine.runtime.hooks import Hooks, RunInfo
+from andy_engine.runtime.hooks import Feature, Hooks, RunInfo
+from andy_engine.runtime.options import OutputMode
 from andy_tools.arguments import decode_nested, explain
 from andy_tools.calls import Refuse
 from andy_tools.results import ToolError, ToolResult
 from andy_tools.schema import UntitledSchema, tidy
 from andy_tools.tool import Tool
 
-OutputMode = Literal["tool", "native"]
 _FENCE = re.compile(r"```\w*\s")
 
 
-class TypedOutput:
+class TypedOutput(Feature):
     def __init__(self, output_type: Any, mode: OutputMode) -> None:
         if mode not in ("tool", "native"):
             raise ValueError("output_mode must be 'tool' or 'native'.")
@@ -43,12 +44,17 @@ class TypedOutput:
             }
         self._schema = schema
         self._mode = mode
-        self.tools = [self._final_answer_tool()] if mode == "tool" else []
+        self._tools = [self._final_answer_tool()] if mode == "tool" else []
+        self.tool_names = [tool.name for tool in self._tools]
+        self.parse_output = self._parse
         self.hooks = Hooks(
             before_model=self._ask_for_json if mode == "native" else None, before_finish=self._check
         )
 
-    def parse(self, answer: str) -> Any:
+    def tools(self) -> Sequence[Tool]:
+        return self._tools
+
+    def _parse(self, answer: str) -> Any:
         text = _unfenced(answer.strip())
         if self._is_wrapped and self._mode == "native":
             text = to_json(TypeAdapter(dict[str, Any]).validate_json(text).get("value")).decode()
@@ -87,7 +93,7 @@ class TypedOutput:
 
     def _check(self, answer: str, _: RunInfo) -> Refuse | None:
         try:
-            self.parse(answer)
+            self._parse(answer)
         except ValidationError as error:
             if self._mode == "tool":
                 return Refuse("Give your final answer by calling the final_answer tool.")

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from andy_engine.journal.entries import PlanRevised
 from andy_engine.journal.plan import Plan, PlanItem, PlanStatus
+from andy_engine.runtime.hooks import Feature
 from andy_engine.runtime.run import run_of
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError
@@ -40,10 +41,16 @@ async def update_plan(context: ToolContext, items: list[Step]) -> str:
     return f"Plan revision {current.revision}:\n{current}"
 
 
-@cache
-def planning_tool() -> Tool:
-    # A read, as far as the world is concerned: it is no side effect, and no sign of progress.
-    return Tool(update_plan, effect="read")
+class _Planning(Feature):
+    tool_names = ("update_plan",)
+
+    @cache  # noqa: B019 (there is one instance)
+    def tools(self) -> Sequence[Tool]:
+        # A read, as far as the world is concerned: it is no side effect, and no sign of progress.
+        return [Tool(update_plan, effect="read")]
+
+
+PLANNING = _Planning()
 
 
 def _with_ids(steps: Sequence[Step], current: Plan, used: set[str]) -> tuple[PlanItem, ...]:

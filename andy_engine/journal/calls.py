@@ -6,7 +6,14 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from andy_engine.journal.entries import CallParked, CallStarted, ChildEntry, Entry, innermost
+from andy_engine.journal.entries import (
+    CallParked,
+    CallRevised,
+    CallStarted,
+    ChildEntry,
+    Entry,
+    innermost,
+)
 from andy_engine.journal.messages import (
     AssistantMessage,
     Notice,
@@ -27,6 +34,8 @@ class Calls:
     def __init__(self) -> None:
         self.round: dict[str, ToolCall] = {}
         """The calls of the latest reply, by key."""
+        self.as_run: dict[str, ToolCall] = {}
+        """The same, as their tools got them."""
         self.open: dict[str, ToolCall] = {}
         self.started: dict[str, CallStarted] = {}
         self.parked: dict[str, Mapping[str, Any]] = {}
@@ -46,7 +55,7 @@ class Calls:
     def apply(self, entry: Entry) -> None:
         """Raises ValueError, before changing anything, if `entry` would break the pairing."""
         match entry:
-            case ToolMessage() | CallStarted() if entry.call_key not in self.open:
+            case ToolMessage() | CallStarted() | CallRevised() if entry.call_key not in self.open:
                 raise ValueError(f"its call {entry.call_key!r} is not open")
             case ToolMessage():
                 del self.open[entry.call_key]
@@ -54,6 +63,10 @@ class Calls:
             case CallStarted():
                 self.started[entry.call_key] = entry
                 self.parked.pop(entry.call_key, None)
+            case CallRevised(call_key=key):
+                self.as_run[key] = replace(
+                    self.round[key], name=entry.name, arguments=entry.arguments
+                )
             case CallParked():
                 self.parked[entry.call_key] = entry.state
             case AssistantMessage() | UserMessage() | Notice() if self.open:
@@ -62,7 +75,8 @@ class Calls:
                 calls = {call.key: call for call in entry.tool_calls}
                 if len(calls) < len(entry.tool_calls):
                     raise ValueError("two of its calls share a key")
-                self.round, self.open, self.started = calls, calls.copy(), {}
+                self.round, self.started = calls, {}
+                self.open, self.as_run = calls.copy(), calls.copy()
                 self._wire_ids.update(call.id for call in entry.tool_calls)
                 if self._requests:
                     self._requests, self.answers = {}, {}

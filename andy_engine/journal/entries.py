@@ -31,6 +31,10 @@ class RunEnded:
     error_kind: str | None = None
     status: int | None = None
     """Those of a provider's error, whose wording is `detail`."""
+    retry_after: float | None = field(default=None, kw_only=True)
+    elapsed: float | None = field(default=None, kw_only=True)
+    output: Any = field(default=None, kw_only=True)
+    """The typed answer, as JSON data."""
     kind: Literal["run_ended"] = field(default="run_ended", kw_only=True)
 
 
@@ -40,6 +44,7 @@ class RunSuspended:
 
     stop_reason: StopReason
     timestamp: float
+    elapsed: float | None = None
     kind: Literal["run_suspended"] = field(default="run_suspended", kw_only=True)
 
 
@@ -110,6 +115,16 @@ class Filtered:
     withdrawn: tuple[int, ...] = ()
     """The user messages of a refused request. They must not go out with a later one."""
     kind: Literal["filtered"] = field(default="filtered", kw_only=True)
+
+
+@frozen
+class CallRevised:
+    """What a call became: the tool behind a forwarding one, or the arguments that a hook gave."""
+
+    call_key: str
+    name: str
+    arguments: str
+    kind: Literal["call_revised"] = field(default="call_revised", kw_only=True)
 
 
 @frozen
@@ -277,6 +292,7 @@ Entry = (
     | Reserved
     | Spent
     | Filtered
+    | CallRevised
     | CallStarted
     | CallParked
     | ImagesWithheld

@@ -35,15 +35,15 @@ class Naming:
     kind: Literal["naming"] = field(default="naming", kw_only=True)
 
 
-Append = Callable[[Activation | Naming], None]
+Append = Callable[[Activation | Naming], object]
 
 
 class AgentIdentity:
     """A lasting id, an optional name, and the history of both. A fold over the journal."""
 
-    def __init__(self, append: Append, clock: Clock) -> None:
+    def __init__(self, append: Append, clock: Clock, entries: Iterable[object] = ()) -> None:
         self._clock = clock
-        self._activate(append, ())
+        self._activate(append, entries)
 
     @property
     def history(self) -> tuple[Activation | Naming, ...]:

@@ -76,10 +76,6 @@ class AssistantMessage:
     """A digest of the text and, if the model's signatures cover that, of the request."""
     kind: Literal["assistant"] = field(default="assistant", repr=False)
 
-    @property
-    def _is_empty(self) -> bool:
-        return not self.tool_calls and (not self.text or self.text.isspace())
-
 
 @frozen
 class ToolMessage:

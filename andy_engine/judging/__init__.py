@@ -4,9 +4,11 @@ from andy_engine.judging.guards import completion_check, content_guard, result_f
 from andy_engine.judging.judge import Judge
 from andy_engine.judging.questions import Answer, Choice, Score, YesNo
 from andy_engine.judging.routers import agent_router, model_router, skill_relevance, tool_relevance
+from andy_engine.judging.situation import Approval, unanswered_text, user_request
 
 __all__ = [
     "Answer",
+    "Approval",
     "Choice",
     "Judge",
     "Score",
@@ -19,4 +21,6 @@ __all__ = [
     "skill_relevance",
     "tool_guard",
     "tool_relevance",
+    "unanswered_text",
+    "user_request",
 ]

@@ -2,23 +2,16 @@
 
 import logging
 from collections.abc import Iterable
-from contextlib import nullcontext
 from typing import Literal
-from weakref import WeakKeyDictionary
 
-from andy_engine.journal.messages import AssistantMessage, UserMessage
-from andy_engine.journal.stop_reason import StopReason
+from andy_engine.features.names import ENGINE_NAMES
+from andy_engine.journal.messages import AssistantMessage
 from andy_engine.judging.judge import Judge
 from andy_engine.judging.questions import Answer
-from andy_engine.judging.situation import user_request
+from andy_engine.judging.situation import Approval, unanswered_text, user_request
 from andy_engine.llm.provider import ModelRequest
-from andy_engine.runtime.budget import BudgetExceededError
 from andy_engine.runtime.hooks import Hooks, RunInfo
-from andy_engine.runtime.pausing import was_put_off
-from andy_engine.runtime.run import Run, current_run
-from andy_engine.runtime.tool_offer import ENGINE_NAMES
-from andy_tools.calls import Invocation, Refuse, resolved
-from andy_tools.prompts import PermissionRequest
+from andy_tools.calls import Invocation, Refuse
 from andy_tools.results import ToolResult
 from andy_tools.selection import ToolSelection
 from andy_tools.support.logs import log
@@ -38,28 +31,15 @@ def tool_guard(
     covered = _covered(tools, on_error)
 
     async def check(call: Invocation) -> Refuse | None:
-        run = current_run()
-        has_passed = run is not None and call.context.call_key in run.conversation.calls.started
-        if has_passed or not covered.allows(call.name):
+        if not covered.allows(call.name):
             return None
-        request = PermissionRequest(
-            tool=call.name,
-            arguments=call.given,
-            reasons=(f"A guard is unsure: {question}",),
-            always_rules=(),
-            can_trust=False,
-            context=call.context,
-        )
-        if not was_put_off(request):
+        approval = Approval(call, f"A guard is unsure: {question}")
+        if not approval.is_under_way:
             state = {"user_request": user_request(), "tool": call.name, "arguments": call.given}
             answer = await judge.ask(state, question)
-            if answer.band != "uncertain" or answer.error or call.context._prompt is None:
+            if answer.band != "uncertain" or answer.error or not approval.is_possible:
                 return _verdict(answer, on_error, "a guard did not pass it.")
-        async with run.asking if run else nullcontext():
-            reply = await resolved(call.context._prompt(request))
-        if reply in ("once", "always", "trust"):
-            return None
-        return Refuse(f"the user declined. {getattr(reply, 'reason', '')}".strip())
+        return await approval.ask()
 
     return Hooks(before_tool=check)
 
@@ -76,15 +56,10 @@ def content_guard(
 
     async def check(text: str) -> Refuse | None:
         answer = await judge.ask(text, question) if text.strip() else Answer("yes")
-        if on_error == "closed" and answer.error and answer.error.endswith("_budget_exceeded"):
-            raise BudgetExceededError(StopReason(answer.error))
         return _verdict(answer, on_error, refusal)
 
     async def check_input(request: ModelRequest, _: RunInfo) -> Refuse | None:
-        if (run := current_run()) is None or request.purpose != "turn":
-            return None
-        new = (run.conversation.entries[ref] for ref in run.conversation.view.unanswered)
-        return await check("\n".join(m.text for m in new if isinstance(m, UserMessage)))
+        return await check(unanswered_text()) if request.purpose == "turn" else None
 
     async def check_reply(reply: AssistantMessage, _: RunInfo) -> Refuse | None:
         return await check(reply.text)
@@ -119,16 +94,15 @@ def completion_check(
 ) -> Hooks:
     """Fails open. Only a clear no sends the model back, and at most twice in a run."""
     _covered(None, on_error)
-    refused: WeakKeyDictionary[Run, int] = WeakKeyDictionary()
 
-    async def check(text: str, _: RunInfo) -> Refuse | None:
-        if (run := current_run()) is None or refused.get(run, 0) >= _MAX_REFUSED_ANSWERS:
+    async def check(text: str, run: RunInfo) -> Refuse | None:
+        if (refused := run.scratch.get(check, 0)) >= _MAX_REFUSED_ANSWERS:
             return None
         answer = await judge.ask({"user_request": user_request(), "answer": text}, question)
         if answer.band == "uncertain" and not answer.error:
             return None
         verdict = _verdict(answer, on_error, f"That answer failed a check: {question} Carry on.")
-        refused[run] = refused.get(run, 0) + (verdict is not None)
+        run.scratch[check] = refused + (verdict is not None)
         return verdict
 
     return Hooks(before_finish=check)

@@ -10,17 +10,25 @@ from typing import Any
 from pydantic_core import to_json
 
 from andy_engine.journal.messages import UserMessage
-from andy_engine.judging.questions import Answer, Band, Choice, Question, YesNo
+from andy_engine.judging.questions import (
+    Answer,
+    Band,
+    Choice,
+    Question,
+    YesNo,
+    read_answer,
+    wording,
+)
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider, ModelRequest, load_profiles
 from andy_engine.llm.retry import RetryPolicy, with_retries
-from andy_engine.runtime import options
-from andy_engine.runtime.actions.attempt import Account, attempt
-from andy_engine.runtime.budget import Budget, BudgetExceededError
+from andy_engine.runtime.actions.attempt import attempt
+from andy_engine.runtime.budget import Budget, BudgetExceededError, enforceable
+from andy_engine.runtime.charge import Charge
+from andy_engine.runtime.run import current_run
 from andy_tools.calls import Refuse, resolved
 from andy_tools.context import ToolContext
-from andy_tools.prompts import Prompt
-from andy_tools.prompts import Question as PersonQuestion
+from andy_tools.prompts import Prompt, Question as PersonQuestion
 from andy_tools.results import as_data
 from andy_tools.support.clock import SYSTEM_CLOCK, Clock, Timeout
 from andy_tools.support.text import clean, one_line
@@ -51,7 +59,7 @@ class Judge:
             raise ValueError("bands must be two rising numbers from 0 to 1, such as (0.3, 0.7).")
         self._llm = llm
         self._bands = bands
-        self._budget = options.budget(budget, [llm])
+        self._budget = enforceable(budget, [llm])
         self._timeout = timeout
         self._max_output_tokens = max_output_tokens
         self._retry = retry or RetryPolicy()
@@ -99,7 +107,7 @@ class Judge:
     async def _request(self, state: object, asked: Mapping[str, Question]) -> Mapping[str, Any]:
         if len(data := _as_json(state)) > MAX_STATE_CHARS:  # cutting it might hide what matters
             raise ValueError(f"the state is over {MAX_STATE_CHARS:,} characters")
-        lines = "\n".join(f"{json.dumps(name)}: {q._wording()}" for name, q in asked.items())
+        lines = "\n".join(f"{json.dumps(name)}: {wording(q)}" for name, q in asked.items())
         shape = ", ".join(f"{json.dumps(name)}: ..." for name in asked)
         request = ModelRequest(
             system_prompt=_INSTRUCTIONS,
@@ -112,10 +120,9 @@ class Judge:
             purpose="judgment",
         )
         await load_profiles([self._llm])
-        account = Account("judge", self._budget)
         with Timeout(self._clock, self._timeout):
             reply = await with_retries(
-                lambda: attempt(account, self._llm, request),
+                lambda: attempt(Charge(current_run(), "judge", self._budget), self._llm, request),
                 self._llm,
                 self._retry,
                 self._clock,
@@ -128,7 +135,7 @@ class Judge:
 
     def _answer(self, question: Question, given: object) -> Answer:
         try:
-            value, choice = question._read(given)
+            value, choice = read_answer(question, given)
         except ValueError as problem:
             return Answer(
                 "uncertain",

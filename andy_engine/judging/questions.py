@@ -25,25 +25,10 @@ class Answer:
 class YesNo:
     text: str
 
-    def _wording(self) -> str:
-        return (
-            f'{self.text} (Answer "yes" or "no". If unsure, the probability of yes, from 0 to 1.)'
-        )
-
-    def _read(self, given: object) -> tuple[float, None]:
-        word = str(given).strip(" .!").lower()
-        return _WORDS[word] if word in _WORDS else _fraction(given), None
-
 
 @frozen
 class Score:
     text: str
-
-    def _wording(self) -> str:
-        return f"{self.text} (Answer with a number from 0 for not at all to 1 for entirely.)"
-
-    def _read(self, given: object) -> tuple[float, None]:
-        return _fraction(given), None
 
 
 @frozen
@@ -57,26 +42,37 @@ class Choice:
         if isinstance(self.options, str) or {isinstance(o, str) for o in self.options} != {True}:
             raise ValueError("A Choice needs a list of options, each of them a string.")
 
-    def _wording(self) -> str:
-        options = self.options
-        notes = options if isinstance(options, Mapping) else dict.fromkeys(options, "")
-        listed = "; ".join(f'"{o}" for: {note}' if note else f'"{o}"' for o, note in notes.items())
-        return f'{self.text} (Answer with one of: {listed}. If none clearly fits, "unsure".)'
-
-    def _read(self, given: object) -> tuple[float, str | None]:
-        confidence = 1.0
-        if isinstance(given, dict):
-            confidence = _fraction(given.get("confidence", 1))
-            given = given.get("choice")
-        word = str(given).strip().lower()
-        if chosen := next((option for option in self.options if option.lower() == word), None):
-            return confidence, chosen
-        if word in ("unsure", "uncertain"):
-            return 0.0, None
-        raise ValueError("it is not one of the options")
-
 
 Question = YesNo | Score | Choice
+
+
+def wording(question: Question) -> str:
+    match question:
+        case YesNo():
+            how = 'Answer "yes" or "no". If unsure, the probability of yes, from 0 to 1.'
+        case Score():
+            how = "Answer with a number from 0 for not at all to 1 for entirely."
+        case Choice(options=options):
+            notes = options if isinstance(options, Mapping) else dict.fromkeys(options, "")
+            listed = (f'"{o}" for: {note}' if note else f'"{o}"' for o, note in notes.items())
+            how = f'Answer with one of: {"; ".join(listed)}. If none clearly fits, "unsure".'
+    return f"{question.text} ({how})"
+
+
+def read_answer(question: Question, given: object) -> tuple[float, str | None]:
+    """Its value from 0 to 1, and the option that was chosen."""
+    if not isinstance(question, Choice):
+        word = str(given).strip(" .!").lower() if isinstance(question, YesNo) else ""
+        return _WORDS[word] if word in _WORDS else _fraction(given), None
+    confidence = 1.0
+    if isinstance(given, dict):
+        confidence, given = _fraction(given.get("confidence", 1)), given.get("choice")
+    word = str(given).strip().lower()
+    if chosen := next((option for option in question.options if option.lower() == word), None):
+        return confidence, chosen
+    if word in ("unsure", "uncertain"):
+        return 0.0, None
+    raise ValueError("it is not one of the options")
 
 
 def _fraction(given: object) -> float:

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
 
+from andy_engine.features.names import ENGINE_NAMES
 from andy_engine.journal.messages import AssistantMessage
 from andy_engine.judging.judge import Judge
 from andy_engine.judging.questions import Choice
 from andy_engine.judging.situation import user_request
 from andy_engine.llm.provider import LlmProvider, ModelRequest
 from andy_engine.runtime.hooks import Hooks, RunInfo
-from andy_engine.runtime.run import Run, current_run
-from andy_engine.runtime.tool_offer import ENGINE_NAMES
+from andy_engine.runtime.run import current_run
 from andy_tools.calls import Invocation
 from andy_tools.skills.library import TOOL_NAME, Skills, describe
 from andy_tools.support.text import one_line
@@ -22,9 +22,9 @@ from andy_tools.tool import Tool
 
 def tool_relevance(judge: Judge) -> Hooks:
     """Leaves out the tools that a request clearly does not need. That is no refusal."""
-    relevance = _Relevance(judge, "tool")
+    unneeded_by = partial(_unneeded, judge, "tool")
 
-    async def narrow(request: ModelRequest, _: RunInfo) -> ModelRequest | None:
+    async def narrow(request: ModelRequest, run: RunInfo) -> ModelRequest | None:
         used = {
             c.name
             for m in request.messages
@@ -32,7 +32,7 @@ def tool_relevance(judge: Judge) -> Hooks:
             for c in m.tool_calls
         }
         offered = {t.name: t.description for t in request.tools if t.name not in ENGINE_NAMES}
-        unneeded = await relevance.unneeded(offered) - used
+        unneeded = await unneeded_by(run, offered) - used
         return replace(request, tools=tuple(t for t in request.tools if t.name not in unneeded))
 
     return Hooks(before_model=narrow)
@@ -40,12 +40,12 @@ def tool_relevance(judge: Judge) -> Hooks:
 
 def skill_relevance(judge: Judge, skills: Skills) -> Hooks:
     """Leaves out of the catalogue the skills that a request clearly does not need."""
-    relevance = _Relevance(judge, "skill")
+    unneeded_by = partial(_unneeded, judge, "skill")
 
-    async def narrow(request: ModelRequest, _: RunInfo) -> ModelRequest | None:
+    async def narrow(request: ModelRequest, run: RunInfo) -> ModelRequest | None:
         if not any(tool.name == TOOL_NAME for tool in request.tools):
             return None
-        unneeded = await relevance.unneeded({s.name: s.description for s in skills if s.for_model})
+        unneeded = await unneeded_by(run, {s.name: s.description for s in skills if s.for_model})
         text = describe([s for s in skills if s.for_model and s.name not in unneeded])
         tools = (
             _described(t, text or "No skill applies.") if t.name == TOOL_NAME else t
@@ -63,7 +63,8 @@ def agent_router(judge: Judge) -> Hooks:
         run = current_run()
         if call.name != "agent" or "type" in call.given or run is None:
             return None
-        types = getattr(run.setup.on_start, "types", {"general": None})
+        known = (getattr(feature, "types", None) for feature in run.setup.features)
+        types = next(filter(None, known), {"general": None})
         options = {name: getattr(kind, "description", "") for name, kind in types.items()}
         answer = await judge.ask(
             call.arguments["task"], Choice("Who should do this task?", options)
@@ -77,13 +78,12 @@ def model_router(judge: Judge, routes: Mapping[str, LlmProvider]) -> Hooks:
     """Chooses a run's model. Each key of `routes` says what its model is for."""
     options = {str(number): use for number, use in enumerate(routes, 1)}
     question = Choice("Which model suits this request?", options)
-    routed: WeakSet[Run] = WeakSet()
 
-    async def choose(request: ModelRequest, _: RunInfo) -> None:
+    async def choose(request: ModelRequest, info: RunInfo) -> None:
         run = current_run()
-        if run is None or run in routed or run.parent is not None or request.purpose != "turn":
+        if run is None or choose in info.scratch or run.parent or request.purpose != "turn":
             return
-        routed.add(run)
+        info.scratch[choose] = True
         if (answer := await judge.ask(user_request(), question)).band == "yes" and answer.choice:
             chosen = routes[options[answer.choice]]
             run.providers[:] = [chosen, *(other for other in run.providers if other is not chosen)]
@@ -91,24 +91,18 @@ def model_router(judge: Judge, routes: Mapping[str, LlmProvider]) -> Hooks:
     return Hooks(before_model=choose)
 
 
-class _Relevance:
+async def _unneeded(
+    judge: Judge, kind: str, run: RunInfo, described: Mapping[str, str]
+) -> set[str]:
     """Asked once for each thing that the user says, so that the prompt cache survives a run."""
-
-    def __init__(self, judge: Judge, kind: str) -> None:
-        self._judge, self._kind = judge, kind
-        self._known: WeakKeyDictionary[Run, tuple[str, set[str]]] = WeakKeyDictionary()
-
-    async def unneeded(self, described: Mapping[str, str]) -> set[str]:
-        if (run := current_run()) is None or not described:
-            return set()
-        if (request := user_request()) != self._known.get(run, (None,))[0]:
-            questions = {
-                name: f"Might the request need the {self._kind} {name}? {one_line(text, 300)}"
-                for name, text in described.items()
-            }
-            answers = await self._judge.ask_all({"user_request": request}, questions)
-            self._known[run] = request, {name for name, a in answers.items() if a.band == "no"}
-        return self._known[run][1]
+    if described and (key := (judge, kind, request := user_request())) not in run.scratch:
+        questions = {
+            name: f"Might the request need the {kind} {name}? {one_line(text, 300)}"
+            for name, text in described.items()
+        }
+        answers = await judge.ask_all({"user_request": request}, questions)
+        run.scratch[key] = {name for name, answer in answers.items() if answer.band == "no"}
+    return run.scratch[key] if described else set()
 
 
 def _described(tool: Tool, description: str) -> Tool:

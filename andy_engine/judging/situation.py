@@ -1,11 +1,16 @@
-"""What the hooks tell a judge about the run that they are in."""
+"""What a hook can learn of the run that it is in, and how it reaches a person."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import islice
 
 from andy_engine.journal.entries import Entry
 from andy_engine.journal.messages import AssistantMessage, UserMessage
+from andy_engine.runtime.pausing import was_put_off
 from andy_engine.runtime.run import current_run
+from andy_tools.calls import Invocation, Refuse, resolved
+from andy_tools.context import state_of
+from andy_tools.prompts import PermissionRequest
 from andy_tools.support.text import shorten
 
 _MAX_REQUEST_CHARS = 20_000
@@ -24,17 +29,56 @@ def user_request() -> str:
             run = above
         else:
             start = view.requests[0].ref if view.requests else 0
-            return shorten(
-                "\n".join(
-                    [
-                        *_earlier(run.conversation.entries[run.conversation.cleared_at : start]),
-                        *said,
-                        *texts,
-                    ]
-                ),
-                _MAX_REQUEST_CHARS,
-            )
+            earlier = _earlier(run.conversation.entries[run.conversation.cleared_at : start])
+            return shorten("\n".join([*earlier, *said, *texts]), _MAX_REQUEST_CHARS)
     return ""
+
+
+def unanswered_text() -> str:
+    """What the user has said in this run that the model has not yet replied to."""
+    if (run := current_run()) is None:
+        return ""
+    new = (run.conversation.entries[ref] for ref in run.conversation.view.unanswered)
+    return "\n".join(message.text for message in new if isinstance(message, UserMessage))
+
+
+class Approval:
+    """Lets a `before_tool` hook put a call to a person. With no prompt, a session pauses."""
+
+    def __init__(self, call: Invocation, reason: str) -> None:
+        self._run, self._prompt = current_run(), state_of(call.context).prompt
+        started = self._run.conversation.calls.started if self._run else ()
+        self._has_passed = call.context.call_key in started
+        self._request = PermissionRequest(
+            tool=call.name,
+            arguments=call.given,
+            reasons=(reason,),
+            always_rules=(),
+            can_trust=False,
+            context=call.context,
+        )
+
+    @property
+    def is_possible(self) -> bool:
+        """There is someone to ask."""
+        return self._prompt is not None
+
+    @property
+    def is_under_way(self) -> bool:
+        """The run was resumed after this was asked or the call began, so only `ask` may decide."""
+        return self._has_passed or was_put_off(self._request)
+
+    async def ask(self) -> Refuse | None:
+        """What the hook should return."""
+        if self._has_passed:
+            return None
+        if self._prompt is None:
+            return Refuse("it needs approval, and there is nobody to ask.")
+        async with self._run.asking if self._run else nullcontext():
+            reply = await resolved(self._prompt(self._request))
+        if reply in ("once", "always", "trust"):
+            return None
+        return Refuse(f"the user declined. {getattr(reply, 'reason', '')}".strip())
 
 
 def _earlier(entries: Sequence[Entry]) -> list[str]:

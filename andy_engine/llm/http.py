@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 import aiohttp
 
 
-class Sessions:
+class HttpSessions:
     def __init__(self) -> None:
         self._open: dict[
             asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[object, None]]

@@ -26,12 +26,6 @@ class Prices:
                 if not exact.is_finite() or exact < 0:
                     raise ValueError(f"the {name} price must be zero or more")
 
-    def _worst_cost(self, input_tokens: int, output_tokens: int) -> Decimal:
-        """The most that a request of at most this size can cost."""
-        plain = Usage(input_tokens, output_tokens)
-        written = Usage(input_tokens, output_tokens, cache_write_tokens=input_tokens)
-        return max(self.cost(plain), self.cost(written))
-
     def cost(self, usage: Usage) -> Decimal:
         tier = self
         for threshold, prices in self.above:

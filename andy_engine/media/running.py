@@ -6,13 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from andy_engine.journal.entries import Reserved, Spent
-from andy_engine.journal.identity import new_id
-from andy_engine.journal.usage import NO_USAGE, Usage
+from andy_engine.journal.usage import Usage
 from andy_engine.media.jobs import Backend, JobFailedError, MediaError, MediaResult, Pending
 from andy_engine.media.settings import MediaSettings
-from andy_engine.runtime.actions.attempt import Account
 from andy_engine.runtime.budget import Budget, BudgetExceededError
+from andy_engine.runtime.charge import Charge
+from andy_engine.runtime.run import current_run
 from andy_tools.support.clock import Clock, Timeout
 from andy_tools.support.frozen import frozen
 
@@ -66,17 +65,13 @@ class Verb:
     async def _submit(
         self, inputs: Mapping[str, Any], budget: Budget | None
     ) -> MediaResult | Pending:
-        account, model = Account("media", budget), self.settings.model or self.name
-        if self.settings.cost is None and any(b.max_cost is not None for b in account.budgets):
+        charge = Charge(current_run(), "media", budget)
+        is_capped = any(ledger.limits.max_cost is not None for ledger in charge.ledgers)
+        if self.settings.cost is None and is_capped:
             raise MediaError(f"max_cost cannot be enforced until media.{self.name}.cost is set")
-        worst = Usage(cost=self.settings.cost, estimated=True)
-        used, holding, key = None, [], None
+        worst, used = Usage(cost=self.settings.cost, estimated=True), None
         try:
-            for each in account.budgets:
-                await each._reserve(worst)
-                holding.append(each)
-            account.record(Reserved(key := new_id(), model, worst))
-            await account.commit()
+            await charge.reserve(self.settings.model or self.name, worst)
             used = worst
             state = await self.backend.start(inputs)
             used = Usage(cost=state.cost if self.settings.cost is None else self.settings.cost)
@@ -91,10 +86,7 @@ class Verb:
             used = worst if error.outcome_unknown else None
             raise
         finally:
-            for each in holding:
-                each._settle(worst, used, model, account.name)
-            if key is not None:
-                account.record(Spent(model, used or NO_USAGE, settles=key))
+            charge.settle(used)
 
     async def _watch(self, job: str, on_progress: OnProgress | None) -> MediaResult:
         failures = 0

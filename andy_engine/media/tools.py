@@ -12,7 +12,7 @@ from andy_engine.media.running import Verb
 from andy_engine.runtime.run import RunToolContext, run_of
 from andy_tools.access import Access
 from andy_tools.builtin.common import cleared
-from andy_tools.context import ToolContext
+from andy_tools.context import ToolContext, state_of
 from andy_tools.results import ToolError, ToolResult, failure
 from andy_tools.support.atomic import write_atomically
 from andy_tools.tool import Tool
@@ -36,7 +36,7 @@ def tool_of(verb: Verb) -> Tool:
 
     async def call(context: ToolContext, **arguments: Any) -> ToolResult:
         run = run_of(context) if isinstance(context, RunToolContext) else None
-        job, path = (context._parked or {}).get("job"), arguments.pop("path", "")
+        job, path = (state_of(context).parked or {}).get("job"), arguments.pop("path", "")
 
         async def remember(job: str) -> None:
             """After a crash the call carries on from here, and does not submit again."""

@@ -49,18 +49,14 @@ class AgentContinuationPolicy:
                 seconds = to_seconds(duration)
                 if type(seconds) not in (int, float) or not 0 < seconds < math.inf:
                     raise ValueError(f"{name} must be a positive timedelta or number of seconds.")
-        if self._hard_seconds <= self._soft_seconds < math.inf:
+        if seconds_of(self.max_elapsed_time) <= seconds_of(self.soft_deadline) < math.inf:
             raise ValueError("soft_deadline must be shorter than max_elapsed_time.")
         if self.checkpoint_factory is not None and not callable(self.checkpoint_factory):
             raise ValueError("checkpoint_factory must be a function.")
 
-    @property
-    def _hard_seconds(self) -> float:
-        return math.inf if self.max_elapsed_time is None else to_seconds(self.max_elapsed_time)
 
-    @property
-    def _soft_seconds(self) -> float:
-        return math.inf if self.soft_deadline is None else to_seconds(self.soft_deadline)
+def seconds_of(limit: Duration | None) -> float:
+    return math.inf if limit is None else to_seconds(limit)
 
 
 def require_count(name: str, value: object, minimum: int = 1) -> None:

@@ -7,7 +7,7 @@ from typing import Self
 from andy_engine.journal.entries import Entry, WindowClosed, WindowOpened
 from andy_engine.journal.messages import Notice
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.policies.continuation import AgentContinuationPolicy, require_count
+from andy_engine.policies.continuation import AgentContinuationPolicy, require_count, seconds_of
 from andy_engine.policies.state import RunState
 from andy_tools.support.frozen import frozen
 
@@ -50,6 +50,8 @@ class Limits:
     context_tokens: int | None
     policy: AgentContinuationPolicy
     continues: bool
+    hard_seconds: float
+    soft_seconds: float
 
     @classmethod
     def of(
@@ -67,7 +69,9 @@ class Limits:
         if not isinstance(policy, AgentContinuationPolicy | None):
             raise TypeError("continuation_policy must be an AgentContinuationPolicy.")
         applied = policy or _one_window(max_turns)
-        return cls(max_turns, max_output_tokens, max_context_tokens, applied, policy is not None)
+        seconds = seconds_of(applied.max_elapsed_time), seconds_of(applied.soft_deadline)
+        sizes = max_turns, max_output_tokens, max_context_tokens
+        return cls(*sizes, applied, policy is not None, *seconds)
 
     @property
     def grows_output(self) -> bool:
@@ -82,10 +86,9 @@ def _one_window(turns: int) -> AgentContinuationPolicy:
 
 
 def next_step(state: RunState, limits: Limits, elapsed: float) -> Step:
-    policy = limits.policy
     if state.answer is not None:
         return Action.CHECK_ANSWER
-    if elapsed >= policy._hard_seconds:
+    if elapsed >= limits.hard_seconds:
         return StopReason.CONTINUATION_TIME_EXCEEDED
     if state.calls.open:
         return Action.RUN_TOOLS
@@ -151,7 +154,7 @@ def _due_notice(state: RunState, limits: Limits, elapsed: float) -> Notice | Non
     occurrences = state.progress.round_occurrences if state.progress else 0
     if 1 < occurrences == policy.equivalent_tool_round_limit - 1:
         due.append("repeating")
-    if elapsed >= policy._soft_seconds and not state.knows_deadline:
+    if elapsed >= limits.soft_seconds and not state.knows_deadline:
         due.append("soft_deadline")
     is_last_window = state.window > policy.max_continuation_windows
     if state.turns + 1 == policy.max_total_turns or (

@@ -1,6 +1,7 @@
 """The points at which a host can change or refuse what a run does."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field
 from typing import Any
 
 from andy_engine.journal.identity import AgentIdentity
@@ -8,13 +9,18 @@ from andy_engine.journal.messages import AssistantMessage
 from andy_engine.llm.provider import ModelRequest
 from andy_tools.calls import AfterTool, BeforeTool, MaybeAwaitable, Refuse
 from andy_tools.support.frozen import frozen
+from andy_tools.tool import Tool
 
 
 @frozen
 class RunInfo:
+    """What a hook knows of its run."""
+
     run_id: str
     identity: AgentIdentity
     values: Mapping[str, Any]
+    scratch: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
+    """For hooks to keep things in. It is not stored, so a resumed run starts with an empty one."""
 
 
 BeforeModel = Callable[[ModelRequest, RunInfo], MaybeAwaitable[ModelRequest | Refuse | None]]
@@ -37,17 +43,7 @@ class Hooks:
 class HookChains:
     """The hooks of each point, in the order given."""
 
-    __slots__ = (
-        "after_model",
-        "after_tool",
-        "before_finish",
-        "before_model",
-        "before_tool",
-        "given",
-    )
-
-    def __init__(self, hooks: Iterable[Hooks]) -> None:
-        self.given = hooks = tuple(hooks)
+    def __init__(self, hooks: Sequence[Hooks]) -> None:
         if not all(isinstance(item, Hooks) for item in hooks):
             raise TypeError("`hooks` takes Hooks objects, such as Hooks(before_tool=check).")
         self.before_model = tuple(h.before_model for h in hooks if h.before_model)
@@ -55,3 +51,21 @@ class HookChains:
         self.before_tool = tuple(h.before_tool for h in hooks if h.before_tool)
         self.after_tool = tuple(h.after_tool for h in hooks if h.after_tool)
         self.before_finish = tuple(h.before_finish for h in hooks if h.before_finish)
+
+
+class Feature:
+    """Something that the engine adds to an agent. The runtime knows no particular one."""
+
+    hooks = Hooks()
+    parse_output: Callable[[str], Any] | None = None
+    tool_names: Sequence[str] = ()
+    is_optional = False
+    """A selection's `exclude` can take its tools away."""
+    waits_for_pressure = False
+    """With no policy, its tools are offered only once something has left the view."""
+
+    def tools(self) -> Sequence[Tool]:
+        return ()
+
+    def on_start(self) -> None:
+        """Called as a run goes live, in its context."""

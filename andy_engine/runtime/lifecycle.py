@@ -1,30 +1,59 @@
-"""Taking a run from its first entry to its last event. Agents and sessions both come this way."""
+"""The one way to start, resume and end a run: for agents, sessions, children and side questions."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from andy_engine.events.fold import last_events, result_of
+from andy_engine.events.json_data import as_json
 from andy_engine.events.logs import log_event
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.events.types import Event
+from andy_engine.journal.calls import Calls
+from andy_engine.journal.entries import Entry, RunEnded, RunResumed, RunStarted, RunSuspended
 from andy_engine.journal.stop_reason import StopReason
+from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import load_profiles
-from andy_engine.runtime import ending
-from andy_engine.runtime.loop import PendingInput, drive
+from andy_engine.runtime.loop import PendingInput, take_steps
 from andy_engine.runtime.run import CURRENT, Run
-from andy_tools.calls import CallDeferred
-from andy_tools.support.logs import bound_run_id, is_enabled
+from andy_tools.calls import CallDeferred, MaybeAwaitable, resolved
+from andy_tools.results import as_data
+from andy_tools.support.logs import bound_run_id, is_enabled, log_failure
 
 Reader = Callable[[Event], None]
+Finish = Callable[[SimpleAgentResult], MaybeAwaitable[SimpleAgentResult | None]]
 _LISTENER_GRACE = (0.1, 5.0)  # least and most real seconds that a run waits for async listeners
+_GIVING_UP = (StopReason.CANCELLED, StopReason.ERROR)
 
 
-async def execute(
+def start(run: Run, opening: Iterable[Entry]) -> None:
+    """Close what an earlier run left open, and journal this one's first entries."""
+    run.conversation.settle(now := run.setup.clock.now())
+    for entry in (RunStarted(run.id, now), *opening):
+        run.record(entry)
+
+
+def resume(run: Run, earlier: Sequence[Entry], elapsed: float) -> None:
+    """Resuming is folding the run's `earlier` entries again."""
+    run.state.calls = calls = Calls()
+    for entry in earlier:
+        calls.apply(entry)
+        run.state.apply(entry)
+    run.state.calls = run.conversation.calls
+    run.started -= elapsed
+    run.record(RunResumed(run.id, run.setup.clock.now(), run.elapsed))
+    for result in run.conversation.calls.unrepeatable():
+        run.record(result)
+
+
+async def run_to_end(
     run: Run,
-    begin: Callable[[], Awaitable[None]],
-    finish: Callable[[SimpleAgentResult], Awaitable[SimpleAgentResult]],
-    pending_input: PendingInput | None,
-    reader: Reader | None,
+    begin: Callable[[], MaybeAwaitable[None]],
+    finish: Finish,
+    pending_input: PendingInput | None = None,
+    reader: Reader | None = None,
 ) -> SimpleAgentResult:
     """`finish` is always called, and before the last event, so a listener may start a new run."""
     least, most = _LISTENER_GRACE
@@ -36,18 +65,20 @@ async def execute(
     try:
         with bound_run_id(run.id):
             try:
-                await begin()
-                outcome = await attend(run, partial(drive, run, pending_input))
+                await resolved(begin())
+                outcome = await while_live(run, partial(take_steps, run, pending_input))
                 if outcome is StopReason.COMPLETED and run.setup.parse_output is not None:
                     output = run.setup.parse_output(run.state.answer or "")
             except Exception as error:
                 outcome = error
             finally:
-                result = ending.settle(run, outcome, output)
+                result = _end(run, outcome, output, now := run.setup.clock.now())
                 try:
-                    result = await finish(result)
+                    revised: SimpleAgentResult | None = await resolved(finish(result))
+                    result = revised or result
                 finally:
-                    ending.announce(run, result)
+                    for event in last_events(result, run.state, now):
+                        run.listeners.emit(event)
         grace = max(least, min(run.time_left(), most))
     finally:
         for unsubscribe in subscriptions:
@@ -56,13 +87,13 @@ async def execute(
     return result
 
 
-async def attend(run: Run, work: Callable[[], Awaitable[StopReason]]) -> StopReason:
+async def while_live(run: Run, work: Callable[[], Awaitable[StopReason]]) -> StopReason:
     """A run that pauses or completes waits for its helpers. Any other ends them."""
     run.is_live, token = True, CURRENT.set(run)
     try:
-        await load_profiles((*run.providers, run.setup.summarizer))
-        if run.setup.on_start is not None:
-            run.setup.on_start(run)
+        await load_profiles((*run.providers, run.setup.options.summarizer))
+        for feature in run.setup.features:
+            feature.on_start()
         try:
             reason = await work()
         except CallDeferred:
@@ -71,7 +102,53 @@ async def attend(run: Run, work: Callable[[], Awaitable[StopReason]]) -> StopRea
             await run.helpers.wait()
         return reason
     finally:
-        run.is_live = False
+        run.is_live, run.has_ended = False, True
         CURRENT.reset(token)
         if run.helpers is not None:
             await run.helpers.aclose()
+
+
+def _end(run: Run, outcome: StopReason | Exception, output: Any, now: float) -> SimpleAgentResult:
+    """Give every open call its result. Nothing here waits, so nothing can interrupt it."""
+    failure, error = None, None
+    if isinstance(outcome, StopReason):
+        reason = outcome
+        failure = run.last_overflow if reason is StopReason.CONTEXT_OVERFLOW else None
+    elif isinstance(outcome, ProviderError):
+        failure, is_filtered = outcome, outcome.kind == "filtered"
+        reason = StopReason.CONTENT_FILTERED if is_filtered else StopReason.PROVIDER_ERROR
+    else:
+        log_failure("run_failed", outcome)
+        reason, error = StopReason.ERROR, outcome
+    conversation, sink = run.conversation, run.conversation.root.sink
+    ending: RunEnded | RunSuspended = RunEnded(
+        reason,
+        now,
+        type(error).__name__ if error is not None else "",
+        elapsed=run.elapsed,
+        output=None if output is None else _storable(output),
+    )
+    if failure is not None:  # its frames hold the request and headers; a result must not
+        failure.__traceback__ = failure.__context__ = None
+        cause = str(failure), failure.kind, failure.status
+        ending = RunEnded(reason, now, *cause, retry_after=failure.retry_after, elapsed=run.elapsed)
+    if reason is StopReason.AWAITING_INPUT or (sink and sink.is_leaving and reason in _GIVING_UP):
+        ending = RunSuspended(reason, now, run.elapsed)
+    else:
+        for name in conversation.children:
+            conversation.end_child(name, now)
+        for interrupted in conversation.calls.interrupted():
+            run.record(interrupted)
+    run.record(ending)
+    result = result_of(ending, run.state, conversation, run.id)
+    if output is None and failure is None and error is None:
+        return result
+    return replace(result, output=output, provider_error=failure, error=error)
+
+
+def _storable(output: Any) -> Any:
+    """A serialiser of the host's that fails must not keep the run from ending."""
+    try:
+        return as_data(as_json(output))
+    except ValueError:
+        return None

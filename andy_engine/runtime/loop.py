@@ -21,13 +21,13 @@ from andy_tools.support.text import clean
 PendingInput = Callable[[], MaybeAwaitable[Iterable[UserInput] | None]]
 
 
-async def drive(run: Run, pending_input: PendingInput | None) -> StopReason:
+async def take_steps(run: Run, pending_input: PendingInput | None) -> StopReason:
     """Take steps until one is a reason to stop, or the time is up."""
     seconds = run.time_left()
     deadline = Timeout(run.setup.clock, None if seconds == math.inf else seconds)
     try:
         with deadline:
-            return await _take_steps(run, pending_input)
+            return await _loop(run, pending_input)
     except BudgetExceededError as exceeded:
         return exceeded.reason
     except TimeoutError:
@@ -36,7 +36,7 @@ async def drive(run: Run, pending_input: PendingInput | None) -> StopReason:
         return StopReason.CONTINUATION_TIME_EXCEEDED
 
 
-async def _take_steps(run: Run, pending_input: PendingInput | None) -> StopReason:
+async def _loop(run: Run, pending_input: PendingInput | None) -> StopReason:
     state, limits, entries = run.state, run.setup.limits, run.conversation.entries
     while True:
         step = next_step(state, limits, run.elapsed)

@@ -32,11 +32,11 @@ def was_put_off(asked: PermissionRequest | Question) -> bool:
 
 def _request(asked: PermissionRequest | Question) -> PendingRequest:
     key, run = asked.context.call_key, run_of(asked.context)
-    tool = run.routed(run.conversation.calls.round[key]).name
+    tool = run.conversation.calls.as_run[key].name
     is_question = isinstance(asked, Question)
     text = asked.text if isinstance(asked, Question) else "\n".join(asked.reasons)
     given = {} if isinstance(asked, Question) else to_jsonable_python(asked.arguments, fallback=str)
-    serial = [asked._serial] if isinstance(asked, Question) and asked._serial else []
+    serial = filter(None, [getattr(asked, "_serial", None)])
     bound_to = json.dumps([key, tool, is_question, text, given, *serial], sort_keys=True)
     return PendingRequest(
         id=hashlib.sha256(bound_to.encode()).hexdigest()[:24],

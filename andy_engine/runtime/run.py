@@ -1,68 +1,33 @@
-"""One run: its fixed set-up, its state, and the one way to add to its journal."""
+"""One run: its state, and the one way to add to its journal."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
 
 from andy_engine.context.conversation import Conversation
 from andy_engine.context.tokens import fixed_weight
 from andy_engine.events.fold import events_of
-from andy_engine.events.types import (
-    ContinuationProgress,
-    ProgressKind,
-)
-from andy_engine.journal.calls import Calls
-from andy_engine.journal.entries import Entry, RunResumed
-from andy_engine.journal.messages import ToolCall
+from andy_engine.journal.entries import Entry
+from andy_engine.journal.identity import AgentIdentity, new_id
 from andy_engine.llm.errors import ProviderError
-from andy_engine.llm.provider import LlmProvider
-from andy_engine.llm.retry import RetryPolicy
 from andy_engine.policies.pressure import Fit
 from andy_engine.policies.progress import Progress
 from andy_engine.policies.state import RunState
-from andy_engine.policies.steps import DEFAULT_OUTPUT_TOKENS, Limits, output_allowance
-from andy_engine.runtime import options
-from andy_engine.runtime.budget import Budget, worst_case
-from andy_engine.runtime.hooks import HookChains, Hooks, RunInfo
-from andy_engine.runtime.tool_offer import Equipment, Toolkit
+from andy_engine.policies.steps import DEFAULT_OUTPUT_TOKENS, output_allowance
+from andy_engine.runtime.budget import BudgetExceededError, Ledger, ledgers_of, worst_case
+from andy_engine.runtime.hooks import RunInfo
+from andy_engine.runtime.options import RunOptions, Setup, combined
+from andy_engine.runtime.tool_offer import ToolOffer
+from andy_tools.calls import MaybeAwaitable, Refuse, resolved
 from andy_tools.context import ToolContext
-from andy_tools.executor import Scope, ToolExecutor
-from andy_tools.permissions.rules import Permissions
-from andy_tools.prompts import Prompt
-from andy_tools.support.clock import Clock
+from andy_tools.executor import Scope
 from andy_tools.support.signals import Listeners
 
 DEFAULT_CONTEXT_TOKENS = 120_000
-
-
-@dataclass(slots=True, kw_only=True)
-class Setup:
-    """What an agent was built with."""
-
-    providers: Sequence[LlmProvider]
-    """The model, then its fallbacks."""
-    summarizer: LlmProvider | None
-    retry: RetryPolicy
-    executor: ToolExecutor
-    system_prompt: str
-    limits: Limits
-    budget: Budget | None
-    hooks: HookChains
-    working_directory: Path
-    prompt_caching: bool
-    extra_body: Mapping[str, Any] | None
-    clock: Clock
-    max_result_chars: int
-    equipment: Equipment
-    permissions: Permissions | None
-    parse_output: Callable[[str], Any] | None
-    fallback_prompt: Prompt | None = None
-    """Used if the executor has no prompt of its own."""
-    host_hooks: Sequence[Hooks] = ()
-    on_start: Callable[["Run"], None] | None = None
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Helpers(Protocol):
@@ -73,33 +38,28 @@ class Helpers(Protocol):
     async def aclose(self) -> None: ...
 
 
-class Asked(NamedTuple):
-    """What the host passed for one run."""
-
-    values: Mapping[str, Any] | None = None
-    tool_selection: options.Selection | None = None
-    permissions: Permissions | None = None
-
-
 class Run:
     def __init__(
         self,
         setup: Setup,
         conversation: Conversation,
         listeners: Listeners,
-        info: RunInfo,
-        asked: Asked,
+        identity: AgentIdentity,
+        options: RunOptions,
         *,
+        run_id: str | None = None,
         streamed: bool = False,
         parent: "Run | None" = None,
     ) -> None:
         self.setup = setup
         self.conversation = conversation
         self.listeners = listeners
-        self.info = info
-        self.id = info.run_id
+        self.id = run_id or new_id()
+        self.info = RunInfo(self.id, identity, dict(options.values or {}))
+        self.options = options
         self.streamed = streamed
-        self.providers = list(setup.providers)
+        self.parent = parent
+        self.providers = [setup.options.llm, *setup.options.fallbacks]
         """Those not yet found to be down in this run."""
         limits = setup.limits
         progress = Progress(limits.policy.rolling_tool_round_window) if limits.continues else None
@@ -107,21 +67,18 @@ class Run:
         self.last_overflow: ProviderError | None = None
         self.output_ceiling: int | None = None
         """Set if the provider has refused a larger allowance."""
-        self.asked = asked
-        self.budgets: tuple[Budget, ...] = () if setup.budget is None else (setup.budget,)
-        self.parent = parent
-        self.asking: asyncio.Lock = asyncio.Lock() if parent is None else parent.asking
+        self.ledgers: tuple[Ledger, ...] = ledgers_of(setup.options.budget)
         if parent is not None:
-            self.budgets = tuple(dict.fromkeys((*parent.budgets, *self.budgets)))
-        self.is_live = False
+            self.ledgers = tuple(dict.fromkeys((*parent.ledgers, *self.ledgers)))
+        self.shortfall: BudgetExceededError | None = None
+        self.asking: asyncio.Lock = asyncio.Lock() if parent is None else parent.asking
+        self.is_live = self.has_ended = False
         self.helpers: Helpers | None = None
         self.deferred: set[str] = set()
         """Calls of the open round that wait for a person, or for a call that does."""
-        self._toolkit = Toolkit(
-            setup.equipment, options.selection(asked.tool_selection), limits.continues
-        )
-        self._permissions = options.permissions(setup.permissions, asked.permissions)
-        self._started = setup.clock.monotonic()
+        self.started = setup.clock.monotonic()
+        self._offer = ToolOffer(setup, options.tool_selection)
+        self._permissions = combined(setup.options.permissions, options.permissions)
         self._offer_tools()
 
     @property
@@ -130,7 +87,7 @@ class Run:
 
     @property
     def elapsed(self) -> float:
-        return self.setup.clock.monotonic() - self._started
+        return self.setup.clock.monotonic() - self.started
 
     @property
     def configured_window(self) -> int:
@@ -138,18 +95,18 @@ class Run:
         return own or self.providers[0].profile.context_window or DEFAULT_CONTEXT_TOKENS
 
     def time_left(self) -> float:
-        own = self.setup.limits.policy._hard_seconds - self.elapsed
+        own = self.setup.limits.hard_seconds - self.elapsed
         return own if self.parent is None else min(own, self.parent.time_left())
 
     def record(self, entry: Entry) -> None:
-        self.conversation.append(entry)
+        at = self.conversation.append(entry)
         self.state.apply(entry)
         above = self.parent
         while above is not None:
             above.state.count(entry)
             above = above.parent
         if self.listeners.subscriptions:
-            for event in events_of(entry, self.state, self.id, self.setup.clock.now(), self.routed):
+            for event in events_of(entry, self.state, self.id, at or self.setup.clock.now()):
                 self.listeners.emit(event)
 
     async def commit(self) -> None:
@@ -157,23 +114,17 @@ class Run:
         if (sink := self.conversation.root.sink) is not None:
             await sink.commit()
 
-    def take_up(self, entries: Sequence[Entry], elapsed: float) -> None:
-        """Resuming is folding again."""
-        self.state.calls = calls = Calls()
-        for entry in entries:
-            calls.apply(entry)
-            self.state.apply(entry)
-        self.state.calls = self.conversation.calls
-        self._started -= elapsed
-
-    def record_resumption(self) -> None:
-        self.record(RunResumed(self.id, self.setup.clock.now(), self.elapsed))
-        for result in self.conversation.calls.unrepeatable():
-            self.record(result)
+    async def consult(self, hook: Callable[[T, RunInfo], MaybeAwaitable[R]], shown: T) -> R:
+        """A hook that refuses because it could not pay for a judgment stops the run for that."""
+        self.shortfall = None
+        verdict = await resolved(hook(shown, self.info))
+        if isinstance(verdict, Refuse) and self.shortfall is not None:
+            raise self.shortfall
+        return verdict
 
     def fit(self) -> Fit:
         """Measure the request that would be sent now."""
-        if self._toolkit.has_changed(self.conversation.view.is_partial):
+        if self._offer.has_changed(self.conversation.view.is_partial):
             self._offer_tools()
         limits, profile = self.setup.limits, self.providers[0].profile
         gauge = self.conversation.gauges.by_model[profile.name]
@@ -187,23 +138,14 @@ class Run:
         return fit
 
     def can_afford(self, fit: Fit) -> bool:
-        if not self.budgets:
+        if not self.ledgers:
             return True
         profile = self.providers[0].profile
         worst = worst_case(profile, fit.gauge.worst_tokens(fit.weight), fit.output_tokens)
-        return not any(budget._passed_by(worst.total_tokens, worst.cost) for budget in self.budgets)
-
-    def routed(self, call: ToolCall) -> ToolCall:
-        """The call as the real tool gets it."""
-        name, arguments = self.toolbox.route(call.name, call.arguments)
-        return call if name is call.name else replace(call, name=name, arguments=arguments)
-
-    def progress(self, kind: ProgressKind, **fields: Any) -> ContinuationProgress:
-        state, now = self.state, self.setup.clock.now()
-        return ContinuationProgress(self.id, now, kind, state.window, state.turns, **fields)
+        return not any(each.passed_by(worst.total_tokens, worst.cost) for each in self.ledgers)
 
     def _offer_tools(self) -> None:
-        self.toolbox = self._toolkit.build(self.conversation.view.is_partial)
+        self.toolbox = self._offer.build(self.conversation.view.is_partial)
         hooks = self.setup.hooks
         self.scope = Scope(
             self.toolbox,
@@ -213,7 +155,7 @@ class Run:
             self.setup.fallback_prompt,
             self.asking,
         )
-        self._fixed_weight = fixed_weight(self.setup.system_prompt, self.toolbox.declared)
+        self._fixed_weight = fixed_weight(self.setup.options.system_prompt, self.toolbox.declared)
 
 
 @dataclass(slots=True, kw_only=True)

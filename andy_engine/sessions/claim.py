@@ -14,8 +14,8 @@ from andy_engine.journal.messages import ToolMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.stores.errors import ClaimLostError, StoreError
 from andy_engine.stores.owners import abandoned, this_process
-from andy_engine.stores.records import Batch, Flags, Row, Status
-from andy_engine.stores.store import Store, tables
+from andy_engine.stores.records import Batch, EntryRow, Flags, Status
+from andy_engine.stores.store import Store
 from andy_tools.support.clock import Clock, Timer
 from andy_tools.support.text import one_line
 
@@ -37,6 +37,8 @@ class Summary:
             self._tool_names = self._tool_names | {
                 c.key: one_line(c.name, 64) for c in inner.tool_calls
             }
+        elif inner.kind == "call_revised":
+            self._tool_names = self._tool_names | {inner.call_key: one_line(inner.name, 64)}
         elif inner.kind == "tool":  # replaced, not changed: a failed write drops a copy
             self._tool_names = {k: n for k, n in self._tool_names.items() if k != inner.call_key}
         elif entry.kind in ("run_started", "run_resumed") or inner.kind == "answered":
@@ -62,7 +64,7 @@ class Summary:
             inner = innermost(entry)
             name = self._tool_names.get(getattr(inner, "call_key", ""), "")
             self.apply(entry)
-            row = Row(at, transcript.encode(entry))
+            row = EntryRow(at, transcript.encode(entry))
             if isinstance(inner, Spent):
                 row = row._replace(tally="spent", label=inner.model)
             elif isinstance(inner, ToolMessage):
@@ -111,11 +113,8 @@ class Claim:
         """`interrupt` is called if the claim is lost, or another process asks to cancel."""
         self._interrupt, self.is_held, now = interrupt, True, self._clock.now()
         # Shielded, so that `release` cannot overtake it and leave a claim with no owner.
-        self._acquiring = asyncio.ensure_future(
-            self._store.run(
-                tables.claim, self._session, self._token, this_process(), now, now + self._lease
-            )
-        )
+        terms = self._session, self._token, this_process(), now, now + self._lease
+        self._acquiring = asyncio.ensure_future(self._store.write(lambda db: db.claim(*terms)))
         try:
             self.flags = await asyncio.shield(self._acquiring)
         except Exception:
@@ -128,8 +127,9 @@ class Claim:
         self._entries, self._times, self._summary = conversation.entries, times, summary
         self.written, conversation.sink = len(conversation.entries), self
 
-    def note_append(self) -> None:
-        self._times.append(self._clock.now())
+    def note_append(self) -> float:
+        self._times.append(now := self._clock.now())
+        return now
 
     async def commit(self) -> None:
         """Return once everything appended so far is durable. After one failure, all fail."""
@@ -142,7 +142,7 @@ class Claim:
             raise self.failure
 
     async def mail(self) -> list[tuple[str, str]]:
-        waiting = await self._store.run(tables.mail, self._session)
+        waiting = await self._store.read(lambda db: db.mail(self._session))
         return [(key, text) for key, text in waiting if key not in self._taken]
 
     def deliver(self, mail: Sequence[tuple[str, str]], entries_ahead: int) -> list[str]:
@@ -152,7 +152,7 @@ class Claim:
 
     async def take_back_mail(self) -> list[str]:
         mail = await self.mail()
-        await self._store.run(tables.discard, self._session, [key for key, _ in mail])
+        await self._store.write(lambda db: db.discard(self._session, [key for key, _ in mail]))
         return [text for _, text in mail]
 
     async def release(self, *, unless_mail: bool = False) -> None:
@@ -163,8 +163,8 @@ class Claim:
         with suppress(StoreError):
             await self._salvage()
         try:
-            is_released = await self._store.run(
-                tables.release, self._session, self._token, unless_mail
+            is_released = await self._store.write(
+                lambda db: db.release(self._session, self._token, unless_mail)
             )
         except StoreError:
             abandoned.append(self._token)
@@ -196,8 +196,8 @@ class Claim:
                 self._entries[start:length], self._times[start:length], start, delivered
             )
             now = self._clock.now()
-            self.flags = self._store.run_here(
-                tables.append, self._session, self._token, batch, now, now + self._lease
+            self.flags = self._store.transact(
+                lambda db: db.append(self._session, self._token, batch, now, now + self._lease)
             )
             vars(self._summary).update(vars(summary))
             self.written = length
@@ -211,7 +211,9 @@ class Claim:
     async def _renew(self) -> None:
         try:
             until = self._clock.now() + self._lease
-            self.flags = await self._store.run(tables.renew, self._session, self._token, until)
+            self.flags = await self._store.write(
+                lambda db: db.renew(self._session, self._token, until)
+            )
         except ClaimLostError as error:
             self.failure = error
         except StoreError:

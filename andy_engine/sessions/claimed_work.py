@@ -8,21 +8,24 @@ from dataclasses import replace
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.runtime.lifecycle import Reader, execute
-from andy_engine.runtime.run import Asked, Run
+from andy_engine.runtime.lifecycle import Reader, run_to_end
+from andy_engine.runtime.options import RunOptions
+from andy_engine.runtime.run import Run
 from andy_engine.sessions.claim import Claim
-from andy_engine.sessions.loaded import Opening, Workspace
-from andy_engine.stores.errors import StoreError
+from andy_engine.sessions.loaded import LoadedSession, Opening
+from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_tools.support.logs import log_failure
 
-Job = Callable[["Shift"], Awaitable[Opening | None]]
+Job = Callable[["ClaimedWork"], Awaitable[Opening | None]]
 """Called with the session claimed. It returns the run to drive, if there is one."""
 NEVER_BEGAN = "The run was cancelled before its message was stored."
 
 
-class Shift:
-    def __init__(self, workspace: Workspace, claim: Claim, job: Job, reader: Reader | None) -> None:
-        self.workspace = workspace
+class ClaimedWork:
+    def __init__(
+        self, loaded: LoadedSession, claim: Claim, job: Job, reader: Reader | None
+    ) -> None:
+        self.loaded = loaded
         self.claim = claim
         self.run: Run | None = None
         self._first: SimpleAgentResult | None = None
@@ -58,20 +61,34 @@ class Shift:
         self.claim.is_closing = True
         self.interrupt()
 
-    async def load(self) -> Workspace:
-        await self.workspace.catch_up(self.claim)
-        return self.workspace
+    async def load(self) -> LoadedSession:
+        await self.loaded.catch_up(self.claim)
+        return self.loaded
 
-    async def new_run(self, message: UserMessage | None, asked: Asked, streamed: bool) -> Opening:
+    async def give_up_run(self, reason: StopReason = StopReason.CANCELLED) -> None:
+        """It needs no agent, so it works even if this process could not build the session's."""
+        await self.loaded.catch_up(self.claim, needs_agent=False)
+        self.loaded.abandon_unfinished(reason)
+
+    async def new_run(
+        self,
+        message: UserMessage | None,
+        options: RunOptions,
+        streamed: bool,
+        *,
+        is_staged: bool = False,
+    ) -> Opening:
         """Text that was queued for an earlier run, and never taken, goes first."""
-        workspace = await self.load() if message is not None else self.workspace
+        loaded = await self.load() if message is not None else self.loaded
+        if is_staged and loaded.status == "interrupted":  # another message got in first
+            raise SessionBusyError
         mail = await self.claim.mail() if self.claim.flags.has_mail or message is None else []
 
         def messages() -> Sequence[UserMessage]:
             texts = self.claim.deliver(mail, len(mail))
             return [*map(UserMessage, texts), *filter(None, [message])]
 
-        return workspace.new_run(asked, messages, streamed)
+        return loaded.new_run(options, messages, streamed, is_staged=is_staged)
 
     def _end(self, _: object) -> None:
         self.claim.is_wanted = False
@@ -83,11 +100,11 @@ class Shift:
             await self.claim.acquire(self.interrupt)
             opening = await job(self)
             while opening is not None:
-                await self._drive(opening, reader)
+                await self._run(opening, reader)
                 self._has_outcome.set()
                 if self._is_interrupted or not self.claim.is_held:
                     return
-                opening, reader = await self.new_run(None, opening[0].asked, True), None
+                opening, reader = await self.new_run(None, opening[0].options, True), None
             await self.claim.commit()
         except Exception as error:
             if self._has_outcome.is_set():
@@ -99,7 +116,7 @@ class Shift:
                 await self.claim.commit()
             await self.claim.release()
 
-    async def _drive(self, opening: Opening, reader: Reader | None) -> None:
+    async def _run(self, opening: Opening, reader: Reader | None) -> None:
         run, record_opening = opening
         self.run = run
 
@@ -114,7 +131,7 @@ class Shift:
             finally:
                 self._has_begun.set()
 
-        await execute(run, begin, self._finish, self._take_mail, reader)
+        await run_to_end(run, begin, self._finish, self._take_mail, reader)
 
     async def _take_mail(self) -> list[str]:
         mail = await self.claim.mail() if self.claim.flags.has_mail else []
@@ -130,7 +147,7 @@ class Shift:
             )
         self._first = self._first or result
         if result.stop_reason in (StopReason.AWAITING_INPUT, StopReason.ERROR):
-            self.workspace.forget()
+            self.loaded.forget()
         await self.claim.release(unless_mail=result.success and not self._is_interrupted)
         self._is_finishing = False
         return result

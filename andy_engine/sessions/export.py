@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from andy_engine.journal import transcript
-from andy_engine.journal.entries import Checkpoint, ChildEntry, Entry, RunEnded
+from andy_engine.journal.entries import CallRevised, Checkpoint, ChildEntry, Entry, RunEnded
 from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
 from andy_tools.support.text import one_line
 
@@ -36,6 +36,8 @@ def _blocks(entry: Entry, is_full: bool) -> Iterator[str]:
                     yield f"Called {_code(call.name)} with:\n\n{_fenced(call.readable_arguments)}"
                 else:
                     yield f"- Called {_code(f'{call.name} {call.readable_arguments}')}"
+        case CallRevised():
+            yield f"- It ran as {_code(f'{entry.name} {entry.arguments}')}"
         case ToolMessage(result=result) if is_full:
             text = result.text + "[image]" * len(result.images)
             yield f"{'Failed' if result.is_error else 'Result'}:\n\n{_fenced(text)}"

@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from contextvars import Context
 
+from andy_engine.events.replay import IDS_PER_ENTRY, Replay
 from andy_engine.events.types import (
     AttemptDiscarded,
     Event,
@@ -16,9 +17,8 @@ from andy_engine.events.types import (
     ToolProgress,
 )
 from andy_engine.sessions import history
-from andy_engine.sessions.replay import IDS_PER_ENTRY, Replay
 from andy_engine.stores.errors import StoreError
-from andy_engine.stores.store import Store, tables
+from andy_engine.stores.store import Store
 from andy_tools.support.logs import log
 from andy_tools.support.signals import Signal
 
@@ -107,7 +107,9 @@ class Feeds:
         after: int | None,
     ) -> AsyncGenerator[tuple[int | None, Event], None]:
         if after is not None and after > 0:
-            length, _ = (await self._store.run(tables.lengths, [session])).get(session, (0, 0))
+            length, _ = (await self._store.read(lambda db: db.lengths([session]))).get(
+                session, (0, 0)
+            )
             if after // IDS_PER_ENTRY >= length:  # from a deleted session that had the same id
                 after = None
         if self._poller is None or self._poller.done():
@@ -146,7 +148,7 @@ class Feeds:
             self._is_wanted.clear()
             is_last = self._is_closing
             try:
-                lengths = await self._store.run(tables.lengths, list(feeds))
+                lengths = await self._store.read(lambda db: db.lengths(list(feeds)))
             except StoreError as error:
                 log(logging.WARNING, "follow_failed", reason=str(error))
                 await asyncio.sleep(POLL_SECONDS)

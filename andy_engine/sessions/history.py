@@ -4,15 +4,14 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from andy_engine.events.fold import time_at_work
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import (
     Configured,
     Entry,
     Reserved,
     RunEnded,
-    RunResumed,
     RunStarted,
-    RunSuspended,
     RunTerms,
     Spent,
     innermost,
@@ -20,12 +19,12 @@ from andy_engine.journal.entries import (
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.stores.errors import StoreError
-from andy_engine.stores.store import Store, tables
+from andy_engine.stores.store import Store
 from andy_tools.support.frozen import frozen
 
 
 @dataclass(slots=True)
-class History:
+class StoredJournal:
     entries: list[Entry] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
 
@@ -40,8 +39,8 @@ class Unfinished:
     elapsed: float
 
 
-async def read(store: Store, session: str, first_ref: int = 0) -> History:
-    rows = await store.run(tables.load, session, first_ref)
+async def read(store: Store, session: str, first_ref: int = 0) -> StoredJournal:
+    rows = await store.read(lambda db: db.load(session, first_ref))
     try:
         entries = (
             await asyncio.to_thread(transcript.decode, [data for _, data in rows]) if rows else []
@@ -50,7 +49,7 @@ async def read(store: Store, session: str, first_ref: int = 0) -> History:
         raise StoreError(
             f"Session {session!r} is damaged, or a newer release wrote it. {error}"
         ) from None
-    return History(entries, [at for at, _ in rows])
+    return StoredJournal(entries, [at for at, _ in rows])
 
 
 def configuration(entries: Sequence[Entry]) -> Configured:
@@ -91,24 +90,12 @@ def unfinished(entries: Sequence[Entry], times: Sequence[float]) -> Unfinished |
     terms = next((entry for entry in own if isinstance(entry, RunTerms)), None)
     if terms is None or not any(isinstance(entry, UserMessage) for entry in own):
         return None
-    return Unfinished(first.run_id, terms, own, elapsed(own, times[start:]))
-
-
-def elapsed(entries: Sequence[Entry], times: Sequence[float]) -> float:
-    """Time at work. What passes after the last entry before a crash or a pause is not counted."""
-    before, began, latest, is_working = 0.0, times[0], times[0], True
-    for entry, at in zip(entries, times, strict=True):
-        if isinstance(entry, RunResumed):
-            before, began, is_working = entry.elapsed, at, True
-        if is_working and entry.kind not in ("activation", "answered", "configured", "spent"):
-            latest = at
-        is_working &= not isinstance(entry, RunSuspended)
-    return before + max(latest - began, 0)
+    return Unfinished(first.run_id, terms, own, time_at_work(own, times[start:]))
 
 
 async def is_prefix(
     store: Store, session: str, entries: Sequence[Entry], times: Sequence[float]
 ) -> bool:
     """False if the session was deleted, and its id reused, since `entries` were read."""
-    stored = await store.run(tables.entry_at, session, len(entries) - 1)
+    stored = await store.read(lambda db: db.entry_at(session, len(entries) - 1))
     return stored == (times[-1], transcript.encode(entries[-1]))

@@ -1,64 +1,35 @@
 """A session as this process holds it: the folded journal, and the runs that can be made from it."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from andy_engine.agent import SimpleAgent
-from andy_engine.context.conversation import Conversation
-from andy_engine.journal.entries import (
-    Configured,
-    Entry,
-    RunEnded,
-    RunStarted,
-    RunTerms,
-)
-from andy_engine.journal.identity import AgentIdentity, new_id
+from andy_engine.context.conversation import MAX_RESULT_CHARS, Conversation
+from andy_engine.journal.entries import Configured, Entry, RunEnded, RunTerms
+from andy_engine.journal.identity import AgentIdentity
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.transcript import TranscriptError
 from andy_engine.journal.usage import NO_USAGE
-from andy_engine.runtime.budget import Budget
-from andy_engine.runtime.hooks import RunInfo
+from andy_engine.runtime.budget import Budget, ledgers_of
+from andy_engine.runtime.lifecycle import resume, start
+from andy_engine.runtime.options import RunOptions, Setup, Values
 from andy_engine.runtime.pausing import ask_later
-from andy_engine.runtime.run import Asked, Run, Setup
+from andy_engine.runtime.run import Run
 from andy_engine.sessions import history, stored_options
 from andy_engine.sessions.claim import Claim, Summary
+from andy_engine.sessions.services import SessionServices
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.records import Status
-from andy_engine.stores.store import Store
-from andy_tools.support.clock import Clock
-from andy_tools.support.frozen import frozen
 from andy_tools.support.signals import Listeners
 from andy_tools.support.text import clean
 
-ANY_RESULT_CHARS = 16_000  # for work that sends the view to no model
-Definitions = Mapping[str, Mapping[str, Any]]
 Opening = tuple[Run, Callable[[], None]]
 """A run, and the function that journals its first entries."""
 
 
-@frozen
-class Services:
-    store: Store
-    build_agent: Callable[..., SimpleAgent]
-    definitions: Definitions
-    lease: float
-    clock: Clock
-    listeners: Sequence[Callable[[Any], object]]
-
-    def definition(self, name: str | None) -> Mapping[str, Any]:
-        if name is not None and name not in self.definitions:
-            raise ValueError(
-                f"No agent is defined as {name!r}. Register it with AndyContainer(agents=...); "
-                f"this container has: {', '.join(self.definitions) or 'none'}."
-            )
-        return {} if name is None else self.definitions[name]
-
-
-class Workspace:
-    def __init__(self, services: Services, session: str, listeners: Listeners) -> None:
+class LoadedSession:
+    def __init__(self, services: SessionServices, session: str, listeners: Listeners) -> None:
         self._services = services
         self._session = session
         self._listeners = listeners
@@ -116,10 +87,10 @@ class Workspace:
         entries = [*known, *news.entries]
         lost = history.lost_requests(entries) if news.entries else []
         wanted = stored = history.configuration(entries)
-        chars = ANY_RESULT_CHARS
+        chars = MAX_RESULT_CHARS
         if needs_agent:
             wanted = self._merge(stored, [*entries, *lost])
-            chars = self._setup(self._options).max_result_chars
+            chars = self._setup().options.max_tool_result_chars
         if held is None or news.entries or held.view.max_result_chars != chars:
             self._times = [*(self._times if held else ()), *news.times]
             held, self._summary = await asyncio.to_thread(self._fold, chars, entries)
@@ -140,31 +111,29 @@ class Workspace:
             self._agent_name = None
 
     def new_run(
-        self, asked: Asked, messages: Callable[[], Sequence[UserMessage]], streamed: bool
+        self,
+        options: RunOptions,
+        messages: Callable[[], Sequence[UserMessage]],
+        streamed: bool,
+        *,
+        is_staged: bool = False,
     ) -> Opening:
-        run = self._run(self._setup(self._options), new_id(), asked, streamed)
+        """A staged run is only begun here. Its tools and listeners are where it is carried on."""
+        setup = self._setup(tool_selection=None, core_tools=None) if is_staged else self._setup()
+        listeners = Listeners() if is_staged else self._listeners
+        run = Run(setup, self.conversation, listeners, self._identity, options, streamed=streamed)
+
+        def opening() -> Iterator[Entry]:
+            yield _terms(setup, options)
+            yield from messages()
 
         def begin() -> None:
             self.abandon_unfinished()
-            run.record(RunStarted(run.id, self._services.clock.now()))
-            run.record(_terms(run.setup, asked))
-            for message in messages():
-                run.record(message)
+            start(run, opening())
 
         return run, begin
 
-    def stage_run(self, messages: Callable[[], Sequence[UserMessage]]) -> int:
-        """Journal a run's opening, for whichever process carries it on. Returns its ref."""
-        terms = _terms(self._setup(self._options), Asked())
-        self.abandon_unfinished()
-        ref = len(self.conversation.entries)
-        self.conversation.append(RunStarted(new_id(), self._services.clock.now()))
-        self.conversation.append(terms)
-        for message in messages():
-            self.conversation.append(message)
-        return ref
-
-    def resumed_run(self, values: Mapping[str, Any] | None, streamed: bool) -> Opening | None:
+    def resumed_run(self, values: Values, streamed: bool) -> Opening | None:
         if (earlier := history.unfinished(self.conversation.entries, self._times)) is None:
             return None
         terms = earlier.terms
@@ -173,35 +142,34 @@ class Workspace:
                 f"The run began with values[{min(missing)!r}], and values are not stored. "
                 "Pass them again."
             )
-        setup = self._setup(stored_options.as_they_stood(self._options, terms.limits))
-        run = self._run(
-            setup, earlier.run_id, Asked(values, **stored_options.load(terms.scope)), streamed
-        )
-        run.take_up(earlier.entries, earlier.elapsed)
+        setup = self._setup(**stored_options.as_they_stood(self._options, terms.limits))
+        options = RunOptions(values, **stored_options.load(terms.scope))
+        parts = setup, self.conversation, self._listeners, self._identity, options
+        run = Run(*parts, run_id=earlier.run_id, streamed=streamed)
 
         def begin() -> None:
-            run.record_resumption()
+            resume(run, earlier.entries, earlier.elapsed)
             if terms.budget is not None:
                 # The host's Budget began afresh with this process, so the old one is rebuilt too.
-                stood = Budget(**terms.budget)
-                stood._settle(NO_USAGE, terms.spent_before + run.state.usage, "", "")
-                run.budgets = (stood, *run.budgets)
+                (stood,) = ledgers_of(Budget(**terms.budget))
+                stood.usage = terms.spent_before + run.state.usage
+                run.ledgers = (stood, *run.ledgers)
 
         return run, begin
 
-    def idle_run(self, values: Mapping[str, Any] | None = None) -> Run:
+    def idle_run(self, values: Values = None) -> Run:
         """For the host's own work. It cannot pause, since nothing would resume it."""
-        setup = replace(self._setup(self._options), fallback_prompt=None)
-        return self._run(setup, new_id(), Asked(values), False)
+        (setup := self._setup()).fallback_prompt = None
+        return Run(setup, self.conversation, self._listeners, self._identity, RunOptions(values))
 
-    async def snapshot(self) -> "Workspace":
+    async def snapshot(self) -> "LoadedSession":
         """A copy as the store has it now. It needs no claim, and nothing added to it is kept."""
-        copy = Workspace(self._services, self._session, self._listeners)
+        copy = LoadedSession(self._services, self._session, self._listeners)
         copy._given, copy._unsaved, copy._budgets = self._given, self._unsaved, self._budgets
         copy._identity = self._identity
         entries = (await history.read(self._services.store, self._session)).entries
         copy._merge(history.configuration(entries), entries)
-        chars = copy._setup(copy._options).max_result_chars
+        chars = copy._setup().options.max_tool_result_chars
         copy._conversation, _ = await asyncio.to_thread(self._fold, chars, entries)
         return copy
 
@@ -237,40 +205,38 @@ class Workspace:
             budget = loaded["budget"] = self._budgets.setdefault(
                 repr(wanted.options["budget"]), budget
             )
-            budget._count_at_least(history.spent_under(wanted.options["budget"], entries))
+            (ledger,) = ledgers_of(budget)
+            ledger.count_at_least(history.spent_under(wanted.options["budget"], entries))
         self._given = live
         self._options = {**self._services.definition(wanted.agent), **loaded, **live}
         return wanted
 
-    def _setup(self, options: Mapping[str, Any]) -> Setup:
-        return replace(self._services.build_agent(**options)._setup, fallback_prompt=ask_later)
-
-    def _run(self, setup: Setup, run_id: str, asked: Asked, streamed: bool) -> Run:
-        info = RunInfo(run_id, self._identity, dict(asked.values or {}))
-        return Run(setup, self.conversation, self._listeners, info, asked, streamed=streamed)
+    def _setup(self, **changes: Any) -> Setup:
+        (setup := self._services.set_up(**self._options | changes)).fallback_prompt = ask_later
+        return setup
 
     def _fold(self, chars: int, entries: Sequence[Entry]) -> tuple[Conversation, Summary]:
         summary = Summary()
         for entry in entries:
             summary.apply(entry)
         try:
-            return Conversation(chars, entries), summary
+            return Conversation(entries, chars), summary
         except TranscriptError as error:
             raise StoreError(f"Session {self._session!r} is damaged. {error}") from None
 
 
-def _terms(setup: Setup, asked: Asked) -> RunTerms:
-    limits, budget = setup.limits, setup.budget
+def _terms(setup: Setup, options: RunOptions) -> RunTerms:
+    limits, budget = setup.limits, setup.options.budget
     stood = {
         "max_turns": limits.turns_per_window,
         "max_output_tokens": limits.output_tokens,
         "continuation_policy": limits.policy if limits.continues else None,
     }
-    scope = {"tool_selection": asked.tool_selection, "permissions": asked.permissions}
+    scope = {"tool_selection": options.tool_selection, "permissions": options.permissions}
     return RunTerms(
         limits=stored_options.dump(stood)[0],
         scope=stored_options.dump(scope)[0],
         budget=stored_options.dump({"budget": budget})[0]["budget"],
-        value_names=tuple(clean(str(name)) for name in asked.values or ()),
+        value_names=tuple(clean(str(name)) for name in options.values or ()),
         spent_before=NO_USAGE if budget is None else budget.usage,
     )

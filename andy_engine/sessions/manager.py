@@ -4,7 +4,7 @@ import asyncio
 import math
 import weakref
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -15,27 +15,25 @@ from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage, UserMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.sessions import history, stored_options
-from andy_engine.sessions.claim import Summary
-from andy_engine.sessions.claimed_work import Shift
+from andy_engine.sessions.claimed_work import ClaimedWork
 from andy_engine.sessions.commands import CommandRegistry
-from andy_engine.sessions.feed import Feeds
-from andy_engine.sessions.loaded import ANY_RESULT_CHARS, Services
-from andy_engine.sessions.session import Session
+from andy_engine.sessions.core import SessionCore
+from andy_engine.sessions.services import SessionServices
+from andy_engine.sessions.session import Session, core_of
 from andy_engine.sessions.statistics import FORMATS, Period, Statistics, add_up
+from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.records import SessionInfo
-from andy_engine.stores.store import tables
 from andy_tools.support.clock import Duration, to_seconds
 
 MAX_ID_CHARS = 200
 
 
 class Sessions:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: SessionServices) -> None:
         self._services = services
         self._store = services.store
         self._open: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
-        self._shifts: set[Shift] = set()
-        self._feeds = Feeds(services.store)
+        self._all_work: set[ClaimedWork] = set()
         self.commands = CommandRegistry[Session]()
 
     async def open(
@@ -45,31 +43,36 @@ class Sessions:
         session_id = _checked(new_id() if session_id is None else session_id)
         if options or agent:
             # So that a mistake shows now, and is never stored.
-            self._services.build_agent(**{**self._services.definition(agent), **options})
+            self._services.set_up(**{**self._services.definition(agent), **options})
         stored, code = stored_options.dump(options)
         config = Configured(agent, stored, tuple(sorted(code)))
-        is_new = await self._create(session_id, [config])
+        is_new = await self._services.create(session_id, [config])
         session = self._session(session_id)
-        session._workspace.configure(agent, options)
-        if (options or agent) and not is_new and _differs(await session._configuration(), config):
-            await session._reconfigure()
+        (core := core_of(session)).loaded.configure(agent, options)
+        if (options or agent) and not is_new and _differs(await core.configuration(), config):
+            with suppress(SessionBusyError):  # this process's next claim will store them
+                await core.store_options({})
         return session
 
     async def get(self, session_id: str) -> Session:
         """Like `open`, but raises LookupError rather than create one."""
-        await self._store.run(tables.configuration, _checked(session_id))
-        return self._session(session_id)
+        await core_of(session := self._session(_checked(session_id))).configuration()
+        return session
 
     async def list(
         self, limit: int | None = 100, *, prefix: str = "", folder: Path | None = None
     ) -> Sequence[SessionInfo]:
         """The most recently used first."""
         place = None if folder is None else str(folder.expanduser().resolve())
-        return await self._store.run(tables.find, self._services.clock.now(), prefix, limit, place)
+        return await self._store.read(
+            lambda db: db.find(self._services.clock.now(), prefix, limit, place)
+        )
 
     async def find(self, prefix: str) -> SessionInfo:
         """The session with this id, or else the only one whose id starts so."""
-        found = await self._store.run(tables.find, self._services.clock.now(), _checked(prefix), 6)
+        found = await self._store.read(
+            lambda db: db.find(self._services.clock.now(), _checked(prefix), 6)
+        )
         if not found:
             raise LookupError(f"No session's id starts with {prefix!r}.")
         if len(found) > 1 and found[0].id != prefix:
@@ -86,15 +89,17 @@ class Sessions:
         now, config = self._services.clock.now(), history.configuration(entries)
         copy_id = _checked(copy_id or f"{session_id[:150]}-{new_id()[:8]}")
         kept = await asyncio.to_thread(_settled, _up_to(entries, at), config, now)
-        if not await self._create(copy_id, kept):
+        if not await self._services.create(copy_id, kept):
             raise ValueError(f"There is already a session {copy_id!r}.")
         copy = await self.open(copy_id)
         if (original := self._open.get(session_id)) is not None:
-            copy._workspace.configure(None, original._workspace.code_options(config))
+            core_of(copy).loaded.configure(None, core_of(original).loaded.code_options(config))
         return copy
 
     async def delete(self, session_id: str) -> None:
-        await self._store.run(tables.delete, _checked(session_id), self._services.clock.now())
+        await self._store.write(
+            lambda db: db.delete(_checked(session_id), self._services.clock.now())
+        )
         self._open.pop(session_id, None)
 
     async def prune(self, older_than: Duration) -> Sequence[str]:
@@ -102,7 +107,7 @@ class Sessions:
         if not to_seconds(older_than) >= 0:
             raise ValueError("older_than cannot be negative.")
         now = self._services.clock.now()
-        return await self._store.run(tables.prune, now - to_seconds(older_than), now)
+        return await self._store.write(lambda db: db.prune(now - to_seconds(older_than), now))
 
     async def statistics(
         self,
@@ -114,32 +119,26 @@ class Sessions:
         if period not in FORMATS:
             raise ValueError(f"period must be one of {', '.join(FORMATS)}.")
         span = since.timestamp() if since else 0, until.timestamp() if until else math.inf
-        return await asyncio.to_thread(add_up, await self._store.run(tables.tallies, *span), period)
+        rows = await self._store.read(lambda db: db.tallies(*span))
+        return await asyncio.to_thread(add_up, rows, period)
 
     async def aclose(self) -> None:
         """Stop this process's runs, and leave each of them to be resumed."""
-        if shifts := [*self._shifts]:
-            for shift in shifts:
-                shift.leave()
-            await asyncio.wait([shift.task for shift in shifts])
-        await self._feeds.aclose()
+        if going := [*self._all_work]:
+            for work in going:
+                work.leave()
+            await asyncio.wait([work.task for work in going])
+        await self._services.feeds.aclose()
 
     def _session(self, session_id: str) -> Session:
         if (session := self._open.get(session_id)) is None:
-            session = Session(self._services, session_id, self.commands, self._shifts, self._feeds)
-            self._open[session_id] = session
+            core = SessionCore(self._services, session_id, self._all_work)
+            session = self._open[session_id] = Session(core, self.commands)
         return session
 
-    async def _create(self, session_id: str, entries: Sequence[Entry]) -> bool:
-        now = self._services.clock.now()
 
-        def create() -> bool:
-            batch = Summary().batch(entries, [now] * len(entries), 0)
-            # A fork's past was spent by the original, and is counted there.
-            rows = [row._replace(tally=None, label=None) for row in batch.rows]
-            return self._store.run_here(tables.create, session_id, replace(batch, rows=rows), now)
-
-        return await self._store.in_thread(create)
+def services_of(sessions: Sessions) -> SessionServices:
+    return sessions._services
 
 
 def _differs(known: Configured, given: Configured) -> bool:
@@ -173,10 +172,6 @@ def _up_to(entries: Sequence[Entry], at: int | None) -> Sequence[Entry]:
 
 def _settled(entries: Sequence[Entry], config: Configured, now: float) -> list[Entry]:
     """A copy must have nothing to resume, or both would carry out the same calls."""
-    (copy := Conversation(ANY_RESULT_CHARS, entries)).settle(now)
+    (copy := Conversation(entries)).settle(now)
     is_open = history.unfinished(entries, [now] * len(entries)) is not None
-    return [
-        *copy.entries,
-        *([RunEnded(StopReason.CANCELLED, now)] if is_open else []),
-        config,
-    ]
+    return [*copy.entries, *([RunEnded(StopReason.CANCELLED, now)] if is_open else []), config]

@@ -4,16 +4,15 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from andy_engine.journal.identity import new_id
-from andy_engine.journal.messages import UserMessage, user_message
+from andy_engine.events.replay import IDS_PER_ENTRY
+from andy_engine.journal.messages import user_message
 from andy_engine.journal.stop_reason import StopReason
+from andy_engine.runtime.options import RunOptions
 from andy_engine.sessions.answers import Reply, record_answers
-from andy_engine.sessions.claimed_work import Job, Shift
+from andy_engine.sessions.claimed_work import ClaimedWork, Job
 from andy_engine.sessions.loaded import Opening
-from andy_engine.sessions.replay import IDS_PER_ENTRY
-from andy_engine.sessions.session import MAX_QUEUED, Session
+from andy_engine.sessions.session import Session, core_of
 from andy_engine.stores.errors import SessionBusyError, StoreError
-from andy_engine.stores.store import tables
 from andy_tools.support.logs import log_failure
 
 MAX_SETUP_ATTEMPTS = 5
@@ -32,34 +31,28 @@ class Staged(NamedTuple):
 
 async def stage_message(session: Session, text: str) -> Staged:
     """Raises SessionBusyError only if the session's queue is full."""
-    message, key, store = user_message(text), new_id(), session._services.store
-    lengths: list[int] = []
+    message, core, refs = user_message(text), core_of(session), []
 
-    async def job(shift: Shift) -> None:
-        workspace = await shift.load()
-        if workspace.status == "interrupted":  # another message got in first
+    async def job(work: ClaimedWork) -> None:
+        run, begin = await work.new_run(message, RunOptions(), False, is_staged=True)
+        work.loaded.abandon_unfinished()
+        refs.append(len(run.conversation.entries))
+        begin()
+
+    async def start() -> None:
+        if not await _try(session, job):
             raise SessionBusyError
-        mail = await shift.claim.mail() if shift.claim.flags.has_mail else []
 
-        def messages() -> Sequence[UserMessage]:
-            return [*map(UserMessage, shift.claim.deliver(mail, len(mail))), message]
-
-        lengths.append(workspace.stage_run(messages))
-
-    while True:
-        length, _ = (await store.run(tables.lengths, [session.id])).get(session.id, (0, 0))
-        if await store.run(tables.enqueue, session.id, key, message.text, None, MAX_QUEUED):
-            return Staged("queued", length * IDS_PER_ENTRY - 1, key, message.text)
-        if await _try(session, job):
-            return Staged("started", lengths[-1] * IDS_PER_ENTRY - 1)
-        await asyncio.sleep(_POLL_SECONDS)
+    if queued := await core.start_or_queue(message, start, is_staged=True):
+        return Staged("queued", queued.journal_length * IDS_PER_ENTRY - 1, queued.key, message.text)
+    return Staged("started", refs[-1] * IDS_PER_ENTRY - 1)
 
 
 async def stage_answers(session: Session, replies: Sequence[Reply]) -> Staged:
     lengths: list[int] = []
 
-    async def job(shift: Shift) -> None:
-        lengths.append(len((conversation := (await shift.load()).conversation).entries))
+    async def job(work: ClaimedWork) -> None:
+        lengths.append(len((conversation := (await work.load()).conversation).entries))
         record_answers(conversation, replies)
 
     while not await _try(session, job):
@@ -73,18 +66,17 @@ async def stage_answers(session: Session, replies: Sequence[Reply]) -> Staged:
 async def carry_on(session: Session, values: Mapping[str, Any], attempt: int) -> None:
     """Return once no run is left to resume. Cancelling leaves the run to another process."""
 
-    async def job(shift: Shift) -> Opening | None:
+    async def job(work: ClaimedWork) -> Opening | None:
         try:
-            workspace = await shift.load()
-            is_due = workspace.status == "interrupted"
-            return workspace.resumed_run(values, True) if is_due else None
+            loaded = await work.load()
+            is_due = loaded.status == "interrupted"
+            return loaded.resumed_run(values, True) if is_due else None
         except Exception as error:
             # In a rolling deploy, the next process may have the definition that this one lacks.
             if isinstance(error, StoreError) or attempt < MAX_SETUP_ATTEMPTS:
                 raise
             log_failure("run_given_up", error)
-            await shift.workspace.catch_up(shift.claim, needs_agent=False)
-            shift.workspace.abandon_unfinished(StopReason.ERROR)
+            await work.give_up_run(StopReason.ERROR)
             return None
 
     pause = _POLL_SECONDS
@@ -95,18 +87,18 @@ async def carry_on(session: Session, values: Mapping[str, Any], attempt: int) ->
 async def _try(session: Session, job: Job) -> bool:
     """False if the session is claimed."""
     try:
-        shift = session._start(job)
+        work = core_of(session).start(job)
     except SessionBusyError:
         return False
     try:
-        await asyncio.wait([shift.task])
+        await asyncio.wait([work.task])
     except asyncio.CancelledError:
-        shift.leave()
-        await asyncio.wait([shift.task])
+        work.leave()
+        await asyncio.wait([work.task])
         raise
-    session._feeds.hurry()
-    if isinstance(error := shift.error or shift.claim.failure, SessionBusyError):
+    core_of(session).services.feeds.hurry()
+    if isinstance(error := work.error or work.claim.failure, SessionBusyError):
         return False
     if error is not None:
         raise error
-    return not shift.task.cancelled() or shift.run is not None
+    return not work.task.cancelled() or work.run is not None

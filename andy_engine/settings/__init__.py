@@ -185,7 +185,7 @@ class Settings(BaseSettings, ModelSettings):
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
-        instances = self._instances()
+        instances = instances_of(self)
         if self.base_url and self.model_name is None:
             raise ValueError("base_url needs `model`, the name that the server knows it by")
         ignored = self.model_fields_set & ModelSettings.model_fields.keys() - {"model", "fallback"}
@@ -214,36 +214,36 @@ class Settings(BaseSettings, ModelSettings):
                 raise ValueError(f"{setting} names {name!r}, which is not in `models`.{hint}")
         return self
 
-    def _instances(self) -> dict[str, ModelSettings]:
-        """Every instance, in fallback order. The top-level one, if any, is first."""
-        name = self.model_name
-        return (
-            self.models
-            if name is None or instance_key(name) in self.models
-            else {instance_key(name): self} | self.models
-        )
 
-    def _folders(self, chosen: bool | list[Path], kind: str) -> list[Path]:
-        if chosen is not True:
-            return chosen or []
-        own = [self.config_directory / kind] if self.config_directory else []
-        return [*usual_folders(self.working_directory or Path(), kind), *own]
+def instances_of(settings: Settings) -> dict[str, ModelSettings]:
+    """Every instance, in fallback order. The top-level one, if any, is first."""
+    if (name := settings.model_name) is None or instance_key(name) in settings.models:
+        return settings.models
+    return {instance_key(name): settings} | settings.models
 
-    def _environment(self) -> Mapping[str, str]:
-        return ChainMap(os.environ, self._dotenv)
+
+def folders_of(settings: Settings, chosen: bool | list[Path], kind: str) -> list[Path]:
+    if chosen is not True:
+        return chosen or []
+    own = [settings.config_directory / kind] if settings.config_directory else []
+    return [*usual_folders(settings.working_directory or Path(), kind), *own]
+
+
+def environment_of(settings: Settings) -> Mapping[str, str]:
+    return ChainMap(os.environ, settings._dotenv)
 
 
 def _mergeable(values: Mapping[str, Any]) -> dict[str, Any]:
     """Objects become dicts, so that what other sources set beside them is kept."""
 
-    def plain(value: Any) -> Any:
+    def as_dict(value: Any) -> Any:
         if not isinstance(value, BaseModel):
             return value
         return {name: getattr(value, name) for name in value.model_fields_set}
 
-    merged = {name: plain(value) for name, value in values.items()}
+    merged = {name: as_dict(value) for name, value in values.items()}
     if isinstance(models := merged.get("models"), Mapping):
-        merged["models"] = {instance_key(str(name)): plain(m) for name, m in models.items()}
+        merged["models"] = {instance_key(str(name)): as_dict(m) for name, m in models.items()}
     if "_env_file" in merged:  # pydantic-settings' own switch
         if merged.pop("_env_file") is not None:
             raise SettingsError("_env_file is not supported: Andy reads the current folder's .env.")

@@ -11,7 +11,8 @@ from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 from pydantic_settings import BaseSettings, EnvSettingsSource
 
-from andy_tools.support.text import did_you_mean, file_named, one_line, read_text
+from andy_tools.support.text import did_you_mean, one_line
+from andy_tools.support.text_files import file_named, read_text
 
 PREFIX = "ANDY_"
 MAX_FILE_BYTES = 1_000_000

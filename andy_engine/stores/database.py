@@ -10,6 +10,7 @@ import tenacity
 
 from andy_engine.stores import schema
 from andy_engine.stores.errors import StoreError
+from andy_engine.stores.tables import Tables
 from andy_tools.support.extras import require_extra
 from andy_tools.support.text import one_line, redact
 
@@ -28,12 +29,12 @@ class Database:
         self._is_ready = False
         self._lock = threading.Lock()
 
-    def run(self, work: Callable[[sa.Connection], T], *, writes: bool = True) -> T:
+    def run(self, work: Callable[[Tables], T], *, writes: bool) -> T:
         """One transaction. It is tried again after a lost connection, so it must be repeatable."""
 
         def once() -> T:
             self._prepare()
-            return self._transaction(work, writes)
+            return self._transaction(lambda connection: work(Tables(connection)), writes)
 
         try:
             try:

@@ -15,3 +15,7 @@ class SessionBusyError(RuntimeError):
 
 class NoSessionError(LookupError):
     """It was never made, or has been deleted."""
+
+
+def busy(session: str) -> SessionBusyError:
+    return SessionBusyError(f"Session {session!r} has a run going. Use submit() to add to it.")

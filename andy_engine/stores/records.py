@@ -9,7 +9,7 @@ Status = Literal["idle", "running", "awaiting_input", "interrupted"]
 Tally = Literal["spent", "tool", "failed_tool"]
 
 
-class Row(NamedTuple):
+class EntryRow(NamedTuple):
     at: float
     data: str
     tally: Tally | None = None
@@ -22,7 +22,7 @@ class Batch:
     """Rows to append, and what changes with them in the same transaction."""
 
     first_ref: int
-    rows: Sequence[Row]
+    rows: Sequence[EntryRow]
     status: Status
     title: str
     agent: str | None

@@ -1,28 +1,15 @@
 """A database for sessions, used from any event loop through threads of its own."""
 
 import asyncio
-import importlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
-    from andy_engine.stores import tables as tables
+if TYPE_CHECKING:  # SQLAlchemy is slow to import, so a store's own thread does it
     from andy_engine.stores.database import Database
-else:
+    from andy_engine.stores.tables import Tables
 
-    class _Names:
-        """Stands in for the module, whose import of SQLAlchemy must happen in a store's thread."""
-
-        def __getattr__(self, name: str) -> str:
-            return name
-
-    tables = _Names()
-
-P = ParamSpec("P")
 T = TypeVar("T")
 _POSTGRES_CONNECTIONS = 8
 
@@ -47,26 +34,27 @@ class Store:
         self._database: Database | None = None
         self._lock = threading.Lock()
 
-    async def run(
-        self, work: Callable[Concatenate["Connection", P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        """Run a function of `tables` as one transaction. Cancelling does not stop one under way."""
-        return await self.in_thread(lambda: self.run_here(work, *args, **kwargs))
+    async def read(self, work: Callable[["Tables"], T]) -> T:
+        return await self.in_thread(lambda: self.transact(work, writes=False))
+
+    async def write(self, work: Callable[["Tables"], T]) -> T:
+        """One transaction. Cancelling does not stop one under way."""
+        return await self.in_thread(lambda: self.transact(work))
 
     async def in_thread(self, function: Callable[[], T]) -> T:
         if self._threads is None:
             self._threads = ThreadPoolExecutor(self._size, thread_name_prefix="andy-store")
         return await asyncio.wrap_future(self._threads.submit(function))
 
-    def run_here(
-        self, work: Callable[Concatenate["Connection", P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        """The same, for code that is already in one of the store's threads."""
-        database = self._open()
-        function = getattr(importlib.import_module("andy_engine.stores.tables"), str(work))
-        writes = not getattr(function, "only_reads", False)
-        result: T = database.run(lambda db: function(db, *args, **kwargs), writes=writes)
-        return result
+    def transact(self, work: Callable[["Tables"], T], *, writes: bool = True) -> T:
+        """For code that is already in one of the store's threads."""
+        with self._lock:
+            if self._database is None:
+                from andy_engine.stores.database import Database
+
+                self._database = Database(self._url, self._size)
+            database = self._database
+        return database.run(work, writes=writes)
 
     async def aclose(self) -> None:
         """Close the connections. The store may be used again afterwards."""
@@ -76,11 +64,3 @@ class Store:
         if self._database is not None:
             database, self._database = self._database, None
             await asyncio.to_thread(database.close)
-
-    def _open(self) -> "Database":
-        with self._lock:
-            if self._database is None:
-                from andy_engine.stores.database import Database
-
-                self._database = Database(self._url, self._size)
-            return self._database

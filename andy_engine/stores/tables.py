@@ -1,220 +1,209 @@
-"""Every statement that a store runs. Each function is one repeatable transaction."""
+"""Every statement that a store runs."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from andy_engine.stores.errors import ClaimLostError, NoSessionError, SessionBusyError, StoreError
+from andy_engine.stores.errors import (
+    ClaimLostError,
+    NoSessionError,
+    SessionBusyError,
+    StoreError,
+    busy,
+)
 from andy_engine.stores.owners import abandoned, is_dead
 from andy_engine.stores.records import Batch, Flags, SessionInfo, Status
 from andy_engine.stores.schema import entries, inbox, sessions
 
-F = TypeVar("F")
-_ANY_SESSION = sessions.c.id == sa.bindparam("session")
-_OURS = sa.and_(_ANY_SESSION, sessions.c.token == sa.bindparam("claim"))
+_OURS = sa.and_(sessions.c.id == sa.bindparam("session"), sessions.c.token == sa.bindparam("claim"))
 _FLAGS = sessions.c.has_mail, sessions.c.must_cancel
 _RENEW = sessions.update().where(_OURS).returning(*_FLAGS)
 _ADVANCE = _RENEW.where(sessions.c.length == sa.bindparam("first_ref"))
 _INSERT = entries.insert()
 
 
-def _only_reads(function: F) -> F:
-    function.only_reads = True  # type: ignore[attr-defined]
-    return function
+class Tables:
+    """One transaction. It may be tried again, so each method is repeatable."""
 
+    def __init__(self, connection: sa.Connection) -> None:
+        self._execute, self._dialect = connection.execute, connection.dialect.name
 
-def create(db: sa.Connection, session: str, batch: Batch, now: float) -> bool:
-    """Returns False, and changes nothing, if the session exists."""
-    insert: Any = postgresql.insert if db.dialect.name == "postgresql" else sqlite.insert
-    values = {"id": session, "created": now, "updated": now, **_summary(batch)}
-    statement = insert(sessions).on_conflict_do_nothing().returning(sessions.c.id)
-    if is_new := db.execute(statement, values).first() is not None:
-        _insert_rows(db, session, batch)
-    return is_new
+    def create(self, session: str, batch: Batch, now: float) -> bool:
+        """Returns False, and changes nothing, if the session exists."""
+        insert: Any = postgresql.insert if self._dialect == "postgresql" else sqlite.insert
+        values = {"id": session, "created": now, "updated": now, **_summary(batch)}
+        statement = insert(sessions).on_conflict_do_nothing().returning(sessions.c.id)
+        if is_new := self._execute(statement, values).first() is not None:
+            self._insert_rows(session, batch)
+        return is_new
 
+    def claim(self, session: str, token: str, owner: str, now: float, until: float) -> Flags:
+        row = self._locked(session)
+        if row.token != token and _is_held(row, now):
+            raise busy(session)
+        self._set(session, token=token, owner=owner, lease_until=until, must_cancel=False)
+        return Flags(row.has_mail, False)
 
-def claim(
-    db: sa.Connection, session: str, token: str, owner: str, now: float, until: float
-) -> Flags:
-    row = _locked(db, session)
-    if row.token != token and _is_held(row, now):
-        raise SessionBusyError(f"Session {session!r} has a run going. Use submit() to add to it.")
-    values = {"token": token, "owner": owner, "lease_until": until, "must_cancel": False}
-    db.execute(sessions.update().where(_ANY_SESSION), {"session": session, **values})
-    return Flags(row.has_mail, False)
+    def append(self, session: str, token: str, batch: Batch, now: float, until: float) -> Flags:
+        """The update is the fence: it matches only the present owner, at the expected length."""
+        values = {"session": session, "claim": token, "first_ref": batch.first_ref, "updated": now}
+        flags = self._execute(_ADVANCE, {**values, **_summary(batch), "lease_until": until}).first()
+        if flags is None:
+            ours = {"session": session, "claim": token}
+            if (row := self._execute(sessions.select().where(_OURS), ours).first()) is None:
+                raise ClaimLostError(f"Session {session!r} was taken over by another process.")
+            if row.length != batch.first_ref + len(batch.rows):  # else a commit's reply was lost
+                raise StoreError(f"Session {session!r} is not as long as its owner expects.")
+            return Flags(row.has_mail, row.must_cancel)
+        self._insert_rows(session, batch)
+        if batch.delivered:
+            self.discard(session, batch.delivered)
+        return Flags(*flags)
 
-
-def append(
-    db: sa.Connection, session: str, token: str, batch: Batch, now: float, until: float
-) -> Flags:
-    """The update is the fence: it matches only for the present owner, at the expected length."""
-    values = {"session": session, "claim": token, "first_ref": batch.first_ref, "updated": now}
-    flags = db.execute(_ADVANCE, {**values, **_summary(batch), "lease_until": until}).first()
-    if flags is None:
-        row = db.execute(
-            sessions.select().where(_OURS), {"session": session, "claim": token}
+    def renew(self, session: str, token: str, until: float) -> Flags:
+        flags = self._execute(
+            _RENEW, {"session": session, "claim": token, "lease_until": until}
         ).first()
-        if row is None:
+        if flags is None:
             raise ClaimLostError(f"Session {session!r} was taken over by another process.")
-        if row.length != batch.first_ref + len(batch.rows):  # else only our commit's reply was lost
-            raise StoreError(f"Session {session!r} is not as long as its owner expects.")
-        return Flags(row.has_mail, row.must_cancel)
-    _insert_rows(db, session, batch)
-    if batch.delivered:
-        discard(db, session, batch.delivered)
-    return Flags(*flags)
+        return Flags(*flags)
 
-
-def renew(db: sa.Connection, session: str, token: str, until: float) -> Flags:
-    flags = db.execute(_RENEW, {"session": session, "claim": token, "lease_until": until}).first()
-    if flags is None:
-        raise ClaimLostError(f"Session {session!r} was taken over by another process.")
-    return Flags(*flags)
-
-
-def release(db: sa.Connection, session: str, token: str, unless_mail: bool) -> bool:
-    """Returns False if the claim is kept, because a message is waiting for its owner."""
-    row = db.execute(
-        sessions.select().where(_OURS).with_for_update(), {"session": session, "claim": token}
-    ).first()
-    if row is not None and unless_mail and row.has_mail and not row.must_cancel:
-        return False
-    db.execute(
-        sessions.update().where(_OURS),
-        {"session": session, "claim": token, "token": None, "owner": None},
-    )
-    return True
-
-
-@_only_reads
-def load(db: sa.Connection, session: str, first_ref: int) -> Sequence[tuple[float, str]]:
-    length = db.scalar(sa.select(sessions.c.length).where(sessions.c.id == session))
-    if length is None:
-        raise _missing(session)
-    wanted = (entries.c.session_id == session, entries.c.ref >= first_ref, entries.c.ref < length)
-    query = sa.select(entries.c.at, entries.c.data).where(*wanted).order_by(entries.c.ref)
-    rows: Any = db.execute(query).all()
-    if len(rows) != length - first_ref:
-        raise StoreError(f"Session {session!r} is damaged: some of its entries are missing.")
-    return rows  # type: ignore[no-any-return]
-
-
-@_only_reads
-def configuration(db: sa.Connection, session: str) -> str:
-    found = db.scalar(sa.select(sessions.c.configuration).where(sessions.c.id == session))
-    if found is None:
-        raise _missing(session)
-    return str(found)
-
-
-@_only_reads
-def entry_at(db: sa.Connection, session: str, ref: int) -> tuple[float, str] | None:
-    query = sa.select(entries.c.at, entries.c.data)
-    row = db.execute(query.where(entries.c.session_id == session, entries.c.ref == ref)).first()
-    return None if row is None else (row.at, row.data)
-
-
-def enqueue(
-    db: sa.Connection, session: str, message_id: str, text: str, now: float | None, limit: int
-) -> bool:
-    """Returns False, and changes nothing, if no run is going to take the message.
-
-    With no `now`, a run that is waiting for a process to carry it on counts too.
-    """
-    row, waiting = _locked(db, session), mail(db, session)
-    if message_id in (known for known, _ in waiting):
+    def release(self, session: str, token: str, unless_mail: bool) -> bool:
+        """Returns False if the claim is kept, because a message is waiting for its owner."""
+        ours = {"session": session, "claim": token}
+        row = self._execute(sessions.select().where(_OURS).with_for_update(), ours).first()
+        if row is not None and unless_mail and row.has_mail and not row.must_cancel:
+            return False
+        self._execute(sessions.update().where(_OURS), {**ours, "token": None, "owner": None})
         return True
-    is_going = row.status == "interrupted"  # which, while held, means running
-    if not is_going or (now is not None and not _is_held(row, now)):
-        return False
-    if len(waiting) >= limit:
-        raise SessionBusyError(f"Session {session!r} already has {limit} messages queued.")
-    place = sa.select(sa.func.coalesce(sa.func.max(inbox.c.place), 0) + 1).where(
-        inbox.c.session_id == session
-    )
-    db.execute(
-        inbox.insert(),
-        {"session_id": session, "id": message_id, "place": db.scalar(place), "text": text},
-    )
-    db.execute(sessions.update().where(sessions.c.id == session).values(has_mail=True))
-    return True
 
+    def load(self, session: str, first_ref: int) -> Sequence[tuple[float, str]]:
+        length = self._row(session, sa.select(sessions.c.length)).length
+        wanted = (
+            entries.c.session_id == session,
+            entries.c.ref >= first_ref,
+            entries.c.ref < length,
+        )
+        query = sa.select(entries.c.at, entries.c.data).where(*wanted).order_by(entries.c.ref)
+        rows: Any = self._execute(query).all()
+        if len(rows) != length - first_ref:
+            raise StoreError(f"Session {session!r} is damaged: some of its entries are missing.")
+        return rows  # type: ignore[no-any-return]
 
-@_only_reads
-def mail(db: sa.Connection, session: str) -> list[tuple[str, str]]:
-    query = sa.select(inbox.c.id, inbox.c.text).where(inbox.c.session_id == session)
-    return [(row.id, row.text) for row in db.execute(query.order_by(inbox.c.place))]
+    def configuration(self, session: str) -> str:
+        return str(self._row(session, sa.select(sessions.c.configuration)).configuration)
 
+    def entry_at(self, session: str, ref: int) -> tuple[float, str] | None:
+        query = sa.select(entries.c.at, entries.c.data)
+        row = self._execute(
+            query.where(entries.c.session_id == session, entries.c.ref == ref)
+        ).first()
+        return None if row is None else (row.at, row.data)
 
-def discard(db: sa.Connection, session: str, message_ids: Sequence[str]) -> None:
-    _locked(db, session)
-    db.execute(inbox.delete().where(inbox.c.session_id == session, inbox.c.id.in_(message_ids)))
-    left = sa.exists().where(inbox.c.session_id == session)
-    db.execute(sessions.update().where(sessions.c.id == session).values(has_mail=left))
+    def enqueue(
+        self, session: str, message_id: str, text: str, now: float | None, limit: int
+    ) -> int | None:
+        """Returns the journal's length, or None if no run is going to take the message.
 
+        With no `now`, a run that is waiting for a process to carry it on counts too.
+        """
+        row, waiting = self._locked(session), self.mail(session)
+        if message_id in (known for known, _ in waiting):
+            return int(row.length)
+        is_going = row.status == "interrupted"  # which, while held, means running
+        if not is_going or (now is not None and not _is_held(row, now)):
+            return None
+        if len(waiting) >= limit:
+            raise SessionBusyError(f"Session {session!r} already has {limit} messages queued.")
+        last = sa.select(sa.func.max(inbox.c.place)).where(inbox.c.session_id == session)
+        values = {"id": message_id, "place": (self._execute(last).scalar() or 0) + 1, "text": text}
+        self._execute(inbox.insert(), {"session_id": session, **values})
+        self._set(session, has_mail=True)
+        return int(row.length)
 
-def request_cancel(db: sa.Connection, session: str) -> None:
-    db.execute(sessions.update().where(sessions.c.id == session).values(must_cancel=True))
+    def mail(self, session: str) -> list[tuple[str, str]]:
+        query = sa.select(inbox.c.id, inbox.c.text).where(inbox.c.session_id == session)
+        return [(row.id, row.text) for row in self._execute(query.order_by(inbox.c.place))]
 
+    def discard(self, session: str, message_ids: Sequence[str]) -> None:
+        self._locked(session)
+        self._execute(
+            inbox.delete().where(inbox.c.session_id == session, inbox.c.id.in_(message_ids))
+        )
+        left = sa.exists().where(inbox.c.session_id == session)
+        self._set(session, has_mail=left)
 
-@_only_reads
-def find(
-    db: sa.Connection, now: float, prefix: str, limit: int | None, folder: str | None = None
-) -> list[SessionInfo]:
-    query = sessions.select().where(_starts_with(prefix))
-    query = query if folder is None else query.where(sessions.c.folder == folder)
-    order = sessions.c.id != prefix, sessions.c.updated.desc(), sessions.c.id
-    return [_info(row, now) for row in db.execute(query.order_by(*order).limit(limit))]
+    def request_cancel(self, session: str) -> None:
+        self._set(session, must_cancel=True)
 
+    def find(
+        self, now: float, prefix: str, limit: int | None, folder: str | None = None
+    ) -> list[SessionInfo]:
+        query = sessions.select().where(_starts_with(prefix))
+        query = query if folder is None else query.where(sessions.c.folder == folder)
+        order = sessions.c.id != prefix, sessions.c.updated.desc(), sessions.c.id
+        return [_info(row, now) for row in self._execute(query.order_by(*order).limit(limit))]
 
-@_only_reads
-def info(db: sa.Connection, session: str, now: float) -> SessionInfo:
-    row = db.execute(sessions.select().where(sessions.c.id == session)).first()
-    if row is None:
-        raise _missing(session)
-    return _info(row, now)
+    def info(self, session: str, now: float) -> SessionInfo:
+        return _info(self._row(session, sessions.select()), now)
 
+    def unfinished(self, now: float, prefix: str) -> list[SessionInfo]:
+        """Those that are running or interrupted, the longest idle first."""
+        query = sessions.select().where(sessions.c.status == "interrupted", _starts_with(prefix))
+        return [_info(row, now) for row in self._execute(query.order_by(sessions.c.updated))]
 
-@_only_reads
-def unfinished(db: sa.Connection, now: float, prefix: str) -> list[SessionInfo]:
-    """Those that are running or interrupted, the longest idle first."""
-    query = sessions.select().where(sessions.c.status == "interrupted", _starts_with(prefix))
-    return [_info(row, now) for row in db.execute(query.order_by(sessions.c.updated))]
+    def lengths(self, names: Sequence[str]) -> dict[str, tuple[int, float]]:
+        """Each one's length, and when it was created."""
+        query = sa.select(sessions.c.id, sessions.c.length, sessions.c.created)
+        return {
+            r.id: (r.length, r.created)
+            for r in self._execute(query.where(sessions.c.id.in_(names)))
+        }
 
+    def delete(self, session: str, now: float) -> None:
+        if _is_held(self._locked(session), now):
+            raise SessionBusyError(f"Session {session!r} has a run going. Cancel it first.")
+        self._remove(session)
 
-@_only_reads
-def lengths(db: sa.Connection, names: Sequence[str]) -> dict[str, tuple[int, float]]:
-    """Each one's length, and when it was created."""
-    query = sa.select(sessions.c.id, sessions.c.length, sessions.c.created)
-    return {r.id: (r.length, r.created) for r in db.execute(query.where(sessions.c.id.in_(names)))}
+    def prune(self, before: float, now: float) -> list[str]:
+        old = sessions.select().where(sessions.c.updated < before, sessions.c.status == "idle")
+        rows = self._execute(old.with_for_update()).all()
+        pruned = [row.id for row in rows if not _is_held(row, now) and not row.has_mail]
+        for session in pruned:
+            self._remove(session)
+        return pruned
 
+    def tallies(self, since: float, until: float) -> Sequence[Any]:
+        """Each counted row's time, tally, label and agent, and its data if it is a charge."""
+        data = sa.case((entries.c.tally == "spent", entries.c.data), else_="")
+        query = sa.select(entries.c.at, entries.c.tally, entries.c.label, sessions.c.agent, data)
+        query = query.join(sessions, sessions.c.id == entries.c.session_id)
+        return self._execute(
+            query.where(entries.c.tally.is_not(None), entries.c.at >= since, entries.c.at < until)
+        ).all()
 
-def delete(db: sa.Connection, session: str, now: float) -> None:
-    if _is_held(_locked(db, session), now):
-        raise SessionBusyError(f"Session {session!r} has a run going. Cancel it first.")
-    _remove(db, session)
+    def _insert_rows(self, session: str, batch: Batch) -> None:
+        numbered = enumerate(batch.rows, batch.first_ref)
+        if rows := [{"session_id": session, "ref": ref, **row._asdict()} for ref, row in numbered]:
+            self._execute(_INSERT, rows)
 
+    def _locked(self, session: str) -> Any:
+        return self._row(session, sessions.select().with_for_update())
 
-def prune(db: sa.Connection, before: float, now: float) -> list[str]:
-    old = sessions.select().where(sessions.c.updated < before, sessions.c.status == "idle")
-    rows = db.execute(old.with_for_update()).all()
-    pruned = [row.id for row in rows if not _is_held(row, now) and not row.has_mail]
-    for session in pruned:
-        _remove(db, session)
-    return pruned
+    def _row(self, session: str, query: sa.Select[Any]) -> Any:
+        if (row := self._execute(query.where(sessions.c.id == session)).first()) is None:
+            raise NoSessionError(f"There is no session {session!r}.")
+        return row
 
+    def _set(self, session: str, **values: Any) -> None:
+        self._execute(sessions.update().where(sessions.c.id == session).values(**values))
 
-@_only_reads
-def tallies(db: sa.Connection, since: float, until: float) -> Sequence[Any]:
-    """Each counted row's time, tally, label and agent, and its data if it is one of spending."""
-    data = sa.case((entries.c.tally == "spent", entries.c.data), else_="")
-    query = sa.select(entries.c.at, entries.c.tally, entries.c.label, sessions.c.agent, data)
-    query = query.join(sessions, sessions.c.id == entries.c.session_id)
-    return db.execute(
-        query.where(entries.c.tally.is_not(None), entries.c.at >= since, entries.c.at < until)
-    ).all()
+    def _remove(self, session: str) -> None:
+        for table in (entries, inbox):
+            self._execute(table.delete().where(table.c.session_id == session))
+        self._execute(sessions.delete().where(sessions.c.id == session))
 
 
 def _starts_with(prefix: str) -> sa.ColumnElement[bool]:
@@ -234,24 +223,6 @@ def _summary(batch: Batch) -> dict[str, Any]:
     }
 
 
-def _insert_rows(db: sa.Connection, session: str, batch: Batch) -> None:
-    if rows := batch.rows:
-        db.execute(
-            _INSERT,
-            [
-                {"session_id": session, "ref": ref, **row._asdict()}
-                for ref, row in enumerate(rows, batch.first_ref)
-            ],
-        )
-
-
-def _locked(db: sa.Connection, session: str) -> Any:
-    row = db.execute(sessions.select().where(sessions.c.id == session).with_for_update()).first()
-    if row is None:
-        raise _missing(session)
-    return row
-
-
 def _is_held(row: Any, now: float) -> bool:
     is_leased = row.token is not None and row.lease_until > now
     return is_leased and row.token not in abandoned and not is_dead(row.owner)
@@ -260,13 +231,3 @@ def _is_held(row: Any, now: float) -> bool:
 def _info(row: Any, now: float) -> SessionInfo:
     status: Status = "running" if _is_held(row, now) else row.status
     return SessionInfo(row.id, row.title, row.agent, status, row.created, row.updated, row.folder)
-
-
-def _remove(db: sa.Connection, session: str) -> None:
-    for table in (entries, inbox):
-        db.execute(table.delete().where(table.c.session_id == session))
-    db.execute(sessions.delete().where(sessions.c.id == session))
-
-
-def _missing(session: str) -> LookupError:
-    return NoSessionError(f"There is no session {session!r}.")

@@ -16,7 +16,8 @@ from andy_engine.llm.errors import ErrorKind, ProviderError
 from andy_engine.llm.provider import DeltaSink, LlmProvider, ModelProfile, ModelReply, ModelRequest
 from andy_engine.llm.wire.chat_history import ChatHistory, declare
 from andy_engine.testing.scripted import ScriptedProvider, ScriptError, hang
-from andy_tools.support.text import clean, decode_file, map_strings, one_line
+from andy_tools.support.text import clean, map_strings, one_line
+from andy_tools.support.text_files import decode_file
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from fastapi import HTTPException
 from pydantic_core import to_json
 
 from andy_engine.events import types as events
-from andy_engine.events.json_data import plain
+from andy_engine.events.json_data import as_json
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage
@@ -119,7 +119,7 @@ class _Translator:
                     message_id=message.id, tool_call_id=call.key, content=result.text
                 )
             case events.PlanChanged():
-                yield core.StateSnapshotEvent(snapshot={**self._state, "plan": plain(event.plan)})
+                yield core.StateSnapshotEvent(snapshot={**self._state, "plan": as_json(event.plan)})
             case events.ContinuationProgress(result=SimpleAgentResult() as result):
                 yield from self._withdraw()
                 if self._has_shown_wrong_text:

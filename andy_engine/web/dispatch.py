@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from temporalio.client import Client
 
 
-class Runner(Protocol):
+class Dispatcher(Protocol):
     async def going(self) -> set[str]:
         """The sessions that count against the limit on runs."""
 

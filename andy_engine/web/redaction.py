@@ -10,7 +10,7 @@ from andy_engine.journal.messages import ToolMessage
 from andy_engine.llm.errors import ProviderError
 from andy_tools.results import RAISED, ToolResult
 
-# To the end of a result, or of its row in a checkpoint or in the work so far.
+# For a failure that other text quotes (a checkpoint, a recall, the work so far), to its row's end.
 _EXCEPTION = re.compile(rf"({RAISED} \w+): .*?(?=\n(?:- )?\[ref |\n\n## |\Z)", re.DOTALL)
 
 
@@ -44,7 +44,8 @@ def discreet_entry(entry: Entry) -> Entry:
 
 
 def _result(result: ToolResult) -> ToolResult:
-    return replace(result, text=_text(result.text), metadata={})
+    text = f"Error: {RAISED} {result.raised}." if result.raised else _text(result.text)
+    return replace(result, text=text, metadata={})
 
 
 def _text(text: str) -> str:

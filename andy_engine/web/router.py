@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from sse_starlette import EventSourceResponse
 
 from andy_engine.container import AndyContainer
-from andy_engine.events.json_data import plain
+from andy_engine.events.json_data import as_json
 from andy_engine.runtime.budget import Budget
 from andy_engine.sessions import Session
 from andy_engine.sessions.answers import Reply
@@ -34,8 +34,8 @@ class Message(BaseModel):
     text: str
 
 
-class Answer(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class AnswerBody(BaseModel):
+    model_config = ConfigDict(extra="forbid", title="Answer")
     approve: StrictBool | None = None
     text: str = ""
 
@@ -67,7 +67,7 @@ def create_router(
     async def list_sessions(user: User) -> Any:
         prefix = service.stored_id(user)
         return [
-            {**plain(info), "id": info.id.removeprefix(prefix), "status": _status(info.status)}
+            {**as_json(info), "id": info.id.removeprefix(prefix), "status": _status(info.status)}
             for info in await container.sessions().list(prefix=prefix)
         ]
 
@@ -78,7 +78,7 @@ def create_router(
     @router.get("/sessions/{id}")
     async def get_state(id: str, user: User) -> Any:
         state = await (await service.get(user, id)).state()
-        return {**plain(state), "status": _status(state.status)}
+        return {**as_json(state), "status": _status(state.status)}
 
     @router.delete("/sessions/{id}", status_code=204)
     async def delete_session(id: str, user: User) -> None:
@@ -94,7 +94,7 @@ def create_router(
 
     @router.post("/sessions/{id}/answers/{request_id}", status_code=202)
     async def answer_request(
-        id: str, request_id: str, answer: Answer, user: User, wait: bool = False
+        id: str, request_id: str, answer: AnswerBody, user: User, wait: bool = False
     ) -> Response:
         reply = Reply(request_id, answer.approve, answer.text)
         return await _receipt(service, *await service.answer(user, id, [reply]), wait)

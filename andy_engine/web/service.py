@@ -13,13 +13,14 @@ from andy_engine.container import AndyContainer
 from andy_engine.events.types import Event
 from andy_engine.journal.entries import Configured
 from andy_engine.runtime.budget import Budget
-from andy_engine.sessions import Session, SessionInfo, history, staging, stored_options
+from andy_engine.sessions import Session, SessionInfo, staging, stored_options
 from andy_engine.sessions.answers import Reply
 from andy_engine.sessions.export import ExportFormat, exported
-from andy_engine.sessions.manager import MAX_ID_CHARS
+from andy_engine.sessions.manager import MAX_ID_CHARS, services_of
+from andy_engine.sessions.services import SessionServices
+from andy_engine.sessions.session import core_of
 from andy_engine.stores.errors import SessionBusyError
-from andy_engine.stores.store import tables
-from andy_engine.web.dispatch import InProcess, OnWorkers, Runner
+from andy_engine.web.dispatch import Dispatcher, InProcess, OnWorkers
 from andy_engine.web.redaction import discreet_entry, discreet_event
 from andy_tools.support.logs import log_failure
 from andy_tools.support.text import clean
@@ -47,8 +48,12 @@ class Service:
         self._admitted: list[str] = []
         self._is_draining = False
 
+    @property
+    def _shared(self) -> SessionServices:
+        return services_of(self.container.sessions())
+
     @cached_property
-    def _runner(self) -> Runner:
+    def _dispatcher(self) -> Dispatcher:
         async def unfinished() -> set[str]:
             return {info.id for info in await self._unfinished()}
 
@@ -58,8 +63,8 @@ class Service:
     @asynccontextmanager
     async def lifespan(self, _: object) -> AsyncIterator[None]:
         async with self.container.lifespan():
-            definition = self.container.sessions()._services.definition(self._agent)
-            self.container.agent(**{**definition, **self._limits})  # a mistake shows at start-up
+            definition = self._shared.definition(self._agent)
+            self._shared.set_up(**{**definition, **self._limits})  # a mistake shows at start-up
             self._is_draining = False
             await self._sweep()
             sweeping = asyncio.create_task(self._keep_sweeping())
@@ -77,14 +82,14 @@ class Service:
             with suppress(TimeoutError):
                 await asyncio.wait_for(is_ending.wait(), _SIGNAL_POLL_SECONDS)
         self._is_draining = True
-        await self._runner.drain(self.container.settings().drain_timeout)
-        await self.container.sessions()._feeds.aclose()
+        await self._dispatcher.drain(self.container.settings().drain_timeout)
+        await self._shared.feeds.aclose()
 
     def shown(self, event: Event) -> Event:
         return event if self._show_errors else discreet_event(event)
 
     async def transcript(self, session: Session, format: ExportFormat) -> str:
-        entries = (await history.read(self.container.store(), session.id)).entries
+        entries = await core_of(session).entries()
         shown = entries if self._show_errors else [*map(discreet_entry, entries)]
         return await asyncio.to_thread(exported, session.id, shown, format)
 
@@ -101,9 +106,8 @@ class Service:
         with suppress(LookupError):
             return await sessions.get(stored)
         # Not by `open`, which would have every session spend from the one Budget object.
-        await sessions._create(
-            stored, [Configured(self._agent, stored_options.dump(self._limits)[0])]
-        )
+        limits, _ = stored_options.dump(self._limits)
+        await self._shared.create(stored, [Configured(self._agent, limits)])
         return await sessions.get(stored)
 
     async def get(self, user: str, name: str) -> Session:
@@ -137,7 +141,7 @@ class Service:
         return await self._admit(user, name, stage)
 
     async def _runnable(self, session: Session) -> Session:
-        if (await session._configuration()).agent not in (None, *self.container.agents()):
+        if (await core_of(session).configuration()).agent not in (None, *self.container.agents()):
             raise HTTPException(409, "This session's agent is no longer defined. Start another.")
         return session
 
@@ -147,34 +151,35 @@ class Service:
         if self._is_draining:
             raise HTTPException(503, "The server is shutting down.", _RETRY)
         stored, limit = self.stored_id(user, name), self.container.settings().max_concurrent_runs
-        going = await self._runner.going() | {*self._admitted}
+        going = await self._dispatcher.going() | {*self._admitted}
         if stored not in going and len(going) >= limit:
             raise HTTPException(429, f"{limit} runs are going, which is the limit.", _RETRY)
         self._admitted.append(stored)
         try:
             session, staged = await stage()
             if staged.status == "started":
-                await self._runner.wake(session, user)
+                await self._dispatcher.wake(session, user)
             return session, staged
         finally:
             self._admitted.remove(stored)
 
     async def _unfinished(self) -> list[SessionInfo]:
         now = self.container.clock().now()
-        return await self.container.store().run(tables.unfinished, now, self._prefix)
+        return await self.container.store().read(lambda db: db.unfinished(now, self._prefix))
 
     async def _sweep(self) -> None:
         """Find the runs that a shutdown, a crash or a lost dispatch left with no process."""
         limit = self.container.settings().max_concurrent_runs
         for info in (info for info in await self._unfinished() if info.status == "interrupted"):
             is_full = (
-                isinstance(self._runner, InProcess) and len(await self._runner.going()) >= limit
+                isinstance(self._dispatcher, InProcess)
+                and len(await self._dispatcher.going()) >= limit
             )
             if is_full or self._is_draining:
                 break
             user = unquote(info.id.split("/")[1])
             with suppress(LookupError):  # it has just been deleted
-                await self._runner.wake(await self.container.sessions().get(info.id), user)
+                await self._dispatcher.wake(await self.container.sessions().get(info.id), user)
 
     async def _keep_sweeping(self) -> None:
         clock, lease = self.container.clock(), self.container.settings().session_lease

@@ -5,14 +5,14 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
+from andy_engine.events.replay import IDS_PER_ENTRY
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.events.types import ContinuationProgress, Event, MessageAdded
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.sessions import Session, history
-from andy_engine.sessions.replay import IDS_PER_ENTRY
+from andy_engine.sessions import Session
+from andy_engine.sessions.session import core_of
 from andy_engine.sessions.staging import Staged
-from andy_engine.stores.store import tables
 
 _POLL_SECONDS = 0.02
 
@@ -40,13 +40,13 @@ def result_of(event: Event) -> SimpleAgentResult | None:
 
 async def _is_taken_later(session: Session, staged: Staged, ref: int) -> bool:
     """A cancel may take the text back between the run that missed it and the one that would not."""
-    store = session._services.store
+    store = core_of(session).services.store
     try:
-        while staged.key in dict(await store.run(tables.mail, session.id)):
+        while staged.key in dict(await store.read(lambda db: db.mail(session.id))):
             if (await session.info()).status not in ("running", "interrupted"):
                 break
             await asyncio.sleep(_POLL_SECONDS)
-        later = (await history.read(store, session.id, ref)).entries
+        later = await core_of(session).entries(ref)
     except LookupError:
         return False
     return any(isinstance(entry, UserMessage) and entry.text == staged.text for entry in later)

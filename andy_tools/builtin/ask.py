@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from andy_tools.calls import Refuse, resolved
-from andy_tools.context import ToolContext
+from andy_tools.context import ToolContext, state_of
 from andy_tools.prompts import Question
 from andy_tools.results import ToolError
 from andy_tools.tool import tool
@@ -19,10 +19,10 @@ async def ask_user(
     options: Annotated[tuple[str, ...], Field(max_length=20)] = (),
 ) -> str:
     """Ask the user something that only they can tell you, with choices if that helps."""
-    if context._prompt is None:
+    if state_of(context).prompt is None:
         raise ToolError("There is nobody to ask. Use your own judgment, and say what you assumed.")
     answer = await resolved(
-        context._prompt(Question(text=question, options=options, context=context))
+        state_of(context).prompt(Question(text=question, options=options, context=context))
     )
     if isinstance(answer, Refuse):
         raise ToolError(f"The user declined to answer. {answer.reason}")

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from andy_tools.access import Access, AccessKind
-from andy_tools.context import ToolContext
+from andy_tools.context import ToolContext, state_of
 from andy_tools.permissions.clearance import Clearance
 from andy_tools.results import ToolError
 
@@ -13,9 +13,9 @@ MAX_OUTPUT_CHARS = 15_000  # a little under an agent's default cap, so it is not
 
 
 def clearance_of(context: ToolContext) -> Clearance:
-    if not isinstance(context._clearance, Clearance):
+    if not isinstance(clearance := state_of(context).clearance, Clearance):
         raise ToolError("A built-in tool runs only through a ToolExecutor.")
-    return context._clearance
+    return clearance
 
 
 @contextmanager

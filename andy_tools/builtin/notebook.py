@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from andy_tools.builtin.common import cleared
+from andy_tools.builtin.editable import EDITING, TextFile
 from andy_tools.builtin.files import edits
-from andy_tools.builtin.text_files import EDITING, TextFile
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError
 from andy_tools.support.atomic import write_atomically

@@ -12,21 +12,14 @@ from pydantic import Field
 
 from andy_tools.access import Access
 from andy_tools.builtin.common import MAX_OUTPUT_CHARS, clearance_of, cleared
+from andy_tools.builtin.editable import EDITING, MAX_TEXT_BYTES, Change, TextFile, open_regular
 from andy_tools.builtin.files import occurrences
-from andy_tools.builtin.text_files import (
-    EDITING,
-    MAX_TEXT_BYTES,
-    Change,
-    TextFile,
-    detect,
-    open_regular,
-    with_lf,
-)
 from andy_tools.builtin.walk import Walk, entries_of
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError
 from andy_tools.support.atomic import write_atomically
 from andy_tools.support.text import one_line
+from andy_tools.support.text_files import detect, with_lf
 from andy_tools.tool import tool
 
 _MAX_LINE_BYTES = 300

@@ -11,7 +11,7 @@ from typing import Any
 from pathspec import GitIgnoreSpec
 
 from andy_tools.access import Access
-from andy_tools.builtin.text_files import TextFile
+from andy_tools.builtin.editable import TextFile
 from andy_tools.permissions.clearance import Clearance
 from andy_tools.results import ToolError
 from andy_tools.support.globs import matches

@@ -9,7 +9,7 @@ import httpx2
 from pydantic import TypeAdapter
 
 from andy_tools.calls import CallDeferred
-from andy_tools.context import ToolContext
+from andy_tools.context import ToolContext, state_of
 from andy_tools.mcp import forms, sdk
 from andy_tools.mcp.connection import Connection, Link, Route
 from andy_tools.mcp.errors import LoginRequiredError, McpError
@@ -47,7 +47,7 @@ class Call:
         self._send = send
         self._is_safe = is_safe
         self._secrets = [*target.route.secrets]
-        self._state: dict[str, Any] = deepcopy(dict(context._parked or {}))
+        self._state: dict[str, Any] = deepcopy(dict(state_of(context).parked or {}))
         """All that another process needs to carry on after a pause."""
 
     async def run(self, convert: Callable[[Any], ToolResult]) -> ToolResult:

@@ -20,7 +20,8 @@ from andy_tools.mcp.errors import McpError
 from andy_tools.mcp.names import prefix_of
 from andy_tools.support.frozen import frozen
 from andy_tools.support.jsonc import MAX_FILE_BYTES, read_jsonc
-from andy_tools.support.text import SHORTEST_SECRET, did_you_mean, looks_secret, one_line, read_text
+from andy_tools.support.text import SHORTEST_SECRET, did_you_mean, looks_secret, one_line
+from andy_tools.support.text_files import read_text
 
 Source = str | PathLike[str] | Mapping[str, Any]
 
@@ -33,12 +34,7 @@ _OTHER_SPELLINGS = {
     "transport": "type",
     "transporttype": "type",
 }
-_OTHER_CHOICES = {
-    "auto": "browser",
-    "local": "stdio",
-    "remote": "http",
-    "streamablehttp": "http",
-}
+_OTHER_CHOICES = {"auto": "browser", "local": "stdio", "remote": "http", "streamablehttp": "http"}
 
 
 def _squashed(key: object) -> str:

@@ -7,7 +7,7 @@ from pydantic_core import from_json
 
 from andy_tools.arguments import schema_validator
 from andy_tools.calls import Refuse, resolved
-from andy_tools.context import ToolContext
+from andy_tools.context import ToolContext, state_of
 from andy_tools.prompts import Question
 from andy_tools.support.text import one_line, shorten
 
@@ -33,7 +33,7 @@ async def ask(
     )
 
     problem = ""
-    for attempt in range(_TRIES if context._prompt is not None else 0):
+    for attempt in range(_TRIES if state_of(context).prompt is not None else 0):
         question = Question(
             text=text + problem,
             options=options,
@@ -41,7 +41,7 @@ async def ask(
             context=context,
             _serial=f"{serial}.{attempt}",
         )
-        if isinstance(answer := await resolved(context._prompt(question)), Refuse):
+        if isinstance(answer := await resolved(state_of(context).prompt(question)), Refuse):
             return {"action": "decline"}
         if not fields and str(answer).strip().lower() not in _YES:
             return {"action": "decline"}

@@ -9,7 +9,7 @@ from typing import Any
 import httpx2
 
 from andy_tools.calls import MaybeAwaitable, Refuse, resolved
-from andy_tools.context import ToolContext
+from andy_tools.context import ToolContext, state_of
 from andy_tools.mcp import sdk
 from andy_tools.mcp.config import ServerConfig
 from andy_tools.mcp.errors import McpError
@@ -68,7 +68,7 @@ class Logins:
         assert self._config.oauth is not None
         if self._config.oauth.mode == "browser":
             return await self.in_browser(user, challenge)
-        if context._prompt is None:
+        if state_of(context).prompt is None:
             raise McpError(
                 f"The MCP server {self._name!r} needs a login, and there is nobody to ask."
             )
@@ -80,7 +80,7 @@ class Logins:
             f"The MCP server {self._name} needs a login. Open {state['login']}\n"
             "Then answer with the address that your browser ends at."
         )
-        answer = await resolved(context._prompt(Question(text=text, context=context)))
+        answer = await resolved(state_of(context).prompt(Question(text=text, context=context)))
         del state["login"]
         if isinstance(answer, Refuse):
             raise McpError(f"The user declined to log in to {self._name!r}.")

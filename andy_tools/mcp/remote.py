@@ -13,8 +13,9 @@ from andy_tools.mcp.logins import Logins
 from andy_tools.mcp.names import names_of
 from andy_tools.mcp.remote_tools import Adapter
 from andy_tools.mcp.status import McpStatus, State
-from andy_tools.registry import ToolRegistry
+from andy_tools.registry import ToolRegistry, names_in_use
 from andy_tools.skills.library import Skills
+from andy_tools.skills.skill import Skill
 from andy_tools.support.clock import Timer
 from andy_tools.support.logs import log
 from andy_tools.tool import Tool
@@ -77,8 +78,7 @@ class Remote:
         self._is_closed = True
         if self._retry is not None:
             self._retry.cancel()
-        self._publish(())
-        self._skills._publish(self.route.name, ())
+        self._publish((), ())
         connections = [self.shared, *self._by_user.values()]
         await asyncio.gather(*(connection.aclose() for connection in connections), *self._closing)
 
@@ -102,8 +102,7 @@ class Remote:
             tools, self._skipped = await asyncio.to_thread(adapter.tools, offered)
             if not self._is_closed:
                 self._listing = offered
-                self._publish(tools)
-                self._skills._publish(self.route.name, adapter.skills(offered))
+                self._publish(tools, adapter.skills(offered))
             for line in self._skipped:
                 log(logging.WARNING, "mcp_tool_skipped", server=self.route.name, reason=line)
         asyncio.get_running_loop().call_soon(self._on_change)
@@ -112,7 +111,7 @@ class Remote:
         log(logging.WARNING, "mcp_server_down", reason=str(self.shared.error))
         if self._listing is None:  # with no tools, no call would ever make it reconnect
             if isinstance(self.shared.error, LoginRequiredError):
-                self._publish([self._adapter().login_tool()])
+                self._publish([self._adapter().login_tool()], ())
             else:
                 if self._retry is not None:
                     self._retry.cancel()
@@ -120,13 +119,14 @@ class Remote:
         self._on_change()
 
     def _adapter(self) -> Adapter:
-        taken = self._registry._names_in_use(excepting=self._tools)
+        taken = names_in_use(self._registry, excepting=self._tools)
         return Adapter(
             self._target, partial(names_of, self.route.name, servers=self._servers, taken=taken)
         )
 
-    def _publish(self, tools: Sequence[Tool]) -> None:
-        taken, fresh = self._registry._names_in_use(excepting=self._tools), dict[str, Tool]()
+    def _publish(self, tools: Sequence[Tool], skills: Sequence[Skill]) -> None:
+        self._skills._publish(self.route.name, skills)
+        taken, fresh = names_in_use(self._registry, excepting=self._tools), dict[str, Tool]()
         for tool in tools:
             if tool.name.lower() in taken or fresh.setdefault(tool.name, tool) is not tool:
                 self._skipped = [*self._skipped, f"{tool.true_name}: its name is in use"]

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from andy_tools import tiers
-from andy_tools.context import ToolContext
+from andy_tools.context import ToolContext, state_of
 from andy_tools.mcp import content, listing, sdk
 from andy_tools.mcp.calling import Call, Send, Target
 from andy_tools.mcp.exchanges import Exchange
@@ -64,7 +64,10 @@ class Adapter:
 
     def skills(self, offered: listing.Listing) -> list[Skill]:
         async def read(entry: Any, context: ToolContext, path: str | None) -> ToolResult:
-            rules, name = context._permissions or Permissions(), f"{prefix_of(self._server)}_skill"
+            rules, name = (
+                state_of(context).permissions or Permissions(),
+                f"{prefix_of(self._server)}_skill",
+            )
             if any(parse_rule(r).names(name) for r in rules.deny) or (
                 self._config.url and not rules.network
             ):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from andy_tools.calls import Invocation, Refuse, resolved
+from andy_tools.context import state_of
 from andy_tools.permissions.grants import GrantStore
 from andy_tools.permissions.rules import Permissions, Rule, parse_rule
 from andy_tools.permissions.rulings import Ruling
@@ -49,10 +50,10 @@ class Gate:
         )
 
     async def _judge(self, call: Invocation, permissions: Permissions) -> list[Ruling]:
-        rulings, call.context._clearance = _by_name(call.tool, permissions), None
+        rulings, state_of(call.context).clearance = _by_name(call.tool, permissions), None
         if call.tool.accesses is not None and not _denials(rulings):
             clearance = await asyncio.to_thread(self._clearance, call, permissions)
-            call.context._clearance = clearance
+            state_of(call.context).clearance = clearance
             rulings += clearance.rulings
         elif call.tool.true_name is not None and not rulings:
             rulings = await self._judge_foreign(call, permissions)
@@ -103,7 +104,7 @@ class Gate:
 
 
 def _request(call: Invocation, rulings: Sequence[Ruling]) -> PermissionRequest:
-    folder, clearance = call.context.working_directory.resolve(), call.context._clearance
+    folder, clearance = call.context.working_directory.resolve(), state_of(call.context).clearance
     rules = tuple(dict.fromkeys(ruling.rule or "" for ruling in rulings))
     return PermissionRequest(
         tool=call.name,

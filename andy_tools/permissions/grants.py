@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from andy_tools.permissions.rules import Rules
 from andy_tools.support.atomic import write_atomically
 from andy_tools.support.logs import log
-from andy_tools.support.text import decode_file
+from andy_tools.support.text_files import decode_file
 
 
 def data_directory(chosen: Path | None) -> Path:
@@ -46,14 +46,14 @@ class GrantStore:
         try:
             return self._read(folder)
         except (OSError, ValueError):
-            log(logging.WARNING, "stored_permissions_unreadable", file=str(self._file(folder)))
+            log(logging.WARNING, "stored_permissions_unreadable", file=str(self.file_of(folder)))
             return Grants()
 
     def add(self, folder: Path, *, allow: Sequence[str] = (), trusted: bool = False) -> None:
         """A damaged or newer file is left as it is, and the grant is then not remembered."""
         from filelock import FileLock
 
-        file = self._file(folder)
+        file = self.file_of(folder)
         try:
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(file.with_suffix(".lock"), timeout=5):
@@ -69,11 +69,11 @@ class GrantStore:
 
     def _read(self, folder: Path) -> Grants:
         try:
-            return Grants.model_validate_json(decode_file(self._file(folder).read_bytes()))
+            return Grants.model_validate_json(decode_file(self.file_of(folder).read_bytes()))
         except FileNotFoundError:
             return Grants()
 
-    def _file(self, folder: Path) -> Path:
+    def file_of(self, folder: Path) -> Path:
         name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]
         return self.directory / "permissions" / f"{name}.json"
 
@@ -89,4 +89,6 @@ def trust(folder: Path, data_directory: Path | None = None) -> None:
         raise ValueError("The root of the file system cannot be trusted.")
     (store := GrantStore(data_directory)).add(real, trusted=True)
     if not store.load(real).trusted:
-        raise ValueError(f"The trust was not stored: {store._file(real)} is damaged or unwritable.")
+        raise ValueError(
+            f"The trust was not stored: {store.file_of(real)} is damaged or unwritable."
+        )

@@ -73,12 +73,6 @@ class Permissions(BaseModel):
     edit_mode: EditMode = "accept-edits"
     sandbox: bool = False
 
-    def _restrictions(self) -> "Permissions":
-        """The same, less everything that allows."""
-        kept = {"ask", "deny", "processes", "network", "sandbox"}
-        kept |= {"edit_mode"} if self.edit_mode == "always-ask" else set()
-        return Permissions(**{name: getattr(self, name) for name in kept})
-
     def plus(self, other: "Permissions | None") -> "Permissions":
         """Add an agent's or a run's permissions. They cannot lift a denial or a switch."""
         if other is None:
@@ -96,3 +90,10 @@ class Permissions(BaseModel):
                 "sandbox": self.sandbox or other.sandbox,
             }
         )
+
+
+def restrictions_of(permissions: Permissions) -> Permissions:
+    """The same, less everything that allows."""
+    kept = {"ask", "deny", "processes", "network", "sandbox"}
+    kept |= {"edit_mode"} if permissions.edit_mode == "always-ask" else set()
+    return Permissions(**{name: getattr(permissions, name) for name in kept})

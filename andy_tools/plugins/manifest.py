@@ -12,7 +12,8 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from andy_tools.support.frozen import frozen
-from andy_tools.support.text import did_you_mean, file_named, one_line, read_text
+from andy_tools.support.text import did_you_mean, one_line
+from andy_tools.support.text_files import file_named, read_text
 from andy_tools.tool import VALID_NAME
 
 GROUP = "andy.plugins"

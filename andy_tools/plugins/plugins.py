@@ -15,7 +15,7 @@ from andy_tools.plugins import manifest
 from andy_tools.plugins.loading import imported
 from andy_tools.plugins.manifest import Plugin, PluginError
 from andy_tools.prompts import PermissionRequest, Prompt
-from andy_tools.registry import ToolRegistry
+from andy_tools.registry import ToolRegistry, names_in_use
 from andy_tools.support.text import did_you_mean, one_line
 from andy_tools.tool import Tool
 
@@ -91,7 +91,7 @@ class Plugins:
     def _check_names(self, plugin: Plugin) -> None:
         if plugin.name in self._loaded:
             raise PluginError(f"A plugin called {plugin.name!r} is loaded. Unload it first.")
-        in_use = self._registry._names_in_use()
+        in_use = names_in_use(self._registry)
         if taken := [name for name in plugin.tools if name.lower() in in_use]:
             raise PluginError(
                 f"The plugin {plugin.name!r} wants the name {taken[0]!r}, which is in use."

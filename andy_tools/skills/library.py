@@ -14,7 +14,8 @@ from andy_tools.results import ToolError, ToolResult
 from andy_tools.skills.reading import read_skill
 from andy_tools.skills.skill import Skill
 from andy_tools.support.logs import log
-from andy_tools.support.text import did_you_mean, file_named, one_line
+from andy_tools.support.text import did_you_mean, one_line
+from andy_tools.support.text_files import file_named
 from andy_tools.tool import Tool
 
 TOOL_NAME = "skill"

@@ -10,7 +10,8 @@ from typing import Any
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult
 from andy_tools.skills.skill import Skill
-from andy_tools.support.text import clean, one_line, read_text
+from andy_tools.support.text import clean, one_line
+from andy_tools.support.text_files import read_text
 
 MAX_FILE_BYTES = 500_000
 MAX_HEADER_CHARS = 10_000

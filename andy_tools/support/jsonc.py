@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from andy_tools.support.text import one_line, read_text
+from andy_tools.support.text import one_line
+from andy_tools.support.text_files import read_text
 
 MAX_FILE_BYTES = 1_000_000
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'

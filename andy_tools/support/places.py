@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from andy_tools.support.text import clean, file_named, read_text
+from andy_tools.support.text import clean
+from andy_tools.support.text_files import file_named, read_text
 
 MAX_INSTRUCTION_CHARS = 32_000
 _MAX_INSTRUCTION_BYTES = 2_000_000

@@ -1,10 +1,8 @@
 """Making text from users, models and tools safe to store, send and show."""
 
-import codecs
 import difflib
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 SHORTEST_SECRET = 12  # shorter keys are placeholders such as "ollama", and ordinary words
@@ -63,38 +61,3 @@ def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence naming the nearest known name, or nothing."""
     nearest = difflib.get_close_matches(name[:100], list(known), n=1, cutoff=cutoff)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
-
-
-def decode_file(data: bytes) -> str:
-    """Decode a small text file as editors save it: with a BOM, in UTF-16 or in cp1252."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
-
-
-def read_text(path: Path, max_bytes: int) -> str:
-    """A small file that a person wrote, with LF line ends. ValueError says why there is none."""
-    try:
-        if path.exists() and not path.is_file():  # opening a pipe would never return
-            raise ValueError("it is not a regular file")
-        with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
-    except OSError as error:
-        raise ValueError(f"it cannot be read ({error.strerror})") from None
-    if len(data) > max_bytes:
-        raise ValueError(f"it is over {max_bytes:,} bytes")
-    return decode_file(data).replace("\r\n", "\n").replace("\r", "\n")
-
-
-def file_named(folder: Path, name: str) -> Path | None:
-    """The file called `name`, in any letter case."""
-    try:
-        if (folder / name).is_file():
-            return folder / name
-        found = (p for p in folder.iterdir() if p.name.lower() == name.lower() and p.is_file())
-        return min(found, default=None)
-    except OSError:
-        return None

@@ -2,22 +2,21 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal
-from typing import Protocol
 
 from andy_engine.context.gauge import Gauge
 from andy_engine.context.tokens import fixed_weight, message_weight
 from andy_engine.events.types import AttemptDiscarded, ModelCalled, ReasoningDelta, TextDelta
-from andy_engine.journal.entries import Entry, Reserved, Spent
-from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider, ModelProfile, ModelRequest
-from andy_engine.runtime.budget import Budget, worst_case
+from andy_engine.runtime.budget import worst_case
+from andy_engine.runtime.charge import Charge
 from andy_engine.runtime.run import Run, current_run
-from andy_tools.calls import Refuse, resolved
+from andy_tools.calls import Refuse
 from andy_tools.support.text import clean
 
 
@@ -43,7 +42,7 @@ class Deltas:
 
 async def through_hooks(run: Run, request: ModelRequest) -> ModelRequest | Refuse:
     for hook in run.setup.hooks.before_model:
-        change = await resolved(hook(request, run.info))
+        change = await run.consult(hook, request)
         if isinstance(change, Refuse):
             return change
         if not isinstance(change, ModelRequest | None):
@@ -52,39 +51,8 @@ async def through_hooks(run: Run, request: ModelRequest) -> ModelRequest | Refus
     return request
 
 
-class Payer(Protocol):
-    """A run, or whatever else a request is made for."""
-
-    @property
-    def budgets(self) -> Sequence[Budget]: ...
-
-    @property
-    def name(self) -> str: ...
-
-    def record(self, entry: Entry) -> None: ...
-
-    async def commit(self) -> None: ...
-
-
-class Account:
-    """Pays from a budget of its own and, inside a hook or a tool, from the run's."""
-
-    def __init__(self, name: str, budget: Budget | None) -> None:
-        self.name = name
-        self._run = run = current_run()
-        self.budgets = tuple(dict.fromkeys(filter(None, (*(run.budgets if run else ()), budget))))
-
-    def record(self, entry: Entry) -> None:
-        if self._run is not None and self._run.is_live:
-            self._run.record(entry)
-
-    async def commit(self) -> None:
-        if self._run is not None:
-            await self._run.commit()
-
-
 async def attempt(
-    payer: Payer,
+    charge: Charge,
     provider: LlmProvider,
     request: ModelRequest,
     *,
@@ -99,19 +67,12 @@ async def attempt(
         weight, gauge = fixed_weight(request.system_prompt, request.tools), Gauge()
         weight += sum(map(message_weight, request.messages))
     worst = NO_USAGE
-    if payer.budgets:
+    if charge.ledgers:
         worst = worst_case(profile, gauge.worst_tokens(weight), request.max_output_tokens)
-    used, counted_weight, holding, reservation, is_sent = None, 0, [], None, False
+    used, counted_weight, is_sent = None, 0, False
     run, outcome, sent_at, charged = current_run(), "error", 0.0, None
     try:
-        for budget in payer.budgets:
-            await budget._reserve(worst)
-            holding.append(budget)
-        if on_send is not None:
-            on_send()
-        if holding:
-            payer.record(Reserved(reservation := new_id(), profile.name, worst))
-        await payer.commit()
+        await charge.reserve(profile.name, worst, on_send)
         is_sent, sent_at = True, run.elapsed if run else 0.0
         reply = await provider.complete(request, deltas)
         outcome, charged = reply.message.finish, reply.cost
@@ -130,10 +91,7 @@ async def attempt(
         raise
     finally:
         used = used and _priced(used, profile, charged)
-        for budget in holding:
-            budget._settle(worst, used, profile.name, payer.name)
-        if used is not None or reservation is not None:
-            payer.record(Spent(profile.name, used or NO_USAGE, counted_weight, reservation))
+        charge.settle(used, counted_weight)
         if is_sent and run is not None and run.listeners.subscriptions:
             facts = profile.name, request.purpose, run.elapsed - sent_at, used, outcome
             run.listeners.emit(ModelCalled(run.id, run.setup.clock.now(), *facts))
@@ -156,15 +114,7 @@ def _lost(error: BaseException, input_tokens: int, chars: int, worst: Usage) -> 
 def _priced(usage: Usage, profile: ModelProfile, cost: Decimal | None) -> Usage:
     if cost is None and profile.prices is not None:
         cost = profile.prices.cost(usage)
-    return Usage(
-        usage.input_tokens,
-        usage.output_tokens,
-        usage.cache_read_tokens,
-        usage.cache_write_tokens,
-        usage.reasoning_tokens,
-        cost,
-        usage.estimated,
-    )
+    return usage if cost == usage.cost else replace(usage, cost=cost)
 
 
 def _apply_overflow_patterns(error: ProviderError, profile: ModelProfile) -> None:

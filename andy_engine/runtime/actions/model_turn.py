@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from operator import attrgetter
 
 from andy_engine.context.view import without_images, without_reasoning
 from andy_engine.journal.entries import (
@@ -15,27 +16,29 @@ from andy_engine.journal.entries import (
 from andy_engine.journal.messages import AssistantMessage
 from andy_engine.llm.errors import ProviderError, is_about_reasoning, stated_sizes
 from andy_engine.llm.provider import ModelRequest
-from andy_engine.llm.retry import with_retries
+from andy_engine.llm.retry import RetryPolicy, with_retries
 from andy_engine.policies.pressure import Fit
 from andy_engine.policies.steps import DEFAULT_OUTPUT_TOKENS
 from andy_engine.runtime.actions.attempt import Deltas, attempt, through_hooks
+from andy_engine.runtime.charge import Charge
 from andy_engine.runtime.run import Run
-from andy_tools.calls import Refuse, resolved
+from andy_tools.calls import Refuse
 from andy_tools.support.logs import log
 from andy_tools.support.text import clean
 
+_INPUT = attrgetter("system_prompt", "tools", "messages")
 _CUT_INPUT_FIX = "raise the server's context size, and set context_window to it"
 
 
 async def ask_model(run: Run, fit: Fit) -> None:
-    setup = run.setup
+    setup, options = run.setup, run.setup.options
     drafted = ModelRequest(
-        system_prompt=setup.system_prompt,
+        system_prompt=options.system_prompt,
         messages=fit.view.messages,
         tools=run.toolbox.declared,
         max_output_tokens=fit.output_tokens,
-        extra_body=setup.extra_body,
-        cache_key=run.info.identity.id if setup.prompt_caching else None,
+        extra_body=options.extra_body,
+        cache_key=run.info.identity.id if options.enable_prompt_caching else None,
         memo=run.conversation.memo,
     )
     request = await through_hooks(run, drafted) if setup.hooks.before_model else drafted
@@ -53,7 +56,7 @@ async def ask_model(run: Run, fit: Fit) -> None:
             run.record(Filtered("", fit.view.unanswered))
         raise
     for hook in setup.hooks.after_model:
-        change = await resolved(hook(reply, run.info))
+        change = await run.consult(hook, reply)
         if isinstance(change, Refuse):
             turn.discard_shown(None)
             return run.record(Filtered(clean(change.reason)))
@@ -67,11 +70,7 @@ async def ask_model(run: Run, fit: Fit) -> None:
 
 
 def _has_same_input(a: ModelRequest, b: ModelRequest) -> bool:
-    return a is b or (a.system_prompt, a.tools, a.messages) == (
-        b.system_prompt,
-        b.tools,
-        b.messages,
-    )
+    return a is b or _INPUT(a) == _INPUT(b)
 
 
 class _Turn:
@@ -122,7 +121,7 @@ class _Turn:
                 return await with_retries(
                     self._attempt,
                     run.providers[0],
-                    setup.retry,
+                    setup.options.retry or RetryPolicy(),
                     setup.clock,
                     run.time_left,
                     self._announce_retry,
@@ -137,7 +136,7 @@ class _Turn:
         run, provider = self._run, self._run.providers[0]
         gauge = run.conversation.gauges.by_model[provider.profile.name]
         reply = await attempt(
-            run,
+            Charge(run, run.name),
             provider,
             self._request,
             view_weight=self._view_weight,
@@ -170,8 +169,8 @@ def _remedy(
 ) -> tuple[ModelRequest, Entry | None] | None:
     """A lesser request that may be accepted, and the entry that would make the change last."""
     messages = request.messages
-    if is_about_reasoning(error) and (plain := without_reasoning(messages)) != messages:
-        return replace(request, messages=plain), ReasoningWithheld()
+    if is_about_reasoning(error) and (shorter := without_reasoning(messages)) != messages:
+        return replace(request, messages=shorter), ReasoningWithheld()
     is_grown = run.setup.limits.grows_output and request.max_output_tokens > DEFAULT_OUTPUT_TOKENS
     if is_grown and error.kind in ("rejected", "quota", "overflow"):  # each server has its words
         run.output_ceiling = max(request.max_output_tokens // 2, DEFAULT_OUTPUT_TOKENS)

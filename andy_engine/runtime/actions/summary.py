@@ -6,6 +6,7 @@ from andy_engine.context.view import head_and_tail
 from andy_engine.journal.messages import UserMessage
 from andy_engine.llm.provider import LlmProvider, ModelRequest
 from andy_engine.runtime.actions.attempt import attempt, through_hooks
+from andy_engine.runtime.charge import Charge
 from andy_engine.runtime.run import Run
 from andy_tools.calls import Refuse
 from andy_tools.support.clock import Timeout
@@ -26,7 +27,7 @@ _INSTRUCTIONS = (
 
 async def summarise(run: Run, keep_from: int, max_chars: int) -> str | None:
     """Summarise what is about to leave the view, if that is large enough to be worth a request."""
-    provider, conversation = run.setup.summarizer, run.conversation
+    provider, conversation = run.setup.options.summarizer, run.conversation
     if provider is None or max_chars < _MIN_SUMMARY_CHARS:
         return None
     digest = conversation.digest
@@ -39,7 +40,7 @@ async def summarise(run: Run, keep_from: int, max_chars: int) -> str | None:
             request = await through_hooks(run, _request(run, provider, region, max_chars))
             if isinstance(request, Refuse):
                 return None
-            reply = await attempt(run, provider, request)
+            reply = await attempt(Charge(run, run.name), provider, request)
     except Exception as error:
         log_failure("summary_failed", error)
         return None

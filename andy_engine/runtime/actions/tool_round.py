@@ -2,14 +2,19 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
+from pydantic_core import to_json
+
 from andy_engine.events.types import ToolProgress
-from andy_engine.journal.entries import CallParked, CallStarted
+from andy_engine.journal.entries import CallParked, CallRevised, CallStarted
 from andy_engine.journal.messages import ToolCall, ToolMessage
 from andy_engine.runtime.run import Run, RunToolContext
+from andy_tools.arguments import parse
 from andy_tools.calls import CallDeferred, Invocation
-from andy_tools.results import failure
+from andy_tools.context import CallState
+from andy_tools.results import as_data, failure
 from andy_tools.support.text import clean, map_strings
 
 MAX_CONCURRENT_CALLS = 32
@@ -48,7 +53,10 @@ async def run_tools(run: Run) -> bool:
 def _next_batch(run: Run, calls: list[ToolCall]) -> list[ToolCall]:
     """The leading calls that may run side by side, or else the first call alone."""
     batch: list[ToolCall] = []
-    for call in map(run.routed, calls[:MAX_CONCURRENT_CALLS]):
+    for call in calls[:MAX_CONCURRENT_CALLS]:
+        name, arguments = run.toolbox.route(call.name, call.arguments)
+        if name is not call.name:
+            call = replace(call, name=name, arguments=arguments)
         tool = run.toolbox.by_name.get(call.name)
         if tool is not None and not tool.parallel:
             return batch or [call]
@@ -60,10 +68,14 @@ async def _run_call(run: Run, call: ToolCall, is_held: bool) -> None:
     async def record_start(invocation: Invocation) -> None:
         if is_held:
             raise CallDeferred
+        if setup.hooks.before_tool and invocation.given != parse(call.arguments):
+            changed = map_strings(as_data(dict(invocation.given)), executor.redacted)
+            _revise(run, call, to_json(changed).decode())
         run.record(CallStarted(call.key, invocation.tool.effect, invocation.tool.polling))
         await run.commit()
 
-    setup = run.setup
+    setup, executor = run.setup, run.setup.options.executor
+    _revise(run, call, call.arguments)
     context = RunToolContext(
         call_key=call.key,
         run_id=run.id,
@@ -71,12 +83,12 @@ async def _run_call(run: Run, call: ToolCall, is_held: bool) -> None:
         identity=run.info.identity,
         values=run.info.values,
         on_progress=partial(_report, run, call, asyncio.get_running_loop()),
-        _parked=run.conversation.calls.parked.get(call.key),
+        _state=CallState(parked=run.conversation.calls.parked.get(call.key)),
         _run=run,
     )
     arguments = call.broken_arguments or call.arguments
     try:
-        result = await setup.executor.execute(
+        result = await executor.execute(
             call.name, arguments, context, scope=run.scope, on_start=record_start
         )
     except CallDeferred as deferral:
@@ -88,12 +100,18 @@ async def _run_call(run: Run, call: ToolCall, is_held: bool) -> None:
     await run.commit()
 
 
+def _revise(run: Run, call: ToolCall, arguments: str) -> None:
+    known = run.conversation.calls.as_run[call.key]
+    if (known.name, known.arguments) != (call.name, arguments):
+        run.record(CallRevised(call.key, call.name, arguments))
+
+
 def _report(
     run: Run, call: ToolCall, loop: asyncio.AbstractEventLoop, message: str, fraction: float | None
 ) -> None:
     def emit() -> None:
         if call.key in run.conversation.calls.open:  # an abandoned thread may report late
-            text = run.setup.executor._redacted(clean(str(message)))
+            text = run.setup.options.executor.redacted(clean(str(message)))
             run.listeners.emit(ToolProgress(run.id, run.setup.clock.now(), call, text, fraction))
 
     with suppress(RuntimeError):  # the loop has closed

@@ -54,7 +54,7 @@ class JwtAuth:
         self._scopes = {
             p: s.split() if isinstance(s, str) else s for p, s in (scopes or {}).items()
         }
-        if not all(re.fullmatch(r"[!#-\[\]-~]+", word) for word in [resource, *self._all_scopes]):
+        if not all(re.fullmatch(r"[!#-\[\]-~]+", word) for word in [resource, *scopes_of(self)]):
             raise ValueError("A scope or resource cannot hold spaces, quotes or backslashes.")
 
     async def __call__(self, request: Request) -> Caller | None:
@@ -72,15 +72,6 @@ class JwtAuth:
         subject = claims.get("sub") or claims.get("client_id")
         return Caller(str(subject), scopes, claims) if subject else None
 
-    @property
-    def _all_scopes(self) -> list[str]:
-        return sorted({scope for scopes in self._scopes.values() for scope in scopes})
-
-    def _scopes_for(self, tool: str | None) -> set[str]:
-        """Those under "*" are needed for every request."""
-        patterns = (p for p in self._scopes if p == "*" or (tool and fnmatchcase(tool, p)))
-        return {scope for pattern in patterns for scope in self._scopes[pattern]}
-
     def _verify(self, token: str) -> dict[str, Any]:
         key: Any = self._keys.get_signing_key_from_jwt(token) if self._keys else self._key
         return jwt.decode(
@@ -92,3 +83,13 @@ class JwtAuth:
             leeway=_CLOCK_SKEW_SECONDS,
             options={"require": ["exp", "iss", "aud"]},
         )
+
+
+def scopes_of(auth: JwtAuth, only_for: Sequence[str] | None = None) -> set[str]:
+    """All of them, or those that a request for these tools needs. Any needs those under "*"."""
+    return {
+        scope
+        for pattern, scopes in auth._scopes.items()
+        if only_for is None or pattern == "*" or any(fnmatchcase(t, pattern) for t in only_for)
+        for scope in scopes
+    }

@@ -57,16 +57,16 @@ def catalogue(skills: Iterable[Skill]) -> sdk.SkillCatalog:
     """Each skill is written out afresh, since the protocol is stricter than our own reading."""
     definitions = []
     for skill in skills:
-        if skill._file is None or not skill.for_model:
+        if (file := skill._file) is None or not skill.for_model:
             continue
         try:
-            paths = {name: skill._file.parent / name for name in reading.companions(skill._file)}
+            paths = {name: file.parent / name for name in reading.companions(file)}
             if sum(path.stat().st_size for path in paths.values()) > _MAX_SKILL_BYTES:
                 raise ValueError(f"its files are over {_MAX_SKILL_BYTES:,} bytes")
             definition = sdk.SkillDefinition(
                 name=skill.name,
                 description=skill.description,
-                instructions=reading.read_document(skill._file)[1],
+                instructions=reading.read_document(file)[1],
                 files={name: path.read_bytes() for name, path in paths.items()},
             )
             sdk.SkillCatalog(definition)

@@ -13,7 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from andy_tools.calls import resolved
 from andy_tools.mcp import sdk
-from andy_tools.mcp.serving.callers import Authenticate, Caller, JwtAuth
+from andy_tools.mcp.serving.callers import Authenticate, Caller, JwtAuth, scopes_of
 from andy_tools.support.logs import log_failure
 
 CALLER = "andy.caller"
@@ -95,19 +95,19 @@ class HttpApp:
     def _check_scopes(self, caller: Caller | None, body: bytes) -> Response | None:
         if self._jwt is None or caller is None:
             return None
-        tool = None
+        tools = []
         with suppress(ValueError, TypeError, KeyError):
             message = from_json(body)
-            tool = str(message["params"]["name"]) if message["method"] == "tools/call" else None
-        needed = self._jwt._scopes_for(tool)
-        return None if needed <= caller.scopes else self._challenge(403, "insufficient_scope", tool)
+            tools = [str(message["params"]["name"])] if message["method"] == "tools/call" else []
+        is_enough = scopes_of(self._jwt, tools) <= caller.scopes
+        return None if is_enough else self._challenge(403, "insufficient_scope", tools)
 
-    def _challenge(self, status: int, error: str = "", tool: str | None = None) -> Response:
+    def _challenge(self, status: int, error: str = "", tools: Sequence[str] = ()) -> Response:
         fields = {"realm": "mcp", "error": error}
         if self._jwt is not None:
             # Under the mount, so that the host needs no route at its root.
             fields["resource_metadata"] = self._jwt.resource.rstrip("/") + _METADATA
-            fields["scope"] = " ".join(sorted(self._jwt._scopes_for(tool)))
+            fields["scope"] = " ".join(sorted(scopes_of(self._jwt, tools)))
         header = ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
         return JSONResponse(
             {"error": error or "unauthorized"}, status, {"WWW-Authenticate": f"Bearer {header}"}
@@ -143,7 +143,7 @@ def _metadata(auth: JwtAuth) -> Response:
     described = {
         "resource": auth.resource,
         "authorization_servers": [auth.issuer],
-        "scopes_supported": auth._all_scopes,
+        "scopes_supported": sorted(scopes_of(auth)),
         "bearer_methods_supported": ["header"],
     }
     return JSONResponse(described, headers={"Access-Control-Allow-Origin": "*"})

@@ -6,8 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from pydantic_core import to_json
-from starlette.types import Receive, Send
-from starlette.types import Scope as AsgiScope
+from starlette.types import Receive, Scope as AsgiScope, Send
 
 from andy_tools.calls import CallDeferred, MaybeAwaitable, resolved
 from andy_tools.context import ToolContext
@@ -15,11 +14,11 @@ from andy_tools.executor import Scope, ToolExecutor
 from andy_tools.mcp import content, sdk
 from andy_tools.mcp.serving import declarations
 from andy_tools.mcp.serving.asking import Asker
-from andy_tools.mcp.serving.callers import Authenticate, Caller, JwtAuth
+from andy_tools.mcp.serving.callers import Authenticate, Caller, JwtAuth, scopes_of
 from andy_tools.mcp.serving.http import CALLER, HttpApp
 from andy_tools.registry import Toolbox, ToolRegistry
 from andy_tools.results import ToolResult, failure
-from andy_tools.selection import ToolSelection
+from andy_tools.selection import ToolSelection, check_names
 from andy_tools.skills.library import Skills
 from andy_tools.support.text import clean, one_line
 
@@ -50,7 +49,7 @@ class McpServer:
         self._authenticate = authenticate
         self._tools_for = tools_for
         self._confirm = ToolSelection(confirm)
-        self._confirm._check_against(tools.registry.toolbox.by_name)
+        check_names(self._confirm, tools.registry.toolbox.by_name)
         self._caller_approves = caller_approves
         self._server: sdk.Server[Any] = sdk.Server(
             name,
@@ -98,11 +97,8 @@ class McpServer:
         if (tool := toolbox.by_name.get(name)) is None:
             raise sdk.MCPError(types.INVALID_PARAMS, f"Unknown tool: {one_line(name, 80)}")
         auth = self._authenticate
-        if (
-            caller
-            and isinstance(auth, JwtAuth)
-            and (lacking := auth._scopes_for(name) - caller.scopes)
-        ):
+        needed = scopes_of(auth, [name]) if isinstance(auth, JwtAuth) else set()
+        if caller and (lacking := needed - caller.scopes):
             result = failure(f"{name} needs the scope {min(lacking)}.")
             return types.CallToolResult.model_validate(content.to_call(result))
 
@@ -113,7 +109,7 @@ class McpServer:
             may_approve_all=self._caller_approves,
         )
         confirmations = [asker.confirm] if self._confirm.allows(name) else []
-        async with _Progress(request, self._executor._redacted) as progress:
+        async with _Progress(request, self._executor.redacted) as progress:
             context = ToolContext(
                 working_directory=self._executor.working_directory,
                 values={} if caller is None else {"caller": caller, "user_id": caller.id},

@@ -1,6 +1,5 @@
 """Reading and changing text files so that every byte outside a change stays as it was."""
 
-import codecs
 import difflib
 import errno
 import os
@@ -15,6 +14,7 @@ from typing import BinaryIO, Self
 
 from andy_tools.results import ToolError
 from andy_tools.support.frozen import frozen
+from andy_tools.support.text_files import detect, with_lf
 
 MAX_TEXT_BYTES = 20_000_000
 EDITING = threading.Lock()
@@ -22,13 +22,6 @@ EDITING = threading.Lock()
 Change = tuple[int, int, str]
 _MAX_ALIGNED_LINES = 500
 _NEWLINE = re.compile(r"\r\n|\r|\n")
-_BOMS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 
 
 def open_regular(path: Path) -> BinaryIO:
@@ -39,29 +32,6 @@ def open_regular(path: Path) -> BinaryIO:
     if not stat.S_ISREG(mode):
         raise OSError(errno.EINVAL, "It is not a regular file")
     return os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb")
-
-
-def detect(sample: bytes) -> tuple[bytes, str] | None:
-    """The BOM and encoding of the file that starts with `sample`, or None if it is binary."""
-    for bom, encoding in _BOMS.items():
-        if sample.startswith(bom):
-            return bom, encoding
-    if b"\0" in sample:
-        even, odd = sample[:4096:2], sample[1:4096:2]
-        for text, zeros, encoding in ((even, odd, "utf-16-le"), (odd, even, "utf-16-be")):
-            if zeros.count(0) > len(zeros) / 2 and not re.search(rb"[\0-\x08]", text):
-                return b"", encoding
-        return None
-    # A UTF-8 file with a few stray bytes is still UTF-8.
-    text_read = sample.decode(errors="replace")
-    invalid = text_read[:-1].count("\ufffd") - sample.count("\ufffd".encode())
-    invalid += text_read.endswith("\ufffd") and len(sample) < 65_536
-    valid = len(text_read) - len(text_read.encode("ascii", "ignore")) - invalid
-    return b"", "cp1252" if invalid > valid else "utf-8"
-
-
-def with_lf(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @frozen

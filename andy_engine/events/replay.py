@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import timedelta
-from typing import cast
 
 from andy_engine.context.conversation import Conversation
-from andy_engine.events.fold import events_of
-from andy_engine.events.result import SimpleAgentResult
-from andy_engine.events.types import ContinuationProgress, Event, ProgressKind
+from andy_engine.events.fold import events_of, last_events, result_of, time_at_work
+from andy_engine.events.types import Event
 from andy_engine.journal.entries import (
     ChildEntry,
     Entry,
@@ -18,18 +15,14 @@ from andy_engine.journal.entries import (
     RunSuspended,
 )
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.llm.errors import ErrorKind, ProviderError
 from andy_engine.policies.state import RunState
-from andy_engine.runtime import ending
-from andy_engine.sessions import history
-from andy_engine.sessions.loaded import ANY_RESULT_CHARS
 
 IDS_PER_ENTRY = 10
 
 
 class Replay:
     def __init__(self) -> None:
-        self._conversation = Conversation(ANY_RESULT_CHARS)
+        self._conversation = Conversation()
         self._root = _Track(self._conversation)
 
     def read(self, entries: Sequence[Entry], times: Sequence[float]) -> list[tuple[int, Event]]:
@@ -67,45 +60,17 @@ class _Track:
                     yield replace(event, origin=(name, *event.origin))
             case RunEnded() | RunSuspended(stop_reason=StopReason.AWAITING_INPUT):
                 self._is_paused = isinstance(entry, RunSuspended)
-                yield from self._ending(entry, at)
+                yield from self._ending(entry)
             case RunResumed() if not self._is_paused:
                 pass  # to a follower, a run that moved to another process never stopped
             case _:
                 self._is_paused &= not isinstance(entry, RunResumed)
-                yield from events_of(entry, self._state, self._run_id, at, lambda call: call)
+                yield from events_of(entry, self._state, self._run_id, at)
 
-    def _ending(self, entry: RunEnded | RunSuspended, at: float) -> Iterator[Event]:
-        state, reason = self._state, entry.stop_reason
-        own = slice(self._start, len(self._times))
-        result = SimpleAgentResult(
-            response=ending.response_of(state, self._conversation, reason),
-            stop_reason=reason,
-            turn_count=state.turns,
-            duration=timedelta(
-                seconds=history.elapsed(self._conversation.entries[own], self._times[own])
-            ),
-            usage=state.usage,
-            run_id=self._run_id,
-            provider_error=_provider_error(entry),
-            pending=self._conversation.calls.pending,
-            files=tuple(state.files),
-        )
-        if reason in ending.NO_PROGRESS:
-            yield ContinuationProgress(
-                self._run_id, at, "no_progress_detected", state.window, state.turns
-            )
-        kind: ProgressKind = "completed" if result.success else "stopped"
-        yield ContinuationProgress(self._run_id, at, kind, state.window, state.turns, result=result)
-
-
-def _provider_error(entry: RunEnded | RunSuspended) -> ProviderError | None:
-    if isinstance(entry, RunSuspended) or entry.error_kind is None:
-        return None
-    return _StoredError(entry.detail, status=entry.status, kind=cast(ErrorKind, entry.error_kind))
-
-
-class _StoredError(ProviderError):
-    """Its message already names the provider."""
-
-    def __str__(self) -> str:
-        return self.message
+    def _ending(self, entry: RunEnded | RunSuspended) -> Iterator[Event]:
+        if entry.elapsed is None:  # no run of its own wrote it, or the first release did
+            own = slice(self._start, len(self._times))
+            elapsed = time_at_work(self._conversation.entries[own], self._times[own])
+            entry = replace(entry, elapsed=elapsed)
+        result = result_of(entry, self._state, self._conversation, self._run_id)
+        return last_events(result, self._state, entry.timestamp)

@@ -1,0 +1,17 @@
+"""Which features an agent's options call for."""
+
+from andy_engine.features.memory import MEMORY
+from andy_engine.features.names import ENGINE_NAMES
+from andy_engine.features.output import typed_output
+from andy_engine.features.planning import PLANNING
+from andy_engine.runtime.hooks import Feature
+from andy_engine.runtime.options import Options, Setup
+
+
+def set_up(options: Options) -> Setup:
+    features: list[Feature] = [PLANNING] if options.enable_planning else []
+    if options.output_type is not None:
+        features.append(typed_output(options.output_type, options.output_mode))
+    if options.delegation is not None:
+        features.append(options.delegation())
+    return Setup(options, [*features, MEMORY], ENGINE_NAMES)

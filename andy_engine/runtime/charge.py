@@ -1,0 +1,49 @@
+"""The one way to pay: reserve the worst case, then settle for what was used."""
+
+from collections.abc import Callable
+
+from andy_engine.journal.entries import Reserved, Spent
+from andy_engine.journal.identity import new_id
+from andy_engine.journal.usage import NO_USAGE, Usage
+from andy_engine.runtime.budget import Budget, BudgetExceededError, Ledger, ledgers_of
+from andy_engine.runtime.run import Run
+
+
+class Charge:
+    """For one request or job. It falls on `run`, if there is one, and on `budget`."""
+
+    def __init__(self, run: Run | None, payer: str, budget: Budget | None = None) -> None:
+        self.run = run
+        self.ledgers = () if run is None else run.ledgers
+        if budget is not None:
+            self.ledgers = tuple(dict.fromkeys((*self.ledgers, *ledgers_of(budget))))
+        self._payer = payer
+        self._holding: list[Ledger] = []
+        self._key: str | None = None
+
+    async def reserve(
+        self, model: str, worst: Usage, on_reserved: Callable[[], None] | None = None
+    ) -> None:
+        """Returns once a crash could no longer lose the cost. Call `settle` even if it raises."""
+        self._model, self._worst, run = model, worst, self.run
+        try:
+            for ledger in self.ledgers:
+                await ledger.reserve(worst)
+                self._holding.append(ledger)
+        except BudgetExceededError as shortfall:
+            if run is not None:
+                run.shortfall = shortfall
+            raise
+        if on_reserved is not None:
+            on_reserved()
+        if run is not None:
+            if worst is not NO_USAGE and not run.has_ended:
+                self._key = new_id()
+                run.record(Reserved(self._key, model, worst))
+            await run.commit()
+
+    def settle(self, used: Usage | None, weight: int = 0) -> None:
+        for ledger in self._holding:
+            ledger.settle(self._worst, used, self._model, self._payer)
+        if self.run is not None and not self.run.has_ended and (used or self._key):
+            self.run.record(Spent(self._model, used or NO_USAGE, weight, self._key))
