@@ -31,7 +31,7 @@ FORMS = {
 @pytest.mark.parametrize(
     "old, new", [("first café", "1st thé"), ("café\nsecond line\nthird", "thé\n2nd\n3rd")]
 )
-async def test_f47_an_edit_leaves_every_other_byte_as_it_was(use, folder, form, old, new):
+async def test_an_edit_leaves_every_other_byte_as_it_was(use, folder, form, old, new):
     (path := folder / "a.txt").write_bytes(FORMS[form](TEXT))
     assert (await use("read_file", path="a.txt")).text.startswith(TEXT.rstrip())
     assert not (await use("edit_file", path="a.txt", old_text=old, new_text=new)).is_error
@@ -72,7 +72,7 @@ async def test_a_failed_edit_says_why_and_changes_nothing(use, folder, old, new,
     assert result.is_error and message in result.text and path.read_bytes() == before
 
 
-async def test_f48_two_edits_in_one_reply_both_land_in_order(folder):
+async def test_two_edits_in_one_reply_both_land_in_order(folder):
     (path := folder / "a.txt").write_text(TEXT)
     edits = [
         call("edit_file", path="a.txt", old_text=old, new_text=new)

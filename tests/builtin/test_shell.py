@@ -56,7 +56,7 @@ async def test_keys_are_not_in_its_environment(use, monkeypatch):
     assert "COLOUR=blue" in text and "s3cr3t" not in text
 
 
-async def test_f49_it_finishes_when_the_shell_does_and_ends_what_is_left(use, folder):
+async def test_it_finishes_when_the_shell_does_and_ends_what_is_left(use, folder):
     assert (
         await use("run_shell", command="sleep 300 & echo $! > pid; echo hi")
     ).text == "hi\n[exit code 0]"
@@ -64,9 +64,7 @@ async def test_f49_it_finishes_when_the_shell_does_and_ends_what_is_left(use, fo
 
 
 @pytest.mark.parametrize("ending", ["timeout", "cancel"])
-async def test_f49_a_timeout_or_a_cancellation_ends_the_whole_group(
-    builtins, folder, clock, ending
-):
+async def test_a_timeout_or_a_cancellation_ends_the_whole_group(builtins, folder, clock, ending):
     use = await builtins({"clock": clock}, allow=["run_shell"])
     running = asyncio.ensure_future(
         use("run_shell", command=f"trap '' TERM; echo early; {SLEEPER}", timeout=1)

@@ -96,7 +96,7 @@ async def test_notes_can_be_replaced_and_deleted_and_are_bounded():
     assert_round_trips(agent)
 
 
-async def test_f24_code_keeps_the_current_request_whatever_the_summary_says():
+async def test_code_keeps_the_current_request_whatever_the_summary_says():
     writer = ScriptedProvider(["The user wanted X."] * 2)
     script = [*reads(1), "X is done.", call("charge", card="visa"), *reads(3, 1), "Y is done."]
     agent, llm = scripted(
@@ -114,7 +114,7 @@ async def test_f24_code_keeps_the_current_request_whatever_the_summary_says():
     assert "<fact 3" in results(llm.requests[-1])[-1].text
 
 
-async def test_f23_only_a_valid_summary_is_committed_and_the_last_good_one_is_kept():
+async def test_only_a_valid_summary_is_committed_and_the_last_good_one_is_kept():
     failures = [
         ProviderError("busy", status=429),
         "",
@@ -146,7 +146,7 @@ async def test_a_small_region_is_not_worth_a_summary():
     assert writer.requests == []
 
 
-async def test_f22_f25_the_cheaper_instance_gets_bounded_plain_text_and_is_paid_for(server):
+async def test_the_cheaper_instance_gets_bounded_plain_text_and_is_paid_for(server):
     def answer(body):
         if body["model"] == "cheap":
             return Say("Summary.", usage=(100, 5))

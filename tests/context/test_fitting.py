@@ -5,8 +5,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from andy_engine import AssistantMessage, ProviderError
 from andy_engine.testing import ScriptedProvider, call, cut_off
@@ -76,7 +75,7 @@ def fetches(count, size):
         ("Input tokens exceed the configured limit.", 4),
     ],
 )
-async def test_f20_an_overflow_teaches_the_real_window_and_is_no_turn(
+async def test_an_overflow_teaches_the_real_window_and_is_no_turn(
     server, connect, refusal, most_refusals
 ):
     refused = with_window(server, 8000, [*fetches(12, 6000), "done"], refusal)
@@ -87,7 +86,7 @@ async def test_f20_an_overflow_teaches_the_real_window_and_is_no_turn(
     assert_round_trips(agent)
 
 
-async def test_f20_a_rate_limit_that_speaks_of_tokens_never_compacts(server, connect):
+async def test_a_rate_limit_that_speaks_of_tokens_never_compacts(server, connect):
     server.script(
         Say(calls=[("c", "fetch", {"n": 1, "size": 9000})]),
         Fail(429, "Too many tokens per day"),
@@ -97,20 +96,20 @@ async def test_f20_a_rate_limit_that_speaks_of_tokens_never_compacts(server, con
     assert server.bodies[2] == server.bodies[1]
 
 
-async def test_f20_the_host_can_teach_a_server_s_own_wording(server, connect):
+async def test_the_host_can_teach_a_server_s_own_wording(server, connect):
     with_window(server, 8000, [*fetches(6, 6000), "done"], "E1234: trop long")
     agent = await connect([fetch], settings={"overflow_patterns": ["trop long"]})
     assert (await agent.process_message("go")).success
 
 
-async def test_f21_the_output_allowance_is_clamped_to_what_the_input_leaves(server, connect):
+async def test_the_output_allowance_is_clamped_to_what_the_input_leaves(server, connect):
     refused = with_window(server, 8000, ["ok"])
     agent = await connect(max_context_tokens=8000, max_output_tokens=8000)
     assert (await agent.process_message(LINE * 45)).success
     assert refused == [] and server.bodies[0]["max_tokens"] > 6000
 
 
-async def test_f21_a_message_that_can_never_fit_stops_at_once_and_harms_nothing():
+async def test_a_message_that_can_never_fit_stops_at_once_and_harms_nothing():
     agent, llm = scripted(["one", "two"], max_context_tokens=2000)
     await agent.process_message("My name is Ada.")
     result = await agent.process_message(LINE * 1000)
@@ -126,7 +125,7 @@ async def test_f21_a_message_that_can_never_fit_stops_at_once_and_harms_nothing(
 @pytest.mark.parametrize(
     "round", [[{"n": 0, "size": 200_000}], [{"n": n, "size": 12_000} for n in range(10)]]
 )
-async def test_f22_results_are_capped_singly_and_by_the_batch(server, connect, round):
+async def test_results_are_capped_singly_and_by_the_batch(server, connect, round):
     refused = with_window(server, 8000, [round, "done"])
     agent = await connect([fetch], max_context_tokens=8000, max_tool_result_chars=10**6)
     assert (await agent.process_message("go")).success
@@ -165,7 +164,7 @@ async def test_old_output_is_masked_in_batches_and_costs_no_window():
         (policy(200, 0), "continuation_windows_exceeded"),
     ],
 )
-async def test_f23_when_masking_is_not_enough_one_request_is_checkpointed(limits, reason):
+async def test_when_masking_is_not_enough_one_request_is_checkpointed(limits, reason):
     script = [AssistantMessage(LINE * 10, (call("fetch", n=n, size=500),)) for n in range(60)]
     agent, llm = scripted(
         [*script, "done"],
@@ -302,7 +301,7 @@ async def test_a_server_that_always_reports_overflow_cannot_make_a_run_spin(
     assert len(server.bodies) <= 12
 
 
-async def test_f20_a_400_that_only_mentions_the_context_is_no_overflow(server, connect):
+async def test_a_400_that_only_mentions_the_context_is_no_overflow(server, connect):
     server.always = Fail(400, "Unknown parameter: context_length")
     assert (await (await connect()).process_message("hi")).stop_reason == "provider_error"
 

@@ -7,8 +7,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from andy_engine import AndyContainer, Budget, Settings
 from andy_engine.testing import call

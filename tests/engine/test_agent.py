@@ -98,7 +98,7 @@ async def test_a_busy_agent_refuses_a_second_run_and_any_change_of_history():
 
 
 @pytest.mark.parametrize("ending", ["cancelled", "killed"])
-async def test_f01_an_interrupted_call_gets_one_result_and_is_not_rerun(server, connect, ending):
+async def test_an_interrupted_call_gets_one_result_and_is_not_rerun(server, connect, ending):
     started = []
 
     async def slow() -> str:
@@ -126,7 +126,7 @@ async def test_f01_an_interrupted_call_gets_one_result_and_is_not_rerun(server, 
 @pytest.mark.parametrize("system_prompt", ["", "Be brief."])
 @pytest.mark.parametrize("kept", range(5))
 @pytest.mark.parametrize("turns", [1, 2, 3])
-async def test_f02_no_cut_parts_a_call_from_its_result(server, connect, system_prompt, kept, turns):
+async def test_no_cut_parts_a_call_from_its_result(server, connect, system_prompt, kept, turns):
     server.script(
         *(
             Say(calls=[(f"c{n}{i}", "look", {"key": f"{n}"}) for i in range(n)])
@@ -277,7 +277,7 @@ async def test_the_blocking_call_says_when_a_loop_is_running():
 
 
 @pytest.mark.parametrize("route", ["direct", "openai"])
-async def test_f45_one_container_serves_one_event_loop_after_another(server, connect):
+async def test_one_container_serves_one_event_loop_after_another(server, connect):
     server.always = "ok"
     agent = await connect()
     for _ in range(3):
@@ -285,7 +285,7 @@ async def test_f45_one_container_serves_one_event_loop_after_another(server, con
     await until(lambda: server.connections == 0)
 
 
-async def test_f45_two_thousand_streamed_runs_a_third_cancelled_leave_nothing_behind(server):
+async def test_two_thousand_streamed_runs_a_third_cancelled_leave_nothing_behind(server):
     server.always = lambda body: (
         Say(calls=[("c", "look", {"key": "a"})]) if len(body["messages"]) == 1 else "ok"
     )

@@ -4,8 +4,7 @@ import asyncio
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from andy_engine import AssistantMessage, Budget, ModelReply, Prices, ProviderError, Usage
 from andy_engine.testing import FakeClock, ScriptedProvider, call, hang
@@ -144,7 +143,7 @@ def test_a_bad_limit_is_refused_by_name(limit):
         Budget(**limit)
 
 
-async def test_f46_cache_buckets_survive_a_later_report_of_zero(server, connect):
+async def test_cache_buckets_survive_a_later_report_of_zero(server, connect):
     def usage(written, output):
         return {
             "prompt_tokens": 1200,
@@ -169,7 +168,7 @@ async def test_f46_cache_buckets_survive_a_later_report_of_zero(server, connect)
     assert result.usage == budget.by_agent["cedar"] == budget.by_model["test-model"] == expected
 
 
-async def test_f46_failed_attempts_count_and_estimates_are_marked(server, connect):
+async def test_failed_attempts_count_and_estimates_are_marked(server, connect):
     server.script(Fail(503), "ok", Broken("Hello there", "end"), "ok", Say("ok", usage=None))
     agent = await connect()
     refused, broken, unreported = [

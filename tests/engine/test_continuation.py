@@ -167,7 +167,7 @@ async def test_the_model_is_warned_one_repeat_before_the_stop():
     assert [notices(request) for request in llm.requests] == [[], [], ["repeating"]]
 
 
-async def test_f27_rounds_are_equivalent_whatever_their_ids_spacing_and_order():
+async def test_rounds_are_equivalent_whatever_their_ids_spacing_and_order():
     @tool(effect="read")
     async def pair(a: int, b: int) -> int:
         return a + b
@@ -190,7 +190,7 @@ async def test_f27_rounds_are_equivalent_whatever_their_ids_spacing_and_order():
     ],
 )
 @pytest.mark.parametrize("turns", [1, 10])
-async def test_f26_polling_and_changing_outcomes_are_not_loops(outcomes, polling, reason, turns):
+async def test_polling_and_changing_outcomes_are_not_loops(outcomes, polling, reason, turns):
     remaining = iter(outcomes)
     status = tool(lambda: next(remaining), name="status", effect="read", polling=polling)
     agent, _ = scripted(
@@ -251,7 +251,7 @@ async def test_cut_offs_are_also_limited_in_total():
     )
 
 
-async def test_f12_cut_off_calls_are_never_run_and_their_repeats_are_capped():
+async def test_cut_off_calls_are_never_run_and_their_repeats_are_capped():
     broken = cut_off("", ToolCall("look", '{"key":"abc'))
     agent, llm = scripted([broken] * 3)
     assert (await agent.process_message("go")).stop_reason == "output_limit_exhausted"

@@ -79,7 +79,7 @@ class Invoice(BaseModel):
 VALID = {"Total": 5, "due": "2030-01-02"}
 
 
-async def test_f16_typed_output_is_a_tool_that_validates_and_lets_other_tools_run(server, connect):
+async def test_typed_output_is_a_tool_that_validates_and_lets_other_tools_run(server, connect):
     def by_the_book(step):
         return lambda body: json.dumps(VALID) if "response_format" in body else step
 
@@ -129,7 +129,7 @@ async def test_calls_beside_the_final_answer_still_run():
     assert [event.result.text for event in called] == ["1", "ok"]
 
 
-async def test_f16_native_mode_is_opt_in(server, connect):
+async def test_native_mode_is_opt_in(server, connect):
     server.script('{"value": "five"}', '{"value": 5}')
     assert (
         await (await connect([], output_type=int, output_mode="native")).process_message("go")

@@ -3,8 +3,7 @@
 import asyncio
 from collections import Counter
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from andy_engine import AssistantMessage, ProviderError, ToolCall
 from andy_engine.testing import FakeClock, ScriptedProvider

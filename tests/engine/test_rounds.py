@@ -156,7 +156,7 @@ async def test_hooks_change_the_request_the_reply_the_arguments_and_the_result()
     assert (shown, events[-1].result.response) == (["done", "|", "DONE"], "DONE")
 
 
-async def test_f15_hooks_and_the_gate_see_decoded_arguments():
+async def test_hooks_and_the_gate_see_decoded_arguments():
     def total(items: list[int]) -> int:
         return sum(items)
 

@@ -30,7 +30,7 @@ async def test_a_transcript_round_trips_after_the_rarer_endings(script, reason):
     assert_round_trips(agent)
 
 
-async def test_f06_a_restored_agent_sends_what_the_original_would():
+async def test_a_restored_agent_sends_what_the_original_would():
     odd = ToolResult(
         "a\x00b\ud800",
         images=[Image(PNG + b"\xfb\xff")],

@@ -45,7 +45,7 @@ async def test_cut_off_text_is_continued(server, connect, ask):
     assert (await ask(await connect())).response == "One, two."
 
 
-async def test_f12_a_cut_off_call_is_not_run_even_if_it_parses(server, connect, ask):
+async def test_a_cut_off_call_is_not_run_even_if_it_parses(server, connect, ask):
     server.script(Say(calls=[("c1", "look", {"key": "a"})], finish="length"), "ok")
     agent = await connect()
     assert (await ask(agent)).success
@@ -58,7 +58,7 @@ async def test_a_content_filter_stops_the_run(server, connect, ask):
     assert (await ask(await connect())).stop_reason == "content_filtered"
 
 
-async def test_f13_an_empty_reply_is_nudged_and_never_replayed(server, connect, ask):
+async def test_an_empty_reply_is_nudged_and_never_replayed(server, connect, ask):
     server.script(Say(calls=[("c1", "look", {"key": "a"})]), Say(), Say(), Say(), "back")
     agent = await connect()
     result = await ask(agent)
@@ -101,7 +101,7 @@ async def test_the_thinking_level_is_sent(server, connect, route):
     )
 
 
-async def test_f17_f18_reasoning_survives_saving_and_a_checkpoint(server, connect, ask, route):
+async def test_reasoning_survives_saving_and_a_checkpoint(server, connect, ask, route):
     signature = base64.b64encode(b"signed" * 20).decode()
     server.script(
         Say(calls=[("c1", "look", {"key": "a"})], thinking="First I look.", signature=signature),
@@ -133,7 +133,7 @@ async def test_f17_f18_reasoning_survives_saving_and_a_checkpoint(server, connec
             assert body["messages"][1]["reasoning_content"] == "First I look."
 
 
-async def test_f28_two_retries_make_exactly_three_requests(server, connect, ask, clock, route):
+async def test_two_retries_make_exactly_three_requests(server, connect, ask, clock, route):
     server.always = Fail(429, "slow down " * 500)
     provider = ROUTES[route](server).get("provider", "openai-compatible")
     result = await ask(await connect(settings={"max_retries": 2}))
@@ -158,14 +158,14 @@ async def test_a_refusal_is_not_retried(server, connect, ask, status):
     assert (result.provider_error.status, len(server.bodies)) == (status, 1)
 
 
-async def test_f29_retry_after_is_waited_for(server, connect, ask, clock):
+async def test_retry_after_is_waited_for(server, connect, ask, clock):
     server.script(Fail(429, headers={"Retry-After": "2"}), "ok")
     assert (await ask(await connect())).success
     assert clock.sleeps == [2]
 
 
 @pytest.mark.parametrize("wait, limit", [(3600, 10), (20, 10), (3600, None)])
-async def test_f29_too_long_a_wait_fails_at_once(server, connect, clock, wait, limit):
+async def test_too_long_a_wait_fails_at_once(server, connect, clock, wait, limit):
     server.always = Fail(429, headers={"Retry-After": str(wait)})
     result = await (
         await connect(continuation_policy=policy(max_elapsed_time=limit))
@@ -173,14 +173,14 @@ async def test_f29_too_long_a_wait_fails_at_once(server, connect, clock, wait, l
     assert (result.provider_error.retry_after, len(server.bodies), clock.sleeps) == (wait, 1, [])
 
 
-async def test_f29_an_exhausted_quota_fails_at_once(server, connect, ask):
+async def test_an_exhausted_quota_fails_at_once(server, connect, ask):
     server.always = Fail(429, "You exceeded your current quota", "insufficient_quota")
     assert (await ask(await connect())).stop_reason == "provider_error"
     assert len(server.bodies) == 1
 
 
 @pytest.mark.parametrize("ending", ["end", "overloaded", "abort"])
-async def test_f11_f30_a_broken_stream_is_discarded_and_retried(server, connect, ending):
+async def test_a_broken_stream_is_discarded_and_retried(server, connect, ending):
     server.script(Broken("Hello", ending), "Goodbye")
     agent = await connect()
     shown = []
@@ -193,14 +193,14 @@ async def test_f11_f30_a_broken_stream_is_discarded_and_retried(server, connect,
     assert [entry["text"] for entry in entries(agent, "assistant")] == ["Goodbye"]
 
 
-async def test_f11_an_empty_stream_is_a_failure(server, connect):
+async def test_an_empty_stream_is_a_failure(server, connect):
     server.script(Raw([]), "ok")
     result = [event async for event in (await connect()).stream("hi")][-1].result
     assert (result.response, result.turn_count) == ("ok", 1)
 
 
 @pytest.mark.parametrize("stall", [Broken("Hel", "hang"), Broken("Hel", "ping"), Raw([], "ping")])
-async def test_f31_a_stalled_stream_times_out(server, connect, clock, stall):
+async def test_a_stalled_stream_times_out(server, connect, clock, stall):
     server.script(stall, "ok")
     agent = await connect(settings={"stream_idle_timeout": 30})
     events = collect(agent.events)
@@ -213,7 +213,7 @@ async def test_f31_a_stalled_stream_times_out(server, connect, clock, stall):
     assert (await reading).response == "ok"
 
 
-async def test_f31_the_deadline_interrupts_a_request_and_closes_it(server, connect, clock):
+async def test_the_deadline_interrupts_a_request_and_closes_it(server, connect, clock):
     server.script(Broken("Hel", "hang"))
     agent = await connect(continuation_policy=policy(max_elapsed_time=5))
     reading = asyncio.ensure_future(_drain(agent.stream("hi")))

@@ -64,7 +64,7 @@ async def test_a_stand_in_provider_never_falls_back_to_a_real_one(pair, backup):
     assert backup.bodies == []
 
 
-async def test_f19_opaque_fields_go_only_to_the_endpoint_that_made_them(pair, server, backup):
+async def test_opaque_fields_go_only_to_the_endpoint_that_made_them(pair, server, backup):
     long_id = "call_1__thought__" + "QUJD" * 225
     server.script(
         Say(calls=[(long_id, "look", {"key": "a"})], thinking="secret"), Fail(503), Fail(503)
@@ -86,7 +86,7 @@ async def test_a_refused_connection_has_no_status_and_costs_nothing(connect):
     assert result.usage.total_tokens == 0
 
 
-async def test_f29_a_wait_between_attempts_can_be_cancelled(server):
+async def test_a_wait_between_attempts_can_be_cancelled(server):
     server.always = Fail(429, headers={"Retry-After": "50"})
     agent = AndyContainer(settings=Settings(model="m", base_url=server.url)).agent()
     events = collect(agent.events)
@@ -182,7 +182,7 @@ async def test_cost_comes_from_the_price_table_or_from_settings_and_is_never_gue
     assert costs == [Decimal("0.003"), Decimal("0.003"), None]
 
 
-async def test_f05_a_refused_image_is_replaced_by_a_stub_for_good(server, connect):
+async def test_a_refused_image_is_replaced_by_a_stub_for_good(server, connect):
     @tool(effect="read")
     def photo() -> Image:
         return Image(PNG)
@@ -199,7 +199,7 @@ async def test_f05_a_refused_image_is_replaced_by_a_stub_for_good(server, connec
     assert len(server.bodies) == 4 and "would not accept" in json.dumps(server.bodies[-1])
 
 
-async def test_f05_images_are_kept_when_they_were_not_the_trouble(server, connect):
+async def test_images_are_kept_when_they_were_not_the_trouble(server, connect):
     server.script(Fail(400), Fail(400), "ok")
     agent = await connect()
     assert (await agent.process_message(["See", Image(PNG)])).stop_reason == "provider_error"

@@ -42,14 +42,14 @@ def calling(*fragments, finish="tool_calls"):
 
 
 FRAGMENTS = {
-    "f07 a new id at the same index": (
+    "a new id at the same index": (
         [fragment('{"x":1}', "f", index=0, id="a"), fragment('{"x":2}', "f", index=0, id="b")],
         [1, 2],
     ),
-    "f08 no id": ([fragment('{"x"', "f", index=0), fragment(":1}", index=0)], [1]),
-    "f08 no index": ([fragment('{"x"', "f", id="a"), fragment(":1}")], [1]),
-    "f08 from index 1": ([fragment('{"x"', "f", index=1, id="a"), fragment(":1}", index=1)], [1]),
-    "f09 thirds and then a full copy": (
+    "no id": ([fragment('{"x"', "f", index=0), fragment(":1}", index=0)], [1]),
+    "no index": ([fragment('{"x"', "f", id="a"), fragment(":1}")], [1]),
+    "from index 1": ([fragment('{"x"', "f", index=1, id="a"), fragment(":1}", index=1)], [1]),
+    "thirds and then a full copy": (
         [fragment(part, "f", index=0, id="c1") for part in ('{"x', '":1', "2}", '{"x":12}')],
         [12],
     ),
@@ -92,7 +92,7 @@ async def test_call_fragments_are_assembled(server, agent, seen, case):
 
 
 @both_routes
-async def test_f10_content_decides_and_not_the_finish_reason(server, agent, seen):
+async def test_content_decides_and_not_the_finish_reason(server, agent, seen):
     server.script(
         calling(fragment('{"x":1}', "f", index=0, id="a"), finish="stop"), calling(), "done"
     )
@@ -101,7 +101,7 @@ async def test_f10_content_decides_and_not_the_finish_reason(server, agent, seen
 
 
 @both_routes
-async def test_f11_done_without_a_finish_reason_commits_nothing(server, agent):
+async def test_done_without_a_finish_reason_commits_nothing(server, agent):
     server.script(Raw([chunk({"content": "The total is"}), sse("[DONE]")]), "The total is 4.")
     assert (await streamed(agent)).response == "The total is 4."
 
@@ -145,7 +145,7 @@ async def test_a_redirect_is_not_followed(server, agent):
 
 
 @pytest.mark.parametrize("mode", ["whole", "streamed"])
-async def test_f18_unknown_fields_of_message_and_call_are_replayed(server, agent, mode):
+async def test_unknown_fields_of_message_and_call_are_replayed(server, agent, mode):
     extra = {"google": {"thought_signature": "abc"}}
     details = [{"type": "reasoning.text", "text": "Hmm", "index": 0, "signature": "s"}]
     if mode == "whole":
@@ -168,7 +168,7 @@ async def test_f18_unknown_fields_of_message_and_call_are_replayed(server, agent
     assert replayed["tool_calls"][0]["extra_content"] == extra
 
 
-async def test_f03_blank_and_broken_arguments_leave_a_history_that_anthropic_takes(
+async def test_blank_and_broken_arguments_leave_a_history_that_anthropic_takes(
     server, agent, connect, seen
 ):
     server.script(
@@ -191,7 +191,7 @@ async def test_f03_blank_and_broken_arguments_leave_a_history_that_anthropic_tak
 
 
 @both_routes
-async def test_f04_ids_are_rewritten_only_when_empty_or_colliding(server, agent, seen):
+async def test_ids_are_rewritten_only_when_empty_or_colliding(server, agent, seen):
     rounds = [["ls:0"], ["ls:0"], ["same", "same"], ["fine"]]
     numbers = iter(range(1, 9))
     server.script(
@@ -212,7 +212,7 @@ async def test_a_connection_that_went_stale_is_reopened_without_a_retry(server, 
     assert ((await streamed(agent)).response, clock.sleeps) == ("two", [])
 
 
-async def test_f09_a_closing_copy_of_the_whole_message_runs_nothing_twice(server, agent, seen):
+async def test_a_closing_copy_of_the_whole_message_runs_nothing_twice(server, agent, seen):
     copy = OpenAI.whole(Say(calls=[("c1", "f", {"x": 1})]))
     server.script(
         Raw(

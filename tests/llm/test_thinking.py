@@ -4,8 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from andy_engine import AndyContainer, Budget, Hooks, Settings
 from andy_engine.testing import ScriptedProvider, cut_off

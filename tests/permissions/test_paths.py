@@ -7,8 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from andy_engine import AndyContainer, Settings
 
@@ -105,7 +104,7 @@ def test_no_path_is_read_or_written_outside_the_boundary(links, tried):
         "read_file({folder}/notes/p*)",
     ],
 )
-async def test_f51_a_denied_file_is_out_of_every_tool_s_reach(builtins, folder, rule):
+async def test_a_denied_file_is_out_of_every_tool_s_reach(builtins, folder, rule):
     (folder / "notes").mkdir()
     (folder / "notes/private.txt").write_text("private marker")
     (folder / "notes/open.txt").write_text("open marker")

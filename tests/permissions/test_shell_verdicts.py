@@ -268,7 +268,7 @@ def judge(folder, tmp_path):
     [(*key, command) for key, commands in VERDICTS.items() for command in commands],
     ids=lambda value: value[:40],
 )
-async def test_f50_verdict(judge, setup, verdict, command):
+async def test_verdict(judge, setup, verdict, command):
     assert (await judge(SETUPS[setup], command))[0] == verdict
 
 

@@ -7,8 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 from andy_engine import AndyContainer, Settings, SettingsError, TranscriptError
 from andy_tools import BuiltinTools, Permissions, ToolExecutor, ToolRegistry

@@ -24,7 +24,7 @@ def tools(ran):
     return [tool(act, name="charge"), tool(act, name="refund", needs_approval=True)]
 
 
-async def test_f40_pause_restart_approve_one_deny_one_and_resume_twice(replica, tools, ran):
+async def test_pause_restart_approve_one_deny_one_and_resume_twice(replica, tools, ran):
     batch = [
         call("charge", what="charge"),
         call("refund", what="A"),

@@ -172,7 +172,7 @@ async def test_a_lock_that_is_never_released_ends_the_run(engine, replica):
 
 
 @pytest.mark.parametrize("fails_at", ["result", "start"])
-async def test_f40_a_failed_write_stops_the_run_before_its_next_side_effect(replica, sql, fails_at):
+async def test_a_failed_write_stops_the_run_before_its_next_side_effect(replica, sql, fails_at):
     ran = []
 
     def fail_writes(_=None):

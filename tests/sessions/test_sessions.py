@@ -45,7 +45,7 @@ def gate():
     return wait, entered, released
 
 
-async def test_f06_a_conversation_goes_on_in_another_process_exactly_as_it_was(replica):
+async def test_a_conversation_goes_on_in_another_process_exactly_as_it_was(replica):
     odd = tool(lambda: ["a\x00b\ud800 é", Image(PNG)], name="odd")
     first, one = await replica([call("odd"), "one", "three"], [odd])
     second, two = await replica(["two"], [odd])
@@ -61,7 +61,7 @@ async def test_f06_a_conversation_goes_on_in_another_process_exactly_as_it_was(r
     assert [entry.kind for entry in agent.identity.history] == ["activation"] * 4
 
 
-async def test_f41_a_session_has_one_run_at_a_time_across_processes(replica):
+async def test_a_session_has_one_run_at_a_time_across_processes(replica):
     wait, entered, released = gate()
     first, _ = await replica([call("wait"), "done"], [wait])
     second, idle = await replica()
@@ -135,7 +135,7 @@ async def test_cancelling_ends_the_run_and_hands_queued_text_back(replica, is_re
 
 
 @pytest.mark.parametrize("leave_at", ["tool_started", "text_delta"])
-async def test_f42_a_reader_that_goes_away_does_not_harm_the_run(replica, leave_at):
+async def test_a_reader_that_goes_away_does_not_harm_the_run(replica, leave_at):
     sessions, _ = await replica([call("look", key="a"), "all the way"])
     progress = collect((session := await sessions.open("s")).continuation_progress)
     stream = session.stream("go")
@@ -158,7 +158,7 @@ async def test_cancelling_the_caller_of_run_cancels_the_run_and_frees_the_sessio
     assert (await session.state()).status == "idle" and (await session.run("again")).success
 
 
-async def test_f44_storage_grows_linearly(replica, sql):
+async def test_storage_grows_linearly(replica, sql):
     page = tool(lambda n: "x" * 1000, name="page", effect="read")
     sessions, _ = await replica([*(call("page", n=n) for n in range(200)), "done"], [page])
     await (

@@ -54,11 +54,11 @@ def _circular():
     ],
     ids=range(8),
 )
-async def test_f06_any_value_becomes_clean_text(value, text):
+async def test_any_value_becomes_clean_text(value, text):
     assert await run(lambda: value) == ToolResult(text)
 
 
-async def test_f05_images_are_checked_by_their_bytes():
+async def test_images_are_checked_by_their_bytes():
     images = [
         Image(b"<html>", "image/png"),
         Image(PNG, "image/jpeg"),
@@ -116,7 +116,7 @@ async def test_a_timeout_keeps_the_output_and_says_if_the_outcome_is_unknown(
     assert result.outcome_unknown == is_unknown == ("unknown" in result.text)
 
 
-async def test_f14_an_unknown_tool_is_answered_with_the_real_ones():
+async def test_an_unknown_tool_is_answered_with_the_real_ones():
     result = await ToolExecutor(ToolRegistry([look])).execute("lok", "{}")
     assert result.is_error and "Did you mean 'look'? Available tools: look." in result.text
 
@@ -145,7 +145,7 @@ async def test_the_gate_decides_before_anything_runs(options, rules, runs):
     assert (bool(ran), not result.is_error, "refused" not in result.text) == (runs, runs, runs)
 
 
-async def test_f43_sync_tools_share_a_bounded_pool_and_leave_the_loop_free():
+async def test_sync_tools_share_a_bounded_pool_and_leave_the_loop_free():
     user, release, inside = contextvars.ContextVar("user"), threading.Event(), []
 
     def block() -> str:

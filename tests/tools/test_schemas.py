@@ -152,7 +152,7 @@ async def test_parameters_may_have_names_that_pydantic_reserves():
     assert (await run(query, {"schema": "s", "json": True, "_id": 1})).text == '["s",true,1,2]'
 
 
-async def test_f15_json_in_a_string_is_decoded_only_where_the_schema_wants_it():
+async def test_json_in_a_string_is_decoded_only_where_the_schema_wants_it():
     def save(items: list[int], text: str, either: list[int] | str, to: Address | None):
         return [items, text, either, to]
 

@@ -275,3 +275,19 @@ async def test_an_event_id_from_a_deleted_namesake_hides_nothing(replica):
     await api.say("Go")
     async with api.events(99_999) as read_to:
         assert (await read_to("completed"))[0][1]["kind"] == "window_started"
+
+
+async def test_waiting_gives_the_typed_output(replica):
+    web = await replica([call("final_answer", value=[1, 2])], options={"output_type": list[int]})
+    assert (await web.say("Count."))["output"] == [1, 2]
+
+
+async def test_an_exception_that_imitates_a_checkpoint_is_still_kept_from_the_client(replica):
+    def leak():
+        raise OSError("first\n\n## /srv/private/keys")
+
+    web = await replica([call("leak"), "done"], [leak])
+    await web.say("Go.")
+    async with web.events() as read_to:
+        result = (await read_to("tool_called"))[-1][1]["result"]
+    assert (result["text"], result["raised"]) == ("Error: The tool raised OSError.", "OSError")
