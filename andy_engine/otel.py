@@ -106,13 +106,8 @@ class OpenTelemetryListener:
     def _end_run(self, run: _Run, result: SimpleAgentResult, at: float) -> None:
         for span, _ in run.tools.values():  # paused
             span.end(_nanoseconds(at))
-        run.span.set_attributes(
-            {
-                "andy.stop_reason": result.stop_reason.value,
-                "andy.turns": result.turn_count,
-                **_counts(result.usage),
-            }
-        )
+        run.span.set_attribute("andy.stop_reason", result.stop_reason.value)
+        run.span.set_attributes({"andy.turns": result.turn_count, **_counts(result.usage)})
         if self._captures:
             run.span.set_attribute("gen_ai.input.messages", _messages("user", run.inputs))
             answer = _messages(
@@ -143,13 +138,8 @@ class OpenTelemetryListener:
         )
         if event.outcome in _FINISHES:
             span.set_attribute("gen_ai.response.finish_reasons", [event.outcome])
-        self._end(
-            span,
-            labels,
-            None if event.outcome in _FINISHES else event.outcome,
-            started,
-            event.timestamp,
-        )
+        error = None if event.outcome in _FINISHES else event.outcome
+        self._end(span, labels, error, started, event.timestamp)
         if event.usage is not None and not event.usage.estimated:
             self._tokens.record(event.usage.input_tokens, {**labels, "gen_ai.token.type": "input"})
             self._tokens.record(

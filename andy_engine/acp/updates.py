@@ -77,12 +77,8 @@ def updates_of(event: events.Event, folder: Path, *, is_replay: bool = False) ->
             )
         case events.PlanChanged() if is_own:
             steps = (item for item in event.plan.items if item.status != "cancelled")
-            entries = [
-                schema.PlanEntry.model_validate(
-                    {"content": s.text, "priority": "medium", "status": s.status}
-                )
-                for s in steps
-            ]
+            given = ({"content": s.text, "priority": "medium", "status": s.status} for s in steps)
+            entries = [schema.PlanEntry.model_validate(entry) for entry in given]
             yield schema.AgentPlanUpdate(entries=entries)
         case events.ContinuationProgress(stop_reason=StopReason() as reason) if is_own:
             if reason not in (StopReason.COMPLETED, StopReason.CANCELLED):

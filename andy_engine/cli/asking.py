@@ -4,6 +4,7 @@ import difflib
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from andy_engine.cli.screen import Screen
 from andy_tools import PermissionRequest, Question, Refuse
@@ -26,12 +27,8 @@ async def ask(
     elif asked.tool == "run_shell" and "command" in asked.arguments:
         screen.say(f"$ {asked.arguments['command']}")
     else:
-        screen.say(
-            "\n".join(
-                f"{k}: {json.dumps(v, ensure_ascii=False, default=str)}"
-                for k, v in asked.arguments.items()
-            )
-        )
+        as_text = partial(json.dumps, ensure_ascii=False, default=str)
+        screen.say("\n".join(f"{name}: {as_text(v)}" for name, v in asked.arguments.items()))
     screen.say("\n".join(asked.reasons), "dim")
     answers = {"yes": "once"}
     if asked.always_rules:
@@ -76,15 +73,8 @@ def _changes(asked: PermissionRequest) -> str | None:
                     old = opened.read(_MAX_OLD_BYTES)
     else:
         return None
-    lines = list(
-        difflib.unified_diff(
-            old.split("\n") if old else [],
-            new.split("\n"),
-            given["path"],
-            given["path"],
-            lineterm="",
-        )
-    )
+    before, path = old.split("\n") if old else [], given["path"]
+    lines = list(difflib.unified_diff(before, new.split("\n"), path, path, lineterm=""))
     if not lines:
         return None
     if len(lines) > _MAX_DIFF_LINES:

@@ -109,13 +109,8 @@ def andy(
     if sessions:
         _run("headless", "list_sessions", choices, everywhere, json)
     if prompt is not None or json or events or not sys.stdin.isatty():
-        _run(
-            "headless",
-            "answer",
-            choices,
-            prompt or "",
-            "json" if json else "events" if events else "text",
-        )
+        form = "json" if json else "events" if events else "text"
+        _run("headless", "answer", choices, prompt or "", form)
     _run("interactive", "converse", choices)
 
 

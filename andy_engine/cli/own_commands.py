@@ -33,18 +33,10 @@ class OwnCommands:
             "shell", self._shell, "Run a command yourself. The agent sees its output."
         )
         commands.register("resume", self._resume, "Carry on a run that was cut short.")
-        commands.register(
-            "export",
-            self._export,
-            "Save the conversation: [full|json] [FILE].",
-            lambda _: ["full", "json"],
-        )
-        commands.register(
-            "sessions",
-            self._sessions,
-            "List sessions, `all`, `new` or `resume ID`.",
-            self._session_arguments,
-        )
+        about = "Save the conversation: [full|json] [FILE]."
+        commands.register("export", self._export, about, lambda _: ["full", "json"])
+        about = "List sessions, `all`, `new` or `resume ID`."
+        commands.register("sessions", self._sessions, about, self._session_arguments)
 
     def take_shell_output(self) -> str:
         text, self._shell_output = "".join(self._shell_output), []

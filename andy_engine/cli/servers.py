@@ -35,14 +35,9 @@ async def serve(choices: Choices, host: str, port: int) -> int:
         return OWNER
 
     app = FastAPI(title="Andy", openapi_url=None)
-    app.include_router(
-        create_router(
-            container,
-            authenticate=authenticate,
-            agent=setup.definition(container),
-            show_errors=True,
-        )
-    )
+    agent = setup.definition(container)
+    router = create_router(container, authenticate=authenticate, agent=agent, show_errors=True)
+    app.include_router(router)
     async with container.lifespan():
         await _listen(app, host, port, container.settings().drain_timeout)
     return COMPLETED

@@ -35,16 +35,8 @@ class Launch:
             self.folder = Path.cwd().resolve()
         except OSError:
             raise UsageError("The current folder no longer exists. Change to another.") from None
-        self._config = (
-            (
-                choices.config_dir
-                or Path(
-                    os.environ.get("ANDY_CONFIG_DIRECTORY") or platformdirs.user_config_path("andy")
-                )
-            )
-            .expanduser()
-            .absolute()
-        )
+        chosen = choices.config_dir or os.environ.get("ANDY_CONFIG_DIRECTORY")
+        self._config = Path(chosen or platformdirs.user_config_path("andy")).expanduser().absolute()
 
         # In the environment, so that the Settings in a host's own container obey them too.
         os.environ["ANDY_CONFIG_DIRECTORY"] = str(self._config)
@@ -95,12 +87,8 @@ class Launch:
         if choices.app is None or flags or changes["permissions"] != settings.permissions:
             container.settings.override(settings.model_copy(update=changes))
 
-        self.has_model = bool(
-            choices.mock
-            or settings.model_name
-            or settings.models
-            or container.llm_provider.overridden
-        )
+        is_named = settings.model_name or settings.models
+        self.has_model = bool(choices.mock or is_named or container.llm_provider.overridden)
         if choices.mock or not self.has_model:
             container.llm_provider.override(
                 stand_ins.Mock() if choices.mock else stand_ins.Absent()

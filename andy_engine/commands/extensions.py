@@ -31,13 +31,8 @@ def register(table: Table, services: CommandServices) -> None:
         elif verb == "login":
             await connections.login(name)
         elif (server := connections.status.get(argument)) is not None:
-            return "\n".join(
-                [
-                    server.reason or server.state,
-                    *server.tools,
-                    *(f"Left out: {s}" for s in server.skipped),
-                ]
-            )
+            left_out = (f"Left out: {reason}" for reason in server.skipped)
+            return "\n".join([server.reason or server.state, *server.tools, *left_out])
         elif verb:
             raise ValueError(f"There is no MCP server {argument!r}.")
         rows = (

@@ -78,12 +78,8 @@ def register(table: Table, services: CommandServices) -> None:
             note = "but this folder is not trusted, so every edit asks"
         elif "edit_mode" in own.model_fields_set and own.edit_mode != rules.edit_mode:
             note = "which the settings require"
-        return columns(
-            [
-                ("agent", _AGENT_MODES[bool(options.get("enable_delegation"))], ""),
-                ("edits", rules.edit_mode, note),
-            ]
-        )
+        agent_mode = _AGENT_MODES[bool(options.get("enable_delegation"))]
+        return columns([("agent", agent_mode, ""), ("edits", rules.edit_mode, note)])
 
 
 def _permissions(given: object) -> Permissions:

@@ -37,16 +37,8 @@ def _diff(folder: Path, argument: str) -> str:
     if not _git(folder, "rev-parse", "--git-dir"):
         raise ValueError("This folder is not in a git repository.")
     has_commit = argument != "--staged" and _git(folder, "rev-parse", "--verify", "--quiet", "HEAD")
-    lines = _git(
-        folder,
-        "diff",
-        "--no-ext-diff",
-        "--no-textconv",
-        "--no-color",
-        "HEAD" if has_commit else "--staged",
-        "--",
-        *paths,
-    )
+    flags = "--no-ext-diff", "--no-textconv", "--no-color"
+    lines = _git(folder, "diff", *flags, "HEAD" if has_commit else "--staged", "--", *paths)
     lines += [
         f"Untracked: {name}"
         for name in _git(folder, "ls-files", "--others", "--exclude-standard", "--", *paths)
@@ -61,14 +53,8 @@ def _diff(folder: Path, argument: str) -> str:
 
 def _git(folder: Path, *arguments: str) -> list[str]:
     # A bare repository inside a clone could otherwise bring a config that names programs to run.
-    command = [
-        "git",
-        "-c",
-        "core.fsmonitor=false",
-        "-c",
-        "safe.bareRepository=explicit",
-        *arguments,
-    ]
+    precautions = "-c", "core.fsmonitor=false", "-c", "safe.bareRepository=explicit"
+    command = ["git", *precautions, *arguments]
     with subprocess.Popen(
         command,
         cwd=folder,

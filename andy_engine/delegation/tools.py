@@ -124,12 +124,8 @@ class Delegator(Feature):
         run = run_of(context)
         if (member := self.team(run).addressed_by(context.call_key)) is None:
             self._check_count(run)
-            member = self.team(run).post(
-                _found(partial(type_named, types=self.types), type),
-                task,
-                context.call_key,
-                background,
-            )
+            kind = _found(partial(type_named, types=self.types), type)
+            member = self.team(run).post(kind, task, context.call_key, background)
         return await self._outcome(run, member, context.call_key)
 
     async def _agent_send(

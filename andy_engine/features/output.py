@@ -36,12 +36,8 @@ class TypedOutput(Feature):
         self._is_wrapped = "properties" not in schema
         if self._is_wrapped:
             shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
-            schema = {
-                "type": "object",
-                "properties": {"value": schema},
-                "required": ["value"],
-                **shared,
-            }
+            wrapper = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
+            schema = wrapper | shared
         self._schema = schema
         self._mode = mode
         self._tools = [self._final_answer_tool()] if mode == "tool" else []

@@ -109,13 +109,10 @@ class Judge:
             raise ValueError(f"the state is over {MAX_STATE_CHARS:,} characters")
         lines = "\n".join(f"{json.dumps(name)}: {wording(q)}" for name, q in asked.items())
         shape = ", ".join(f"{json.dumps(name)}: ..." for name in asked)
+        text = clean(f"State:\n{data}\n\nQuestions:\n{lines}\n\nReply as {{{shape}}}")
         request = ModelRequest(
             system_prompt=_INSTRUCTIONS,
-            messages=(
-                UserMessage(
-                    clean(f"State:\n{data}\n\nQuestions:\n{lines}\n\nReply as {{{shape}}}")
-                ),
-            ),
+            messages=(UserMessage(text),),
             max_output_tokens=self._max_output_tokens + 16 * len(asked),
             purpose="judgment",
         )

@@ -25,12 +25,8 @@ def tool_relevance(judge: Judge) -> Hooks:
     unneeded_by = partial(_unneeded, judge, "tool")
 
     async def narrow(request: ModelRequest, run: RunInfo) -> ModelRequest | None:
-        used = {
-            c.name
-            for m in request.messages
-            if isinstance(m, AssistantMessage)
-            for c in m.tool_calls
-        }
+        replies = (m for m in request.messages if isinstance(m, AssistantMessage))
+        used = {call.name for reply in replies for call in reply.tool_calls}
         offered = {t.name: t.description for t in request.tools if t.name not in ENGINE_NAMES}
         unneeded = await unneeded_by(run, offered) - used
         return replace(request, tools=tuple(t for t in request.tools if t.name not in unneeded))

@@ -148,14 +148,8 @@ class Described:
     def _safe(self, text: str) -> str:
         with suppress(ValueError):
             variables = self._spec.variables(self._environment)
-            text = redact(
-                text,
-                (
-                    value
-                    for name, value in variables.items()
-                    if looks_secret(name, value) or "://" not in value
-                ),
-            )
+            hidden = (v for name, v in variables.items() if looks_secret(name, v) or "://" not in v)
+            text = redact(text, hidden)
         return one_line(text, 300)
 
 

@@ -153,13 +153,8 @@ class Feeds:
                 log(logging.WARNING, "follow_failed", reason=str(error))
                 await asyncio.sleep(POLL_SECONDS)
                 continue
-            await asyncio.gather(
-                *(
-                    self._update(n, f, lengths.get(n))
-                    for n, f in feeds.items()
-                    if lengths.get(n) != (f.length, f.created)
-                )
-            )
+            changed = [n for n, f in feeds.items() if lengths.get(n) != (f.length, f.created)]
+            await asyncio.gather(*(self._update(n, feeds[n], lengths.get(n)) for n in changed))
             if is_last:
                 return
             await asyncio.sleep(min(_EAGER_POLL_SECONDS * (1 + len(feeds) / 20), POLL_SECONDS))

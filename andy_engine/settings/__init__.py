@@ -254,11 +254,7 @@ def _mergeable(values: Mapping[str, Any]) -> dict[str, Any]:
 def _explain(problem: ErrorDetails) -> str:
     place = one_line(".".join(map(str, problem["loc"])), 120)
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        known = {
-            *Settings.model_fields,
-            *Permissions.model_fields,
-            *AgentType.model_fields,
-            *MediaSettings.model_fields,
-        } - {problem["loc"][-1]}
+        tables = Settings, Permissions, AgentType, MediaSettings
+        known = {name for table in tables for name in table.model_fields} - {problem["loc"][-1]}
         return f"{place} is not a setting.{did_you_mean(str(problem['loc'][-1]), map(str, known))}"
     return f"{place}: {problem['msg'].removeprefix('Value error, ')}".removeprefix(": ")

@@ -113,13 +113,9 @@ def _sqlite(url: sa.URL) -> sa.Engine:
 
 def _postgres(url: sa.URL, connections: int) -> sa.Engine:
     require_extra("postgres", "psycopg")
-    engine = sa.create_engine(
-        url.set(drivername="postgresql+psycopg"),
-        pool_size=connections,
-        connect_args={
-            name: value for name, value in _POSTGRES_OPTIONS.items() if name not in url.query
-        },
-    )
+    defaults = {name: value for name, value in _POSTGRES_OPTIONS.items() if name not in url.query}
+    address = url.set(drivername="postgresql+psycopg")
+    engine = sa.create_engine(address, pool_size=connections, connect_args=defaults)
     # Several rows go in one statement: psycopg's executemany ends with a Flush message, after
     # which the server no longer times an idle transaction.
     engine.dialect.use_insertmanyvalues_wo_returning = True

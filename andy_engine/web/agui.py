@@ -153,12 +153,8 @@ class _Translator:
         calls = []
         for call in reply.tool_calls:
             self._calls.add(call.key)
-            calls.append(
-                core.ToolCall(
-                    id=call.key,
-                    function=core.FunctionCall(name=call.name, arguments=call.arguments),
-                )
-            )
+            function = core.FunctionCall(name=call.name, arguments=call.arguments)
+            calls.append(core.ToolCall(id=call.key, function=function))
             yield core.ToolCallStartEvent(
                 tool_call_id=call.key, tool_call_name=call.name, parent_message_id=self._id
             )

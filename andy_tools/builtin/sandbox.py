@@ -46,14 +46,8 @@ def _confine_writes(folders: list[str]) -> None:
     ruleset = _call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
     allowed = dict.fromkeys(folders, _ALL_WRITES & ~_MAKE_DEVICE)
     for path, rights in (allowed | {"/dev/null": _WRITE_FILE | _TRUNCATE}).items():
-        _call(
-            "syscall",
-            _ADD_RULE,
-            ruleset,
-            1,
-            struct.pack("=Qi", rights, os.open(path, os.O_PATH)),
-            0,
-        )
+        rule = struct.pack("=Qi", rights, os.open(path, os.O_PATH))
+        _call("syscall", _ADD_RULE, ruleset, 1, rule, 0)
     _call("syscall", _RESTRICT_SELF, ruleset, 0)
 
 

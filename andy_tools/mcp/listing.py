@@ -70,13 +70,8 @@ async def drop_bad_tools(message: Any, call_next: Callable[[Any], Awaitable[Any]
             if tool["inputSchema"]["type"] != "object":
                 raise TypeError
             sdk.types.Tool.model_validate(tool)
-            good.append(
-                {
-                    key: value
-                    for key, value in tool.items()
-                    if key != "outputSchema" and value is not None
-                }
-            )
+            given = {key: value for key, value in tool.items() if value is not None}
+            good.append({key: value for key, value in given.items() if key != "outputSchema"})
         except (TypeError, AttributeError, ValidationError) as error:
             name = tool.get("name") if isinstance(tool, dict) else tool
             cause = "is not valid" if isinstance(error, ValidationError) else "takes no object"

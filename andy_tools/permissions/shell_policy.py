@@ -49,14 +49,8 @@ def judge_command(policy: Policy, command: str) -> list[Ruling]:
     judge = _Judge(policy, analysis := analyse(command))
     rulings = list(judge.restrictions())
     if unknown := analysis.unknown or judge.unclear:
-        rulings.append(
-            Ruling(
-                "ask",
-                shown,
-                f"it cannot be analysed ({unknown})",
-                None if allows_all else policy.tool,
-            )
-        )
+        rule = None if allows_all else policy.tool
+        rulings.append(Ruling("ask", shown, f"it cannot be analysed ({unknown})", rule))
     elif not allows_all:
         is_confined = policy.permissions.edit_mode == "auto" and judge.is_confined()
         rulings += (

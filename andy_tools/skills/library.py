@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Annotated
@@ -90,19 +91,8 @@ class Skills:
             return [f"No skill is offered, because another tool is called {TOOL_NAME!r}."]
         if description != "".join(tool.description for tool in self._tools):
             old = self._tools
-            self._tools = (
-                [
-                    Tool(
-                        self._load,
-                        name=TOOL_NAME,
-                        description=description,
-                        effect="read",
-                        timeout=float("inf"),
-                    )
-                ]
-                if description
-                else []
-            )
+            load = partial(Tool, self._load, name=TOOL_NAME, effect="read", timeout=float("inf"))
+            self._tools = [load(description=description)] if description else []
             registry.replace(old, self._tools)
         return []
 

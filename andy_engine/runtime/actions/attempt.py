@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from decimal import Decimal
 
 from andy_engine.context.gauge import Gauge
@@ -114,7 +113,9 @@ def _lost(error: BaseException, input_tokens: int, chars: int, worst: Usage) -> 
 def _priced(usage: Usage, profile: ModelProfile, cost: Decimal | None) -> Usage:
     if cost is None and profile.prices is not None:
         cost = profile.prices.cost(usage)
-    return usage if cost == usage.cost else replace(usage, cost=cost)
+    cached = usage.cache_read_tokens, usage.cache_write_tokens
+    counts = usage.input_tokens, usage.output_tokens, *cached, usage.reasoning_tokens
+    return Usage(*counts, cost, usage.estimated)  # `replace` takes three times as long
 
 
 def _apply_overflow_patterns(error: ProviderError, profile: ModelProfile) -> None:
