@@ -168,6 +168,7 @@ def _validate(tool: Tool, arguments: str | Arguments) -> tuple[Arguments, Argume
 
 
 async def _apply_before(hook: BeforeTool, call: Invocation) -> Invocation:
+    before = dict(call.arguments)  # a hook may change them in place, and return them
     try:
         change = await resolved(hook(call))
         if not (change is None or isinstance(change, Mapping | Refuse)):
@@ -180,11 +181,7 @@ async def _apply_before(hook: BeforeTool, call: Invocation) -> Invocation:
     if change is None:
         return call
     # Validators may convert, so they must see an unchanged value as it was first given.
-    same = {
-        name
-        for name, value in change.items()
-        if name in call.arguments and call.arguments[name] == value
-    }
+    same = {name for name, value in change.items() if name in before and before[name] == value}
     merged = {name: call.given[name] for name in same & call.given.keys()}
     merged |= {name: value for name, value in change.items() if name not in same}
     given, validated = _validate(call.tool, merged)

@@ -26,14 +26,14 @@ class Charge:
     ) -> None:
         """Returns once a crash could no longer lose the cost. Call `settle` even if it raises."""
         self._model, self._worst, run = model, worst, self.run
-        try:
-            for ledger in self.ledgers:
+        for ledger in self.ledgers:
+            try:
                 await ledger.reserve(worst)
-                self._holding.append(ledger)
-        except BudgetExceededError as shortfall:
-            if run is not None:
-                run.shortfall = shortfall
-            raise
+            except BudgetExceededError as shortfall:
+                if run is not None and ledger in run.ledgers:
+                    run.shortfall = shortfall
+                raise
+            self._holding.append(ledger)
         if on_reserved is not None:
             on_reserved()
         if run is not None:

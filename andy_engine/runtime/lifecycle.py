@@ -126,7 +126,7 @@ def _end(run: Run, outcome: StopReason | Exception, output: Any, now: float) -> 
         now,
         type(error).__name__ if error is not None else "",
         elapsed=run.elapsed,
-        output=None if output is None else _storable(output),
+        output=None if output is None or sink is None else _storable(run),
     )
     if failure is not None:  # its frames hold the request and headers; a result must not
         failure.__traceback__ = failure.__context__ = None
@@ -146,9 +146,12 @@ def _end(run: Run, outcome: StopReason | Exception, output: Any, now: float) -> 
     return replace(result, output=output, provider_error=failure, error=error)
 
 
-def _storable(output: Any) -> Any:
-    """A serialiser of the host's that fails must not keep the run from ending."""
+def _storable(run: Run) -> Any:
+    """A copy, since serialising uses up an iterator. The host's code must not stop the ending."""
     try:
-        return as_data(as_json(output))
-    except ValueError:
+        return run.setup.parse_output and as_data(
+            as_json(run.setup.parse_output(run.state.answer or ""))
+        )
+    except Exception as error:
+        log_failure("output_not_stored", error)
         return None

@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 from andy_engine.context.conversation import Conversation
 from andy_engine.context.tokens import fixed_weight
 from andy_engine.events.fold import events_of
-from andy_engine.journal.entries import Entry
+from andy_engine.journal.entries import Entry, Filtered
 from andy_engine.journal.identity import AgentIdentity, new_id
 from andy_engine.llm.errors import ProviderError
 from andy_engine.policies.pressure import Fit
@@ -119,6 +119,8 @@ class Run:
         self.shortfall = None
         verdict = await resolved(hook(shown, self.info))
         if isinstance(verdict, Refuse) and self.shortfall is not None:
+            if getattr(shown, "purpose", "") == "turn":  # what was not passed is never sent
+                self.record(Filtered("", self.conversation.view.unanswered))
             raise self.shortfall
         return verdict
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from andy_engine.context.conversation import MAX_RESULT_CHARS, Conversation
@@ -119,8 +120,9 @@ class LoadedSession:
         is_staged: bool = False,
     ) -> Opening:
         """A staged run is only begun here. Its tools and listeners are where it is carried on."""
-        setup = self._setup(tool_selection=None, core_tools=None) if is_staged else self._setup()
-        listeners = Listeners() if is_staged else self._listeners
+        setup, listeners = self._setup(), Listeners() if is_staged else self._listeners
+        if is_staged:
+            setup.options = replace(setup.options, tool_selection=None, core_tools=None)
         run = Run(setup, self.conversation, listeners, self._identity, options, streamed=streamed)
 
         def opening() -> Iterator[Entry]:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from andy_engine.delegation.aside import ask_aside
 from andy_engine.delegation.children import Children
+from andy_engine.events.json_data import as_json
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.events.stream import EventStream
 from andy_engine.events.types import ContinuationProgress, Event, PlanChanged, ToolCalled
@@ -258,11 +259,12 @@ class Session:
         if not isinstance(event, ContinuationProgress) or event.origin:
             return event
         if (result := event.result) is not None and result.output is not None:
-            with suppress(ValueError, LookupError):
+            with suppress(Exception):  # the host's validators run here
                 given = self._core.loaded.code_options(await self._core.configuration())
                 setup = self._core.services.set_up(**{**await self.options(), **given})
-                if parse := setup.parse_output:
-                    return replace(event, result=replace(result, output=parse(result.response)))
+                parse, text = setup.parse_output, result.response
+                if parse and as_json(parse(text)) == result.output:  # else the type has changed
+                    return replace(event, result=replace(result, output=parse(text)))
         return event
 
 

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from andy_engine import AndyContainer, Budget, ProviderError, Settings
+from andy_engine import AndyContainer, Budget, Hooks, ProviderError, Settings
 from andy_engine.judging import (
     Answer,
+    Approval,
     Choice,
     Judge,
     Score,
@@ -19,6 +20,7 @@ from andy_engine.judging import (
     skill_relevance,
     tool_guard,
     tool_relevance,
+    user_request,
 )
 from andy_engine.testing import (
     RecordingProvider,
@@ -359,3 +361,41 @@ async def test_any_state_can_be_judged_and_a_spent_budget_is_not_called_abuse():
         assert (await judging("yes").ask(state, "Is it?")).band == "yes"
     agent, _ = scripted([], hooks=content_guard(judging()), budget=Budget(max_total_tokens=10))
     assert (await agent.process_message("Hello")).stop_reason == "token_budget_exceeded"
+
+
+@pytest.mark.parametrize(
+    "payer, reason", [("judge", "content_filtered"), ("run", "token_budget_exceeded")]
+)
+async def test_a_message_that_a_guard_could_not_pay_to_judge_is_never_sent(payer, reason):
+    budget = Budget(max_total_tokens=1)
+    judge = Judge(ScriptedProvider([]), budget=budget if payer == "judge" else None)
+    agent, _ = scripted([], hooks=content_guard(judge), budget=budget if payer == "run" else None)
+    assert (await agent.process_message("My number is 123.")).stop_reason == reason
+    later, llm = scripted(["hello"])
+    later.restore_transcript(agent.export_transcript())
+    await later.process_message("Hello.")
+    assert [message.text for message in llm.requests[0].messages] == ["Hello."]
+
+
+async def test_a_host_s_own_guard_can_pause_a_session_for_a_person():
+    async def guard(asked):
+        return await Approval(asked, f"It was asked for by: {user_request()}").ask()
+
+    llm = ScriptedProvider([call("look", key="a"), "done"])
+    container = AndyContainer(settings=Settings(store="sqlite://"), tools=[look], llm_provider=llm)
+    async with container.lifespan():
+        session = await container.sessions().open(hooks=Hooks(before_tool=guard))
+        (request,) = (await session.run("Look it up.")).pending
+        assert request.text == "It was asked for by: Look it up."
+        assert (await session.answer(request.id, approve=True)).success
+    assert llm.requests[1].messages[-1].result.text == "value of a"
+
+
+async def test_arguments_that_a_hook_changes_in_place_and_returns_are_the_ones_that_run():
+    def change(asked):
+        asked.arguments["key"] = "b"
+        return asked.arguments
+
+    agent, llm = scripted([call("look", key="a"), "done"], hooks=Hooks(before_tool=change))
+    await agent.process_message("go")
+    assert llm.requests[1].messages[-1].result.text == "value of b"

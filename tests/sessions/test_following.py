@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+from collections.abc import Iterable
 from contextlib import aclosing
 
+import pytest
 from hypothesis import given, settings, strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from andy_engine import AndyContainer, Hooks, ProviderError, Settings
 from andy_engine.testing import ScriptedProvider, call, cut_off
@@ -114,3 +116,32 @@ async def test_the_record_shows_the_call_that_ran_and_the_model_sees_its_own(rep
     assert 'It ran as `pay {"amount":57}`' in await session.export("markdown")
     assert llm.requests[1].messages[1].tool_calls[0].arguments == asked.arguments
     assert list((await sessions.statistics()).by_tool) == ["pay"]
+
+
+class Average(BaseModel):
+    parts: Iterable[int]
+    count: int
+
+    @computed_field
+    def mean(self) -> float:
+        return 1 / self.count
+
+
+@pytest.mark.parametrize("count", [0, 1])
+async def test_storing_an_output_neither_spoils_it_nor_keeps_its_run_from_ending(replica, count):
+    sessions, _ = await replica([call("final_answer", parts=[1, 2], count=count)])
+    result = await (session := await sessions.open("s", output_type=Average)).run("Count.")
+    assert list(result.output.parts) == [1, 2] and (await session.info()).status == "idle"
+
+
+async def test_an_old_output_does_not_take_on_a_new_type(replica):
+    class Wider(Verdict):
+        reason: str = "invented"
+
+    agents = {"old": {"output_type": Verdict}, "new": {"output_type": Wider}}
+    sessions, _ = await replica([call("final_answer", amount=3)], agents=agents)
+    heard = collect((session := await sessions.open("s", agent="old")).events)
+    await session.run("Decide.")
+    await sessions.open("s", agent="new")
+    count = sum(event.kind not in UNSTORED for event in heard)
+    assert (await followed(session, count))[-1].result.output == {"amount": 3}

@@ -112,7 +112,8 @@ def _report(
     def emit() -> None:
         if call.key in run.conversation.calls.open:  # an abandoned thread may report late
             text = run.setup.options.executor.redacted(clean(str(message)))
-            run.listeners.emit(ToolProgress(run.id, run.setup.clock.now(), call, text, fraction))
+            ran = run.conversation.calls.as_run[call.key]
+            run.listeners.emit(ToolProgress(run.id, run.setup.clock.now(), ran, text, fraction))
 
     with suppress(RuntimeError):  # the loop has closed
         loop.call_soon_threadsafe(emit)
