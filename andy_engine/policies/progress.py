@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from andy_engine.journal.entries import CallStarted
 from andy_engine.journal.messages import ToolCall
+from andy_engine.policies.receipts import without_ids
 from andy_tools.results import ToolResult
 
 FinishedCall = tuple[ToolCall, CallStarted | None, ToolResult]
@@ -37,7 +38,10 @@ class Progress:
                 self._recent_rounds.clear()
                 self._windows.clear()
             images = (image.data for image in result.images)
-            prints.append(_hash(request, str(result.is_error), _canonical(result.text), *images))
+            outcome = _canonical(result.text)
+            if is_change and start is not None and not start.polling:
+                outcome = without_ids(call.name, outcome)
+            prints.append(_hash(request, str(result.is_error), outcome, *images))
         fingerprint = _hash(*sorted(prints))
         self._window.append(fingerprint)
         self._recent_rounds.append(fingerprint)
