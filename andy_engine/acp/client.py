@@ -13,7 +13,7 @@ import acp
 from acp import schema
 
 from andy_engine.acp.relay import Relay
-from andy_engine.context.search import readable
+from andy_engine.context.reading import readable
 from andy_engine.journal.entries import RunStarted, TurnStarted
 from andy_engine.journal.messages import AssistantMessage, UserMessage
 from andy_engine.journal.usage import Usage

@@ -54,6 +54,8 @@ class Conversation:
         self.gauges = Gauges()
         self.plan: Plan | None = None
         self.memo: dict[object, Any] = {}
+        self.archive: Any = None
+        """The index of what is hidden, which `recall` builds when it is first needed."""
         self.sink: Sink | None = None
         self.children: dict[str, tuple[Member, Conversation]] = {}
         self.name = ""
@@ -111,7 +113,7 @@ class Conversation:
             self.plan = entry.plan
         elif isinstance(entry, Cleared):
             self.view, self.plan, self._digest = View(self.view.max_result_chars), None, None
-            self.cleared_at = len(self.entries)
+            self.cleared_at, self.archive = len(self.entries), None
         elif isinstance(entry, _ABOUT_CHILDREN):
             self._fold_into_child(entry)
 

@@ -1,10 +1,16 @@
 """The facts that a checkpoint carries forward: a fold that is caught up only when needed."""
 
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
+from andy_engine.context.facts import Fact, facts_in
+from andy_engine.context.view import gives_instructions
 from andy_engine.journal.entries import (
+    CallRevised,
     CallStarted,
     Checkpoint,
     Entry,
@@ -28,6 +34,15 @@ from andy_tools.tool import Effect
 
 _ARGUMENT_CHARS = 200
 _OUTCOME_CHARS = 200
+_MAX_SOURCES = 300
+_MAX_RULE_CHARS = 300
+_SENTENCE = re.compile(r"(?:[^.!?\n。]|[.!?](?=\S))+[.!?。]?")
+_RULE = re.compile(
+    r"(^|[,;:] |\b(?:and|but|please|also) )(never|always|do not|don['\u2019]t|only|avoid|remember"
+    r"|make sure|no longer|stop)\b|\b(from now on|going forward|at all times|under no circumstances"
+    r"|in future|must|you should (never|always)|call me)\b",
+    re.I,
+)
 _PATH_PARAMETER = re.compile(r"(^|_)(path|file|filename|filepath|file_name)s?$", re.I)
 
 
@@ -50,8 +65,21 @@ class CallRecord:
 @frozen
 class Said:
     ref: int
-    speaker: Literal["User", "You"]
     text: str
+
+
+@dataclass
+class Source:
+    """A text that may hold identifiers."""
+
+    ref: int
+    label: str
+    text: str
+    is_arguments: bool = False
+
+    @cached_property
+    def facts(self) -> list[Fact]:
+        return facts_in(self.text)
 
 
 class Digest:
@@ -60,8 +88,13 @@ class Digest:
         self.side_effects: list[CallRecord] = []
         self.failures: list[CallRecord] = []
         self.reads: list[CallRecord] = []
-        self.earlier: list[Said] = []
-        """What was said in previous runs."""
+        self.earlier_requests: list[Said] = []
+        self.earlier_answers: list[Said] = []
+        self.rules: list[Said] = []
+        """Sentences of the user's in previous runs that read like standing instructions."""
+        self.instructions: dict[str, Said] = {}
+        """What the model loaded, such as a skill, by the call that loads it."""
+        self.sources: deque[Source] = deque(maxlen=_MAX_SOURCES)
         self.requests: list[Said] = []
         """This run's user messages: the request, then any corrections."""
         self.remarks: list[Said] = []
@@ -69,7 +102,7 @@ class Digest:
         self.notices: list[str] = []
         """What the engine told the model in this run, and still holds."""
         self.has_ended = False
-        self.withdrawn: set[int] = set(range(start))
+        self.withdrawn: set[int] = set()
         self.files: dict[str, str] = {}
         """Each path that a call named, most recent last, and what was done to it."""
         self.notes: dict[int, str] = {}
@@ -88,15 +121,23 @@ class Digest:
     def _apply(self, entry: Entry, ref: int) -> None:
         match entry:
             case RunStarted():
-                self.earlier += self.requests + self.remarks[-1:]
+                self.earlier_requests += self.requests
+                self.earlier_answers += self.remarks[-1:]
+                self.rules += (rule for said in self.requests for rule in _rules_in(said))
                 self.calls, self.requests, self.remarks, self.notices = [], [], [], []
                 self.has_ended = False
             case UserMessage():
-                self.requests.append(Said(ref, "User", entry.text))
+                self.requests.append(Said(ref, entry.text))
+                self.sources.append(Source(ref, "the user", entry.text))
             case AssistantMessage():
                 self._open = {call.key: call for call in entry.tool_calls}
                 if entry.text.strip():
-                    self.remarks.append(Said(ref, "You", entry.text))
+                    self.remarks.append(Said(ref, entry.text))
+                    self.sources.append(Source(ref, "you", entry.text))
+            case CallRevised(call_key=key):
+                self._open[key] = replace(
+                    self._open[key], name=entry.name, arguments=entry.arguments
+                )
             case CallStarted():
                 self._effects[entry.call_key] = entry.effect
             case ToolMessage():
@@ -129,16 +170,31 @@ class Digest:
             self._effects.pop(call.key, None),
         )
         self.calls.append(record)
+        if gives_instructions(result):
+            self.instructions.pop(loader := f"{record.name}({record.arguments})", None)
+            self.instructions[loader] = Said(ref, result.text)
+            return
         if record.status == "failed":
             self.failures.append(record)
         elif record.effect == "read":
             self.reads.append(record)
         else:
             self.side_effects.append(record)
+        is_in_ledger = record.status != "failed" and record.effect != "read"
+        if not is_in_ledger or len(result.text) > _OUTCOME_CHARS:
+            self.sources.append(Source(ref, record.name, result.text))
+        if not is_in_ledger or len(call.arguments) > _ARGUMENT_CHARS:
+            self.sources.append(Source(ref, record.name, call.arguments, is_arguments=True))
         if record.status != "failed":
             for path in _paths_in(parse(call.arguments)):
                 was_changed = self.files.pop(path, None) == "changed" or record.effect != "read"
                 self.files[path] = "changed" if was_changed else "read"
+
+
+def _rules_in(said: Said) -> Iterator[Said]:
+    for sentence in map(str.strip, _SENTENCE.findall(said.text)):
+        if len(sentence) <= _MAX_RULE_CHARS and _RULE.search(sentence):
+            yield Said(said.ref, sentence)
 
 
 def _paths_in(arguments: Mapping[str, Any]) -> Iterator[str]:

@@ -1,9 +1,10 @@
 """The messages of the next request: a fold over the journal that never changes the journal."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
-from andy_engine.context.tokens import message_weight
+from andy_engine.context.facts import Fact, facts_in, listed
+from andy_engine.context.tokens import message_weight, text_weight
 from andy_engine.journal.entries import (
     Checkpoint,
     Clipped,
@@ -12,12 +13,16 @@ from andy_engine.journal.entries import (
     ImagesWithheld,
     Masked,
     ReasoningWithheld,
+    Reminded,
     RunStarted,
 )
 from andy_engine.journal.messages import AssistantMessage, Message, Notice, ToolMessage, UserMessage
+from andy_tools.results import ToolResult
 
 MASK_WEIGHT = 40
 """A masked result weighs about this much, so a lighter one is left alone."""
+_FACTS_SHARE = 0.35  # of a result's weight may stay when it is masked,
+_MAX_FACTS_WEIGHT = 250  # and no more than this
 _IMAGE_STUB = "\n[An image was here. The provider would not accept it.]"
 
 
@@ -29,12 +34,20 @@ class Row:
     shown: Message
     weight: int
     is_masked: bool = False
+    facts: Sequence[Fact] = ()
+    """What its mask still shows."""
+    quotes: tuple[tuple[int, int], ...] = ()
+    """The passages in it, if it is a reminder."""
 
-    @property
-    def maskable_weight(self) -> int:
-        if self.is_masked or not isinstance(self.shown, ToolMessage):
+    def maskable_weight(self, keeps_facts: bool) -> int:
+        """The least that masking frees."""
+        if not isinstance(self.shown, ToolMessage):
+            return self.weight if self.quotes else 0
+        if self.is_masked:
+            return 0 if keeps_facts else text_weight(listed(self.facts))
+        if keeps_facts and gives_instructions(self.shown.result):
             return 0
-        return max(self.weight - MASK_WEIGHT, 0)
+        return max(self.weight - MASK_WEIGHT - keeps_facts * _room_for_facts(self), 0)
 
 
 class View:
@@ -47,6 +60,8 @@ class View:
         """Something has left the view."""
         self.requests: list[Row] = []
         """This run's user messages, which stay in view whatever else leaves."""
+        self.is_reminder_due = False
+        """A message has come or a window has started, and no reminder or reply has followed."""
         self._round: dict[str, Row | None] = {}
         self._missing = 0
 
@@ -64,9 +79,13 @@ class View:
     @property
     def unanswered(self) -> tuple[int, ...]:
         """The refs of this run's user messages that no reply has followed."""
-        replies = (row.ref for row in self.rows if isinstance(row.shown, AssistantMessage))
-        last_reply = max(replies, default=-1)
+        last_reply = self._last_reply
         return tuple(row.ref for row in self.requests if row.ref > last_reply and row in self.rows)
+
+    @property
+    def _last_reply(self) -> int:
+        replies = (row.ref for row in reversed(self.rows) if row.shown.kind == "assistant")
+        return next(replies, -1)
 
     def apply(self, entry: Entry, ref: int) -> None:
         match entry:
@@ -75,18 +94,24 @@ class View:
             case AssistantMessage() if entry.tool_calls or entry.text.strip():  # else it is refused
                 self._add(_row(ref, entry, entry))
                 self._round = dict.fromkeys([call.key for call in entry.tool_calls])
-                self._missing = len(self._round)
+                self._missing, self.is_reminder_due = len(self._round), False
             case UserMessage():
                 self._add(_row(ref, entry, entry))
                 self.requests.append(self.rows[-1])
+                self.is_reminder_due = True
             case Notice():
                 self._add(_row(ref, entry, entry))
             case RunStarted():
                 self.requests = []
             case Filtered():
-                self.rows = [row for row in self.rows if row.ref not in entry.withdrawn]
+                # A reminder goes with its message, since it may be what was refused.
+                since = min(entry.withdrawn, default=self._last_reply)
+                gone = {*entry.withdrawn, *(r.ref for r in self.rows if r.quotes and r.ref > since)}
+                self.rows = [row for row in self.rows if row.ref not in gone]
                 self.requests = [row for row in self.requests if row.ref not in entry.withdrawn]
                 self._recount()
+            case Reminded():
+                self._add_reminder(entry, ref)
             case ReasoningWithheld():
                 for row, message in zip(self.rows, without_reasoning(self.messages), strict=True):
                     _show(row, message)
@@ -104,6 +129,15 @@ class View:
     def _recount(self) -> None:
         self.messages = tuple(row.shown for row in self.rows)
         self.weight = sum(row.weight for row in self.rows)
+
+    def _add_reminder(self, entry: Reminded, ref: int) -> None:
+        """Neither place has been sent yet, so the request's prefix stays as it was."""
+        unanswered, notice = self.unanswered, Notice("reminder", entry.text)
+        places = (place for place, row in enumerate(self.rows) if row.ref in unanswered)
+        (row := _row(ref, notice, notice)).quotes = entry.passages
+        self.rows.insert(next(places, 1), row)
+        self.is_reminder_due = False
+        self._recount()
 
     def _add_result(self, message: ToolMessage, ref: int) -> None:
         """Results are journalled as they finish, and shown in the order of their calls."""
@@ -123,9 +157,7 @@ class View:
     def _shrink(self, entry: Masked | Clipped | Checkpoint | ImagesWithheld) -> None:
         match entry:
             case Masked():
-                for row in self.rows:
-                    if row.ref < entry.before and row.maskable_weight:
-                        _mask(row)
+                self._mask(entry)
             case Clipped():
                 for row in self.latest_results:
                     _clip(row, entry.chars)
@@ -139,14 +171,24 @@ class View:
                     if row not in self.rows:  # a checkpoint would bring its images back
                         _show(row, _with_image_stub(row.shown))
 
+    def _mask(self, entry: Masked) -> None:
+        self.rows = [row for row in self.rows if not (row.quotes and row.ref < entry.before)]
+        kept: set[str] = set()
+        for row in self.rows:
+            if row.ref < entry.before and row.maskable_weight(entry.keeps_facts):
+                _mask(row, _room_for_facts(row) * entry.keeps_facts, kept)
+            kept.update(fact.value for fact in row.facts)
+
     def _cut(self, checkpoint: Checkpoint) -> None:
-        kept = [row for row in self.rows if row.ref >= max(checkpoint.keep_from, 0)]
+        kept = [
+            row for row in self.rows if row.ref >= max(checkpoint.keep_from, 0) and not row.quotes
+        ]
         while kept and isinstance(kept[0].shown, ToolMessage):
             del kept[0]  # only a damaged journal cuts between a call and its result
         cut = (row.shown for row in self.requests if row.ref < checkpoint.keep_from)
         images = tuple(image for m in cut if isinstance(m, UserMessage) for image in m.images)
         message = UserMessage(checkpoint.text, images)
-        self.rows = [_row(-1, message, message), *kept]
+        self.rows, self.is_reminder_due = [_row(-1, message, message), *kept], True
 
 
 def without_images(messages: Sequence[Message], keeps_latest: bool) -> tuple[Message, ...]:
@@ -196,13 +238,28 @@ def _with_text(message: ToolMessage, text: str) -> ToolMessage:
     return replace(message, result=replace(message.result, text=text))
 
 
-def _mask(row: Row) -> None:
+def gives_instructions(result: ToolResult) -> bool:
+    return result.metadata.get("instructions") is True and not result.is_error
+
+
+def _room_for_facts(row: Row) -> int:
+    return min(int(row.weight * _FACTS_SHARE), _MAX_FACTS_WEIGHT)
+
+
+def _mask(row: Row, facts_weight: int, kept: Container[str]) -> None:
+    """`kept` are the values that earlier masks show."""
     assert isinstance(row.original, ToolMessage)
     result = row.original.result
     images = f" and {len(result.images)} images" if result.images else ""
     stub = f"[{len(result.text):,} characters{images} hidden to save room: recall(ref={row.ref})]"
+    if gives_instructions(result):
+        stub = f"[Instructions, now hidden. Read them before you go on: recall(ref={row.ref})]"
+    facts = [f for f in facts_in(result.text) if f.value not in kept] if facts_weight else []
+    while facts and text_weight(held := f" It held: {listed(facts)}") > facts_weight:
+        del facts[len(facts) * 9 // 10 :]
+    stub += held if facts else ""
     _show(row, replace(row.original, result=replace(result, text=stub, images=())))
-    row.is_masked = True
+    row.is_masked, row.facts = True, facts
 
 
 def _clip(row: Row, chars: int) -> None:

@@ -1,19 +1,19 @@
 """`recall` and `write_note`: how the model gets back, or holds on to, what leaves its view."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from functools import cache, partial
 from typing import Annotated
 
 from pydantic import Field
 
-from andy_engine.context import search
+from andy_engine.context import reading
 from andy_engine.context.tokens import text_weight, within_weight
 from andy_engine.features.names import RECALL, WRITE_NOTE
 from andy_engine.journal.entries import NoteWritten
 from andy_engine.runtime.actions.compaction import record_limits
 from andy_engine.runtime.hooks import Feature
-from andy_engine.runtime.run import run_of
+from andy_engine.runtime.run import current_run, run_of
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult
 from andy_tools.support.text import clean
@@ -35,28 +35,29 @@ async def recall(
 
     Give a `ref` from a notice, or a `query` to search them. `offset` continues either.
     """
+    from andy_engine.features.searching import search_entry, search_hidden
+    from andy_engine.recall.excerpts import listing
+
     run = run_of(context)
     view, entries = run.conversation.view, run.conversation.entries
-    withdrawn = run.conversation.digest.withdrawn
     chars = max(min(MAX_ANSWER_CHARS, view.max_result_chars) - _HEADER_CHARS, _HEADER_CHARS)
     weight = max(run.fit().round_weight * _ANSWER_SHARE, _HEADER_CHARS)
     if ref is None:
         if not query.strip():
             raise ToolError("Give a `query` to search for, or the `ref` of an entry to read.")
-        whole = {row.ref for row in view.rows if row.shown is row.original}
-        refs = search.searchable(entries, whole | withdrawn, RECALL)
-    elif not 0 <= ref < len(entries) or ref in withdrawn or not search.readable(entries[ref]):
+        found = await search_hidden(run, query) if view.is_partial else []
+    elif (
+        not run.conversation.cleared_at <= ref < len(entries)
+        or ref in run.conversation.digest.withdrawn
+        or not reading.readable(entries[ref])
+    ):
         raise ToolError(f"There is no entry with ref {ref}. Search with `query` instead.")
     elif query.strip():
-        refs = [ref]
+        found = await asyncio.to_thread(search_entry, run, ref, query)
     else:
-        render = partial(search.page, entries[ref], ref, offset)
-        return ToolResult(
-            within_weight(render, chars, weight), images=search.image_at(entries[ref], offset)
-        )
-    # A long journal takes a while to scan, and other runs share this event loop.
-    found = await asyncio.to_thread(search.search, entries, refs, query, offset)
-    return ToolResult(within_weight(partial(search.listing, found, offset), chars, weight))
+        page = within_weight(partial(reading.page, entries[ref], ref, offset), chars, weight)
+        return ToolResult(page, images=reading.image_at(entries[ref], offset))
+    return ToolResult(listing(found, offset, chars, weight - _HEADER_CHARS // 4))
 
 
 async def write_note(context: ToolContext, text: str, replace: int | None = None) -> str:
@@ -87,6 +88,17 @@ class _Memory(Feature):
     @cache  # noqa: B019 (there is one instance)
     def tools(self) -> Sequence[Tool]:
         return Tool(recall, effect="read"), Tool(write_note, effect="read")
+
+    def before_turn(self) -> Awaitable[None] | None:
+        if (run := current_run()) is None or not run.conversation.view.is_partial:
+            return None
+        from andy_engine.features.reminders import remind
+
+        return (
+            remind(run)
+            if run.conversation.view.is_reminder_due and run.setup.limits.reminds
+            else None
+        )
 
 
 MEMORY = _Memory()

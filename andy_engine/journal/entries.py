@@ -164,7 +164,19 @@ class Masked:
     """Tool results before entry `before` leave the view, and a reference stays for each."""
 
     before: int
+    keeps_facts: bool = False
+    """Each also keeps its identifiers, and instructions that the model loaded stay whole."""
     kind: Literal["masked"] = field(default="masked", kw_only=True)
+
+
+@frozen
+class Reminded:
+    """Hidden passages, shown before the messages that await a reply, or after the checkpoint."""
+
+    text: str
+    passages: tuple[tuple[int, int], ...]
+    """The ref and offset of each."""
+    kind: Literal["reminded"] = field(default="reminded", kw_only=True)
 
 
 @frozen
@@ -298,6 +310,7 @@ Entry = (
     | ImagesWithheld
     | ReasoningWithheld
     | Masked
+    | Reminded
     | Clipped
     | Overflowed
     | InputCut

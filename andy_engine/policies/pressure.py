@@ -26,7 +26,10 @@ _AFTER_MASKING_SHARE = 0.5
 _WORTH_MASKING_SHARE = 0.1
 _KEPT_TAIL_SHARE = 0.6
 _KEPT_EXCHANGES_SHARE = 0.25
-_RECORD_SHARE = 0.3
+_RECORD_SHARE = 0.4
+
+_REMINDER_SHARE = 0.125  # of the window
+_MAX_REMINDER_WEIGHT = 2000
 
 
 @dataclass(slots=True)
@@ -71,6 +74,13 @@ class Fit:
     def record_weight(self) -> int:
         return int(self.room * _RECORD_SHARE)
 
+    def reminder_weight(self, limits: Limits) -> int:
+        """What is set aside for a reminder that is due."""
+        if not (limits.reminds and self.view.is_partial and self.view.is_reminder_due):
+            return 0
+        share = self.gauge.weight_within(self.window * _REMINDER_SHARE)
+        return min(share, self.room // 4, _MAX_REMINDER_WEIGHT)
+
     def cut(self, state: RunState, limits: Limits, end: int) -> int:
         if state.is_fresh and self.view.requests:
             return cuts.keep_exchanges(self.view, self.room * _KEPT_EXCHANGES_SHARE)
@@ -96,7 +106,7 @@ class Fit:
 def relief(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
     """The next step towards a request that fits, or None if it may be sent."""
     tokens = fit.gauge.tokens(fit.weight)
-    if tokens <= fit.input_limit:
+    if tokens + fit.reminder_weight(limits) * fit.gauge.scale <= fit.input_limit:
         return None
     least_output = min(fit.wanted_output, _MIN_OUTPUT_TOKENS, fit.window // 4)
     doubt = 1.0 if limits.context_tokens or state.overflows_in_a_row else _DOUBT
@@ -110,7 +120,7 @@ def relief(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
         return None
     if _is_last_window(state, limits) and _is_worth_a_checkpoint(fit, state, limits, end):
         return WindowClosed()
-    if any(row.maskable_weight for row in fit.view.rows):
+    if any(row.maskable_weight(False) for row in fit.view.rows):
         return Masked(end)
     return StopReason.CONTEXT_OVERFLOW
 
@@ -122,12 +132,13 @@ def _shrink(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
         return clip
     in_use = view.weight - fit.request_weight
     unread_from = min((row.ref for row in latest), default=end)
-    mask, freed = _mask(view, unread_from, in_use - room * _AFTER_MASKING_SHARE)
-    is_last_window = _is_last_window(state, limits)
+    excess, is_last_window = in_use - room * _AFTER_MASKING_SHARE, _is_last_window(state, limits)
+    mask, freed = _mask(view, unread_from, excess, keeps_facts=True)
     if mask and (freed >= room * _WORTH_MASKING_SHARE or is_last_window):
         return mask
     if not is_last_window and _is_worth_a_checkpoint(fit, state, limits, end):
         return WindowClosed() if _costs_a_window(state, limits) else Action.WRITE_CHECKPOINT
+    mask = mask or _mask(view, unread_from, excess, keeps_facts=False)[0]
     return mask or _clip(latest, sum(row.weight for row in latest) - (in_use - room))
 
 
@@ -147,15 +158,17 @@ def _is_worth_a_checkpoint(fit: Fit, state: RunState, limits: Limits, end: int) 
     return not state.is_compacted and dropped > fit.record_weight + _HEADINGS_WEIGHT
 
 
-def _mask(view: View, unread_from: int, excess: float) -> tuple[Masked | None, int]:
+def _mask(
+    view: View, unread_from: int, excess: float, *, keeps_facts: bool
+) -> tuple[Masked | None, int]:
     """Mask oldest first, and in one batch, because every change spoils the provider's cache."""
     freed, before = 0, 0
     for row in sorted(view.rows, key=attrgetter("ref")):
         if row.ref >= unread_from or (freed and freed >= excess):
             break
-        if row.maskable_weight:
-            freed, before = freed + row.maskable_weight, row.ref + 1
-    return (Masked(before) if freed else None), freed
+        if weight := row.maskable_weight(keeps_facts):
+            freed, before = freed + weight, row.ref + 1
+    return (Masked(before, keeps_facts) if freed else None), freed
 
 
 def _clip(results: list[Row], allowed_weight: float) -> Clipped | None:

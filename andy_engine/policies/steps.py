@@ -52,6 +52,7 @@ class Limits:
     continues: bool
     hard_seconds: float
     soft_seconds: float
+    reminds: bool
 
     @classmethod
     def of(
@@ -60,6 +61,7 @@ class Limits:
         max_output_tokens: int | None,
         max_context_tokens: int | None,
         policy: AgentContinuationPolicy | None,
+        reminds: bool,
     ) -> Self:
         require_count("max_turns", max_turns)
         if max_output_tokens is not None:
@@ -71,7 +73,7 @@ class Limits:
         applied = policy or _one_window(max_turns)
         seconds = seconds_of(applied.max_elapsed_time), seconds_of(applied.soft_deadline)
         sizes = max_turns, max_output_tokens, max_context_tokens
-        return cls(*sizes, applied, policy is not None, *seconds)
+        return cls(*sizes, applied, policy is not None, *seconds, reminds)
 
     @property
     def grows_output(self) -> bool:

@@ -1,6 +1,6 @@
 """The points at which a host can change or refuse what a run does."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
@@ -69,3 +69,7 @@ class Feature:
 
     def on_start(self) -> None:
         """Called as a run goes live, in its context."""
+
+    def before_turn(self) -> Awaitable[None] | None:
+        """Called once a request fits. Work that it returns may add to the journal first."""
+        return None

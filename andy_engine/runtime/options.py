@@ -15,6 +15,7 @@ from andy_engine.policies.continuation import AgentContinuationPolicy, require_c
 from andy_engine.policies.steps import Limits
 from andy_engine.runtime.budget import Budget, enforceable
 from andy_engine.runtime.hooks import Feature, HookChains, Hooks
+from andy_tools.calls import MaybeAwaitable
 from andy_tools.executor import ToolExecutor
 from andy_tools.permissions.rules import Permissions
 from andy_tools.prompts import Prompt
@@ -25,6 +26,7 @@ from andy_tools.support.text import clean
 
 Selection = ToolSelection | Iterable[str]
 OutputMode = Literal["tool", "native"]
+Embedder = Callable[[list[str]], MaybeAwaitable[Iterable[Sequence[float]]]]
 Values = Mapping[str, Any] | None
 # Fitting and budgets rely on these fields being what the engine set.
 _ENGINE_FIELDS = {"max_tokens", "max_completion_tokens", "n", "messages", "tools", "stream"}
@@ -58,6 +60,8 @@ class Options:
     fallbacks: Sequence[LlmProvider] = ()
     retry: RetryPolicy | None = None
     clock: Clock = SYSTEM_CLOCK
+    enable_reminders: bool = True
+    embedder: Embedder | None = None
 
 
 class RunOptions(NamedTuple):
@@ -93,19 +97,22 @@ class Setup:
         given, features = self.options, self.features
         require_count("max_tool_result_chars", given.max_tool_result_chars)
         enforceable(given.budget, [given.llm, *given.fallbacks, given.summarizer])
+        if given.embedder is not None and not callable(given.embedder):
+            raise TypeError("embedder must be a function from a list of texts to their vectors.")
         self.clock = given.clock
         self.limits = Limits.of(
             given.max_turns,
             given.max_output_tokens,
             given.max_context_tokens,
             given.continuation_policy,
+            given.enable_reminders,
         )
         hooks = given.hooks
         self.host_hooks = given.hooks = [hooks] if isinstance(hooks, Hooks) else list(hooks or ())
         # A later feature's hooks wrap an earlier one's, and the host's come last.
         self.hooks = HookChains([*(f.hooks for f in reversed(features)), *self.host_hooks])
         self.parse_output = next((f.parse_output for f in features if f.parse_output), None)
-        self.working_directory = given.working_directory = directory(given.working_directory)
+        self.working_directory = Path(given.working_directory or "")
         given.system_prompt = clean(given.system_prompt or "")
         given.extra_body = _extra_body(given.extra_body)
         given.tool_selection = selection(given.tool_selection)

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,9 +17,13 @@ from pydantic_core import to_jsonable_python
 from andy_engine.llm.errors import ErrorKind, ProviderError
 from andy_engine.llm.provider import DeltaSink, LlmProvider, ModelProfile, ModelReply, ModelRequest
 from andy_engine.llm.wire.chat_history import ChatHistory, declare
+from andy_engine.testing import first_version
 from andy_engine.testing.scripted import ScriptedProvider, ScriptError, hang
 from andy_tools.support.text import clean, map_strings, one_line
 from andy_tools.support.text_files import decode_file
+
+# When a reminder or an excerpt says that something was said.
+_WHEN = re.compile(r"(?m)(?<=^On )[\d-]{10}(?= UTC:$)|(?<=, )[\d-]{10} [\d:]{5}(?= UTC[,\]])")
 
 
 @dataclass(frozen=True)
@@ -99,11 +105,26 @@ class ReplayProvider(ScriptedProvider):
                 f"{path} is not a recording of version 1 or 2 ({one_line(str(error), 200)}). "
                 "Record it again, or upgrade andy-engine if it is newer."
             ) from None
+        self._is_first_version = header.version == 1
+        self._summaries = deque[_Exchange]()
+        if self._is_first_version:  # checkpoints now fall elsewhere, and their summaries with them
+            self._summaries += (e for e in exchanges if first_version.is_summary(e.request))
+            exchanges = [e for e in exchanges if not first_version.is_summary(e.request)]
         super().__init__(partial(self._replay, exchange) for exchange in exchanges)
         self.profile = header.profile
 
+    async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
+        if not (self._is_first_version and request.purpose == "summary"):
+            return await super().complete(request, deltas)
+        if not self._summaries:
+            raise ProviderError("the recording has no further summary", kind="rejected")
+        return await self._replay(self._summaries.popleft(), request)
+
     async def _replay(self, exchange: _Exchange, request: ModelRequest) -> ModelReply:
-        recorded, sent = _replaced([exchange.request, _described(request)], self._placeholders)
+        both = _replaced([exchange.request, _described(request)], self._placeholders)
+        recorded, sent = map_strings(both, partial(_WHEN.sub, "<when>"))
+        if self._is_first_version:
+            recorded, sent = first_version.comparable(recorded, sent)
         for difference in _differences(recorded, sent, ""):
             raise ScriptError(
                 f"Request {len(self.requests)} differs from the recording at {difference}"

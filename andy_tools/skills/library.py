@@ -110,7 +110,8 @@ class Skills:
             )
         result, end = await skill._read(context, file or None), offset + _PAGE_CHARS
         more = f"\n[Cut here. Call again with offset={end}.]" if end < len(result.text) else ""
-        return ToolResult(result.text[offset:end] + more, is_error=result.is_error)
+        text, kind = result.text[offset:end] + more, {} if file else {"instructions": True}
+        return ToolResult(text, is_error=result.is_error, metadata=kind)
 
 
 def describe(skills: Sequence[Skill]) -> str:

@@ -25,10 +25,11 @@ class ChatHistory(History):
     def _user(self, text: str, images: Sequence[Image]) -> Iterator[Json]:
         return self._from_user([*_as_parts(text), *map(_image, images)] if images else text)
 
-    def _notice(self, text: str) -> Iterator[Json]:
+    def _notice(self, text: str, topic: str) -> Iterator[Json]:
         if self._latest == "user":
             self._latest = "notice"  # so it joins the user's message
-        return self._from_user(text, "notice")
+        # What a reminder quotes must not run on into the user's own words.
+        return self._from_user(text, "user" if topic == "reminder" else "notice")
 
     def _from_user(self, content: str | list[Json], kind: str = "user") -> Iterator[Json]:
         if self._habits.needs_alternation and self._latest in _FILLERS:

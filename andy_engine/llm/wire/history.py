@@ -95,7 +95,7 @@ class History(ABC):
     @abstractmethod
     def _result(self, result: ToolResult, call_id: str, name: str) -> Iterator[Json]: ...
 
-    def _notice(self, text: str) -> Iterator[Json]:
+    def _notice(self, text: str, topic: str) -> Iterator[Json]:
         return self._user(text, ())
 
     def _joined(self, last: Json, following: Json) -> Json | None:
@@ -118,7 +118,7 @@ class History(ABC):
             case UserMessage():
                 return self._user(message.text, message.images)
             case Notice():
-                return self._notice(f"[System notice] {message.text}")
+                return self._notice(f"[System notice] {message.text}", message.topic)
 
     def _is_native(self, message: AssistantMessage) -> bool:
         if message.origin != self._origin or (message.parts and not _parts_fit(message)):

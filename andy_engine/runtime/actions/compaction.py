@@ -3,6 +3,7 @@
 from functools import partial
 
 from andy_engine.context import checkpoint
+from andy_engine.context.reading import text_of
 from andy_engine.context.tokens import within_weight
 from andy_engine.journal.entries import Checkpoint
 from andy_engine.journal.messages import ToolMessage
@@ -47,6 +48,8 @@ def _situation(run: Run, keep_from: int, summary: str) -> checkpoint.Situation:
     view, state = run.conversation.view, run.state
     keeps_reply = any(row.ref >= keep_from and row.original is state.reply for row in view.rows)
     return checkpoint.Situation(
+        keep_from=keep_from,
+        kept=text_of(row.shown for row in view.rows if row.ref >= keep_from and not row.quotes),
         plan=run.conversation.plan,
         summary=summary,
         state=clean(

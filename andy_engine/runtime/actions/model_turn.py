@@ -32,6 +32,10 @@ _CUT_INPUT_FIX = "raise the server's context size, and set context_window to it"
 
 async def ask_model(run: Run, fit: Fit) -> None:
     setup, options = run.setup, run.setup.options
+    for feature in setup.features:
+        if (work := feature.before_turn()) is not None:
+            await work
+            fit = run.fit()
     drafted = ModelRequest(
         system_prompt=options.system_prompt,
         messages=fit.view.messages,

@@ -1,6 +1,6 @@
 """The optional model-written part of a checkpoint. Any failure leaves the checkpoint without it."""
 
-from andy_engine.context.search import readable
+from andy_engine.context.reading import readable
 from andy_engine.context.tokens import within_weight
 from andy_engine.context.view import head_and_tail
 from andy_engine.journal.messages import UserMessage

@@ -1,0 +1,1 @@
+"""Finding what has left the view. Nothing here is imported until something has."""
