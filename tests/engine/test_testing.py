@@ -13,6 +13,7 @@ from andy_engine.testing import (
     call,
 )
 from andy_tools import tool
+from tests.support import long_program
 from tests.support.agents import look, policy, results, scripted
 from tests.support.server import Fail
 from tests.support.wire import Say
@@ -86,3 +87,11 @@ async def test_a_recording_by_the_first_release_replays():
         limits = policy(total=5, recent_tool_call_rounds=1)
         agent, _ = scripted(llm, max_turns=2, continuation_policy=limits)
         assert (await agent.process_message("Look up a, b, c and d.")).response == "Found all four."
+
+
+async def test_a_long_recording_by_the_first_release_replays_and_still_shows_a_change():
+    path = Path(__file__).parents[1] / "sessions/fixtures/recording-v1-long.jsonl"
+    with ReplayProvider(path) as llm:
+        assert await long_program.run(llm) == ["Fetched.", "It was red.", *["Welcome."] * 7]
+    with pytest.raises(ScriptError, match="results"), ReplayProvider(path) as llm:
+        await long_program.run(llm, colour="blue")
