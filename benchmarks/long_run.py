@@ -172,7 +172,7 @@ def main():
         found = measure(Scenario(200, 128_000, max_turns, 2048, 2048))
         sent, repeated = found["tokens"] / whole["tokens"], found["repeated_bytes"] / found["bytes"]
         print(f"| max_turns={max_turns} | {found['tokens']:,} | {sent:.0%} | {repeated:.0%} |")
-        checks += [sent <= 0.5, repeated >= 0.85]
+        checks += [sent <= (1 / 3 if max_turns == 20 else 0.5), repeated >= 0.9]
     return 0 if all(checks) else 1
 
 
