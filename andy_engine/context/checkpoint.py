@@ -7,6 +7,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from andy_engine.context.digest import CallRecord, Digest, Said
+from andy_engine.context.facts import Fact
 from andy_engine.context.facts_seen import facts_seen
 from andy_engine.context.room import Room, Section, listing
 from andy_engine.context.view import head_and_tail
@@ -49,6 +50,7 @@ class Situation:
     """What a record says beyond the digest."""
 
     keep_from: int
+    facts: Sequence[tuple[str, Fact]]
     kept: str
     """The text of the messages that stay in view."""
     plan: Plan | None
@@ -93,7 +95,7 @@ def record(digest: Digest, now: Situation, limit: int) -> str:
     files = room.rows("Files touched", digest.files.items(), lambda f: "- {} ({})".format(*f))
     failures = room.rows("Failed calls", digest.failures)
     facts = room.section(
-        lambda n: facts_seen(digest, "".join([now.kept, *(s.text for s in said)]), n)
+        lambda n: facts_seen(now.facts, "".join([now.kept, *(s.text for s in said)]), n)
     )
     reads = room.rows("Completed reads and their outcomes", digest.reads)
     remarks = room.rows("Your remarks so far", _before(now.keep_from, digest.remarks), _excerpt)

@@ -3,14 +3,13 @@
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from andy_engine.context.facts import Fact, facts_in
 from andy_engine.context.view import gives_instructions
 from andy_engine.journal.entries import (
-    CallRevised,
     CallStarted,
     Checkpoint,
     Entry,
@@ -38,9 +37,9 @@ _MAX_SOURCES = 300
 _MAX_RULE_CHARS = 300
 _SENTENCE = re.compile(r"(?:[^.!?\n。]|[.!?](?=\S))+[.!?。]?")
 _RULE = re.compile(
-    r"(^|[,;:] |\b(?:and|but|please|also) )(never|always|do not|don['\u2019]t|only|avoid|remember"
-    r"|make sure|no longer|stop)\b|\b(from now on|going forward|at all times|under no circumstances"
-    r"|in future|must|you should (never|always)|call me)\b",
+    r"(^[\W\d_]*|[,;:] |\b(?:and|but|please|also) )\**(never|always|do not|don['\u2019]t|only|avoid"
+    r"|remember|make sure|no longer|stop)\b|\b(from now on|going forward|at all times|in future"
+    r"|under no circumstances|(you|we) must|(must|should) (never|always)|call me)\b",
     re.I,
 )
 _PATH_PARAMETER = re.compile(r"(^|_)(path|file|filename|filepath|file_name)s?$", re.I)
@@ -109,7 +108,7 @@ class Digest:
         self.plan_ids: set[str] = set()
         self.summary = ""
         self.summarised_to = start
-        self._seen = start
+        self._seen = self._last_reply = start
         self._open: dict[str, ToolCall] = {}
         self._effects: dict[str, Effect] = {}
 
@@ -130,20 +129,19 @@ class Digest:
                 self.requests.append(Said(ref, entry.text))
                 self.sources.append(Source(ref, "the user", entry.text))
             case AssistantMessage():
+                self._last_reply = ref
                 self._open = {call.key: call for call in entry.tool_calls}
                 if entry.text.strip():
                     self.remarks.append(Said(ref, entry.text))
                     self.sources.append(Source(ref, "you", entry.text))
-            case CallRevised(call_key=key):
-                self._open[key] = replace(
-                    self._open[key], name=entry.name, arguments=entry.arguments
-                )
             case CallStarted():
                 self._effects[entry.call_key] = entry.effect
             case ToolMessage():
                 self._add_call(entry, ref)
             case Notice(topic="answer_refused" | "soft_deadline"):
                 self.notices.append(entry.text)
+                while entry.topic == "answer_refused" and self._is_of_last_reply():
+                    self.sources.pop()
             case Filtered():
                 self.withdrawn.update(entry.withdrawn)
                 self.requests = [said for said in self.requests if said.ref not in self.withdrawn]
@@ -157,6 +155,9 @@ class Digest:
                 self.notes.pop(entry.number, None)
             case Checkpoint() if entry.summary != self.summary:
                 self.summary, self.summarised_to = entry.summary, entry.keep_from
+
+    def _is_of_last_reply(self) -> bool:
+        return bool(self.sources) and self.sources[-1].ref >= self._last_reply
 
     def _add_call(self, message: ToolMessage, ref: int) -> None:
         call, result = self._open[message.call_key], message.result

@@ -9,9 +9,13 @@ from pydantic_core import from_json
 
 MAX_FACTS = 150
 _MAX_VALUE_CHARS = 48
+_MAX_TOKEN_CHARS = 200
 _MAX_LEAVES = 1000
 _SCANNED_CHARS = 4000  # of each end of a long text
-_TOKEN = re.compile(r"[\w#$~/](?:[-\w./:@%+=?&~#]{0,200}\w)?", re.ASCII)
+_IN_TOKEN = r"""[^\s"`*<>()\[\]{}|\\,;\u2010-\u206f\u3000-\u9fff\uff00-\uffef]"""
+# Digits in groups stay together, so that a hook that redacts such a number still sees it.
+_TOKEN = re.compile(rf"(?:{_IN_TOKEN}|(?<=\d),(?=\d\d\d\b)|(?<=\d\d) (?=\d\d+(?![\w:/-])))+")
+_SECRET_KEY = re.compile(r"(?i)passw|secret|api.?key|authorization|(?<!page.)(?<!page)token$")
 _MARKED = re.compile(r"\d|\w[_@/]\w|\w\.\w\w|[a-z][A-Z]|^[A-Z]{4,}$")
 _QUANTITY = re.compile(r"[-$#]?[\d.,]+%?|\d\d?:\d\d.*|\d{4}-\d\d-\d\dT.*")
 _LABELLED = re.compile(r"(?m)^[ \t*-]{0,8}([^\W\d][\w ]{0,30})\**[:=]\** +(\S.{0,47})$")
@@ -32,7 +36,8 @@ def facts_in(text: str) -> list[Fact]:
         data = text
     found: dict[str, Fact] = {}
     for fact in islice(_walk("", data), _MAX_LEAVES):
-        found.setdefault(fact.value, fact)
+        if not _SECRET_KEY.search(fact.key):
+            found.setdefault(fact.value, fact)
     return sorted(found.values(), key=lambda fact: fact.rank)[:MAX_FACTS]
 
 
@@ -70,8 +75,10 @@ def _in_prose(key: str, text: str) -> Iterator[Fact]:
     for name, value in _LABELLED.findall(text):
         if (value := value.strip()).isprintable():
             yield Fact(name.strip(), value, _rank(name, value))
-    for token in dict.fromkeys(_TOKEN.findall(text)):
-        if len(token) > 2 and (token.isupper() or _MARKED.search(token)):
+    for found in dict.fromkeys(_TOKEN.findall(text)):
+        token = found.strip("':").rstrip(".!?")
+        is_marked = token.isupper() or _MARKED.search(token)
+        if 2 < len(token) <= _MAX_TOKEN_CHARS and is_marked and token.isprintable():
             yield Fact(key, token, _rank(key, token))
 
 

@@ -64,6 +64,7 @@ class View:
         """A message has come or a window has started, and no reminder or reply has followed."""
         self._round: dict[str, Row | None] = {}
         self._missing = 0
+        self._last_reply = -1
 
     @property
     def latest_results(self) -> list[Row]:
@@ -79,13 +80,7 @@ class View:
     @property
     def unanswered(self) -> tuple[int, ...]:
         """The refs of this run's user messages that no reply has followed."""
-        last_reply = self._last_reply
-        return tuple(row.ref for row in self.requests if row.ref > last_reply and row in self.rows)
-
-    @property
-    def _last_reply(self) -> int:
-        replies = (row.ref for row in reversed(self.rows) if row.shown.kind == "assistant")
-        return next(replies, -1)
+        return tuple(row.ref for row in self.requests if row.ref > self._last_reply)
 
     def apply(self, entry: Entry, ref: int) -> None:
         match entry:
@@ -95,6 +90,7 @@ class View:
                 self._add(_row(ref, entry, entry))
                 self._round = dict.fromkeys([call.key for call in entry.tool_calls])
                 self._missing, self.is_reminder_due = len(self._round), False
+                self._last_reply = ref
             case UserMessage():
                 self._add(_row(ref, entry, entry))
                 self.requests.append(self.rows[-1])
@@ -104,12 +100,7 @@ class View:
             case RunStarted():
                 self.requests = []
             case Filtered():
-                # A reminder goes with its message, since it may be what was refused.
-                since = min(entry.withdrawn, default=self._last_reply)
-                gone = {*entry.withdrawn, *(r.ref for r in self.rows if r.quotes and r.ref > since)}
-                self.rows = [row for row in self.rows if row.ref not in gone]
-                self.requests = [row for row in self.requests if row.ref not in entry.withdrawn]
-                self._recount()
+                self._withdraw(entry.withdrawn)
             case Reminded():
                 self._add_reminder(entry, ref)
             case ReasoningWithheld():
@@ -129,6 +120,20 @@ class View:
     def _recount(self) -> None:
         self.messages = tuple(row.shown for row in self.rows)
         self.weight = sum(row.weight for row in self.rows)
+
+    def _withdraw(self, refs: Sequence[int]) -> None:
+        for row in self.requests:
+            if row.ref in refs and row not in self.rows and self.rows[0].ref < 0:  # in a checkpoint
+                record, said = self.rows[0].shown, row.original
+                assert isinstance(record, UserMessage) and isinstance(said, UserMessage)
+                text = record.text.replace(f"\n{said.text}\n", "\n(withdrawn)\n")
+                images = tuple(image for image in record.images if image not in said.images)
+                _show(self.rows[0], UserMessage(text, images))
+        # A reminder goes with its message, since it may be what was refused.
+        since = min(refs, default=self._last_reply)
+        self.rows = [r for r in self.rows if r.ref not in refs and not (r.quotes and r.ref > since)]
+        self.requests = [row for row in self.requests if row.ref not in refs]
+        self._recount()
 
     def _add_reminder(self, entry: Reminded, ref: int) -> None:
         """Neither place has been sent yet, so the request's prefix stays as it was."""

@@ -27,6 +27,7 @@ _WORTH_MASKING_SHARE = 0.1
 _KEPT_TAIL_SHARE = 0.6
 _KEPT_EXCHANGES_SHARE = 0.25
 _RECORD_SHARE = 0.4
+_LEAN_RECORD_SHARE = 0.25  # when windows are short
 
 _REMINDER_SHARE = 0.125  # of the window
 _MAX_REMINDER_WEIGHT = 2000
@@ -70,9 +71,9 @@ class Fit:
         """Results that weigh no more than this are shown whole."""
         return int(self.room * _LATEST_ROUND_SHARE)
 
-    @property
-    def record_weight(self) -> int:
-        return int(self.room * _RECORD_SHARE)
+    def record_weight(self, state: RunState, limits: Limits) -> int:
+        is_lean = _is_short_of_windows(state, limits)
+        return int(self.room * (_LEAN_RECORD_SHARE if is_lean else _RECORD_SHARE))
 
     def reminder_weight(self, limits: Limits) -> int:
         """What is set aside for a reminder that is due."""
@@ -106,7 +107,9 @@ class Fit:
 def relief(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
     """The next step towards a request that fits, or None if it may be sent."""
     tokens = fit.gauge.tokens(fit.weight)
-    if tokens + fit.reminder_weight(limits) * fit.gauge.scale <= fit.input_limit:
+    # A reminder is not worth a window, so it then takes only what is spare.
+    reserved = 0 if _costs_a_window(state, limits) else fit.reminder_weight(limits)
+    if tokens + reserved * fit.gauge.scale <= fit.input_limit:
         return None
     least_output = min(fit.wanted_output, _MIN_OUTPUT_TOKENS, fit.window // 4)
     doubt = 1.0 if limits.context_tokens or state.overflows_in_a_row else _DOUBT
@@ -134,6 +137,9 @@ def _shrink(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
     unread_from = min((row.ref for row in latest), default=end)
     excess, is_last_window = in_use - room * _AFTER_MASKING_SHARE, _is_last_window(state, limits)
     mask, freed = _mask(view, unread_from, excess, keeps_facts=True)
+    is_short = _costs_a_window(state, limits) and _is_short_of_windows(state, limits)
+    if freed < room * _WORTH_MASKING_SHARE and is_short:
+        mask, freed = _mask(view, unread_from, excess, keeps_facts=False)
     if mask and (freed >= room * _WORTH_MASKING_SHARE or is_last_window):
         return mask
     if not is_last_window and _is_worth_a_checkpoint(fit, state, limits, end):
@@ -147,6 +153,14 @@ def _costs_a_window(state: RunState, limits: Limits) -> bool:
     return limits.continues and not state.is_fresh
 
 
+def _is_short_of_windows(state: RunState, limits: Limits) -> bool:
+    """At this pace the windows would run out before the turns, which is worse than losing facts."""
+    windows_left = limits.policy.max_continuation_windows + 1 - state.window
+    turns_left = limits.policy.max_total_turns - state.turns
+    pace = state.window_turns or limits.turns_per_window
+    return limits.continues and windows_left * pace < turns_left
+
+
 def _is_last_window(state: RunState, limits: Limits) -> bool:
     return _costs_a_window(state, limits) and state.window > limits.policy.max_continuation_windows
 
@@ -155,7 +169,7 @@ def _is_worth_a_checkpoint(fit: Fit, state: RunState, limits: Limits, end: int) 
     cut = fit.cut(state, limits, end)
     dropped = sum(row.weight for row in fit.view.rows if row.ref < cut)
     dropped -= sum(row.weight for row in fit.view.requests if row.ref < cut)
-    return not state.is_compacted and dropped > fit.record_weight + _HEADINGS_WEIGHT
+    return not state.is_compacted and dropped > fit.record_weight(state, limits) + _HEADINGS_WEIGHT
 
 
 def _mask(

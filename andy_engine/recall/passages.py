@@ -1,5 +1,6 @@
 """The journal's readable entries, cut into pieces of a size to search and to quote."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage
 from andy_engine.recall.words import unescaped
 from andy_tools.support.text import one_line
 
+_LABEL = re.compile(r"\[(?=\s*ref\s)", re.I)
 _PASSAGE_CHARS = 500
 _OVERLAP_CHARS = 120  # so that a phrase on a boundary is whole in one of the two
 
@@ -32,7 +34,7 @@ class Passage(NamedTuple):
     @property
     def quotation(self) -> str:
         """It cannot pass for the label of another."""
-        return unescaped(self.text).replace("[ref ", "(ref ")
+        return _LABEL.sub("(", unescaped(self.text))
 
     def when(self, form: str) -> str:
         return "" if self.time is None else datetime.fromtimestamp(self.time, UTC).strftime(form)
@@ -72,7 +74,7 @@ class Passages:
                 name = self._names.get(entry.call_key, "")
                 speaker, text = f"tool result of {label(name)}", "" if name == self._tool else text
             case Notice(topic="answer_refused"):
-                self.refused.add(self._last_reply)
+                self.refused.update(range(self._last_reply, ref))  # a typed one is a call
         return (Passage(ref, *span, text, speaker, entry.kind, self._time) for span in _spans(text))
 
 

@@ -1,8 +1,12 @@
 """Writing a checkpoint: code's record, a model's summary if wanted, or the host's own text."""
 
+import asyncio
+from collections.abc import Sequence
 from functools import partial
 
 from andy_engine.context import checkpoint
+from andy_engine.context.facts import Fact
+from andy_engine.context.facts_seen import ranked_facts
 from andy_engine.context.reading import text_of
 from andy_engine.context.tokens import within_weight
 from andy_engine.journal.entries import Checkpoint
@@ -18,7 +22,7 @@ _CHARS_PER_WEIGHT = 3
 
 def record_limits(run: Run) -> tuple[int, int]:
     """The most characters, and the most weight, that a checkpoint's record may have."""
-    weight = run.fit().record_weight
+    weight = run.fit().record_weight(run.state, run.setup.limits)
     return min(run.setup.limits.policy.max_checkpoint_chars, weight * _CHARS_PER_WEIGHT), weight
 
 
@@ -37,18 +41,22 @@ async def write_checkpoint(run: Run) -> None:
     chars, weight = record_limits(run)
     chars = max(min(chars, limits.policy.max_checkpoint_chars - framing), 0)
     summary = await summarise(run, keep_from, chars // 5) or digest.summary
-    now = _situation(run, keep_from, summary)
+    sources = [source for source in digest.sources if source.ref not in digest.withdrawn]
+    now = _situation(run, keep_from, summary, await asyncio.to_thread(ranked_facts, sources))
     text = within_weight(partial(checkpoint.record, digest, now), chars, weight)
     if custom := await _from_factory(run, text):
         text = within_weight(partial(shorten, custom), chars, weight)
     run.record(Checkpoint(words + text, keep_from, summary))
 
 
-def _situation(run: Run, keep_from: int, summary: str) -> checkpoint.Situation:
+def _situation(
+    run: Run, keep_from: int, summary: str, facts: Sequence[tuple[str, Fact]]
+) -> checkpoint.Situation:
     view, state = run.conversation.view, run.state
     keeps_reply = any(row.ref >= keep_from and row.original is state.reply for row in view.rows)
     return checkpoint.Situation(
         keep_from=keep_from,
+        facts=facts,
         kept=text_of(row.shown for row in view.rows if row.ref >= keep_from and not row.quotes),
         plan=run.conversation.plan,
         summary=summary,
