@@ -16,10 +16,7 @@ from andy_engine.journal.entries import (
     PlanRevised,
     Received,
     Reported,
-    Reserved,
     RunEnded,
-    Spent,
-    TurnStarted,
 )
 from andy_engine.journal.members import AboutChild, Member
 from andy_engine.journal.plan import Plan
@@ -27,7 +24,9 @@ from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.transcript import TranscriptError
 
 MAX_RESULT_CHARS = 16_000
-_ACCOUNTS = (TurnStarted, Reserved, Spent)
+# These come every turn, so they skip the folds that do not read them.
+_ACCOUNTS = frozenset({"turn_started", "reserved", "spent"})
+_OF_A_ROUND = frozenset({"turn_started", "assistant", "call_started", "tool"})
 _ABOUT_CHILDREN = (ChildEntry, Delegated, Reported, Received)
 
 
@@ -104,11 +103,14 @@ class Conversation:
             self.append(Received(name))
 
     def _fold(self, entry: Entry) -> None:
-        self.gauges.apply(entry)
-        if isinstance(entry, _ACCOUNTS):  # these come every turn, and no other fold reads them
+        if entry.kind not in _OF_A_ROUND:
+            self.gauges.apply(entry)
+        if entry.kind in _ACCOUNTS:
             return
         self.calls.apply(entry)
         self.view.apply(entry, len(self.entries))
+        if entry.kind in _OF_A_ROUND:
+            return
         if isinstance(entry, PlanRevised):
             self.plan = entry.plan
         elif isinstance(entry, Cleared):

@@ -16,6 +16,7 @@ from andy_tools.tool import Tool
 
 THINKING_BUDGETS = {"minimal": 512, "low": 1024, "medium": 2048, "high": 4096}
 """Tokens for each level, on the models that take a budget in place of a level."""
+_MAX_PIECES = 32
 _LITELLM_ARGUMENTS = frozenset(
     {"api_base", "api_key", "api_version", "base_url", "organization", "request_timeout"}
     | {"audio", "function_call", "functions", "modalities", "prediction", "web_search_options"}
@@ -54,6 +55,8 @@ class WireFormat(ABC):
         if (history := request.memo.get(self)) is None:
             history = request.memo[self] = self._new_history()
         messages = history.convert(request)
+        if len(messages) > _MAX_PIECES:  # hundreds of scattered pieces cost more than their bytes
+            messages[1:-1] = [b"".join(messages[1:-1])]
         return self._body(request, messages, history, streamed), history.prefix
 
     @abstractmethod

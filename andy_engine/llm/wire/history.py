@@ -65,7 +65,7 @@ class History(ABC):
         self._turn_has_reply = False
 
     def convert(self, request: ModelRequest) -> list[Any]:
-        """What `finish` makes of each wire message. The list is kept, so copy it to change it."""
+        """What `finish` makes of each wire message. The list is kept, and any change lasts."""
         messages, known = request.messages, len(self._source)
         if self._is_bound and self._preamble != (preamble := _preamble(request)):
             self._restart(preamble)
