@@ -142,7 +142,8 @@ def _user_sections(digest: Digest, keep_from: int, room: Room) -> list[Section]:
 
     def standing(limit: int) -> str:
         rules = {rule.text: rule for rule in _before(keep_from, digest.rules)}
-        unseen = [r for r in rules.values() if r.text not in first.text + earlier.text]
+        shown = first.text + earlier.text
+        unseen = [rule for rule in rules.values() if rule.text not in shown]
         return listing("What may be standing instructions from the user", unseen, _quotation, limit)
 
     def later(limit: int) -> str:

@@ -90,15 +90,13 @@ class _Memory(Feature):
         return Tool(recall, effect="read"), Tool(write_note, effect="read")
 
     def before_turn(self) -> Awaitable[None] | None:
-        if (run := current_run()) is None or not run.conversation.view.is_partial:
+        if (run := current_run()) is None or not (view := run.conversation.view).is_partial:
+            return None
+        if not (view.is_reminder_due and run.setup.limits.reminds):
             return None
         from andy_engine.features.reminders import remind
 
-        return (
-            remind(run)
-            if run.conversation.view.is_reminder_due and run.setup.limits.reminds
-            else None
-        )
+        return remind(run)
 
 
 MEMORY = _Memory()

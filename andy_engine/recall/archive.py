@@ -25,7 +25,7 @@ class Archive:
         self.hidden: list[int] = []
         """The numbers of the indexed passages, in the order that they were hidden."""
         self.vectors = Vectors()
-        self._index: TextIndex | None = None
+        self._index: TextIndex = SqliteIndex()
         self._in_view: set[int] = set()
         self._lock = threading.Lock()
 
@@ -37,7 +37,6 @@ class Archive:
             waiting = [*sorted(self._in_view), *range(known, len(passages))]
             self._in_view = {n for n in waiting if passages[n].ref in left_out}
             leaving = [n for n in waiting if n not in self._in_view]
-            self._index = self._index or SqliteIndex()
             self._index.add((n, folded(passages[n].text)) for n in leaving)
             self.hidden += leaving
 
@@ -45,7 +44,6 @@ class Archive:
         """The best first, and before all others those that hold the query exactly."""
         query, passages = " ".join(folded(query).split()), self.passages.all
         with self._lock:
-            assert self._index is not None
             scores = ranking.scored(self._index, query, self._neighbours)
             with_phrase = (
                 self._index.newest([query], ranking.MAX_RESULTS) if len(query) < 500 else []

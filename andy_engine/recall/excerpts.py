@@ -16,7 +16,7 @@ _REMINDER = (
 
 
 def listing(ranked: Sequence[Passage], skipped: int, chars: int, weight: float) -> str:
-    """As many as fit, the best first, and at least a part of one."""
+    """As many as fit, the best first, and at least one."""
     shown: list[str] = []
     for passage in ranked[skipped:]:
         offset = f"offset {passage.start}" if len(passage.text) < len(passage.whole) else ""
