@@ -60,15 +60,25 @@ class SimpleAgent:
         self._live: Run | None = None
         self._busy = threading.Lock()
         self._stream_task: asyncio.Task[Any] | None = None
-        self._listeners = listeners = Listeners()
-        self.events: Signal[Event] = Signal(listeners, object)
-        self.continuation_progress: Signal[ContinuationProgress] = Signal(
-            listeners, ContinuationProgress
-        )
-        self.plan_changed: Signal[PlanChanged] = Signal(listeners, PlanChanged)
-        self.tool_called: Signal[ToolCalled] = Signal(listeners, ToolCalled)
+        self._listeners = Listeners()
         self.pending_input_provider: PendingInput | None = None
         """Called after each tool round for user messages that should join the run."""
+
+    @property
+    def events(self) -> Signal[Event]:
+        return Signal(self._listeners, object)
+
+    @property
+    def continuation_progress(self) -> Signal[ContinuationProgress]:
+        return Signal(self._listeners, ContinuationProgress)
+
+    @property
+    def plan_changed(self) -> Signal[PlanChanged]:
+        return Signal(self._listeners, PlanChanged)
+
+    @property
+    def tool_called(self) -> Signal[ToolCalled]:
+        return Signal(self._listeners, ToolCalled)
 
     @property
     def identity(self) -> AgentIdentity:

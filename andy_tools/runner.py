@@ -31,14 +31,16 @@ class Runner:
         task = loop.create_task(self._call(call, outcome))
         timeout = call.tool.timeout or self._default_timeout
         timer = None
-        if timeout != math.inf:
-            timer = self._clock.call_later(timeout, partial(_settle, outcome, None))
         try:
+            await asyncio.sleep(0)  # the task has its first step, and may need no more
+            if not outcome.done() and timeout != math.inf:
+                timer = self._clock.call_later(timeout, partial(_settle, outcome, None))
             result = await outcome
         finally:
             if timer is not None:
                 timer.cancel()
             if not task.done():
+                outcome.cancel()
                 await self._stop(task)
         return result or failure(
             f"{call.name} timed out after {timeout:g} s.",

@@ -108,7 +108,8 @@ class Conversation:
         if entry.kind in _ACCOUNTS:
             return
         self.calls.apply(entry)
-        self.view.apply(entry, len(self.entries))
+        if entry.kind != "call_started":
+            self.view.apply(entry, len(self.entries))
         if entry.kind in _OF_A_ROUND:
             return
         if isinstance(entry, PlanRevised):

@@ -4,8 +4,7 @@ import asyncio
 import io
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
@@ -27,6 +26,7 @@ from andy_tools.support.clock import Clock, Timeout
 
 MAX_RESPONSE_BYTES = 64_000_000
 MAX_MODEL_PAGES = 100
+_LISTING_SECONDS = 60
 _MAX_ERROR_BYTES = 64_000
 _LARGE_BODY_BYTES = 2**20  # aiohttp sends a larger one in pieces only if it is a file
 _STALE = (
@@ -34,6 +34,7 @@ _STALE = (
     aiohttp.ClientOSError,
     aiohttp.ClientConnectionResetError,
 )
+_NETWORK = (aiohttp.ClientError, OSError)  # TimeoutError is an OSError
 _MALFORMED = (TypeError, AttributeError, LookupError, ValueError, OverflowError)
 
 
@@ -68,7 +69,7 @@ class DirectProvider(RemoteProvider):
         seconds = endpoint.idle_timeout if streamed else endpoint.request_timeout
         decoder = None  # made late, because a service has hundreds of requests waiting
         try:
-            with self._network_errors(seconds), Timeout(self._clock, seconds) as silence:
+            with Timeout(self._clock, seconds) as silence:
                 body, prefix = wire.encode(request, streamed)
                 async with await self._post(self._urls[streamed], body) as response:
                     del body
@@ -85,31 +86,40 @@ class DirectProvider(RemoteProvider):
                 reply = decoder.reply()
             except _MALFORMED:
                 raise self._error(f"the reply is not {wire.reply_name}") from None
-        except ProviderError as error:
+        except (ProviderError, *_NETWORK) as error:
+            failure = (
+                error if isinstance(error, ProviderError) else self._network_error(error, seconds)
+            )
             usage = None
             with suppress(*_MALFORMED):
                 usage = decoder.usage if decoder else None
-            raise self._failed(error, usage) from None
+            raise self._failed(failure, usage) from None
         self._idle_connections += response.headers.get("Connection") != "close"
         return self._finished(reply, request, prefix, shown)
 
     async def list_models(self) -> list[str]:
-        session, url, seconds = await self._sessions.get(), self._wire.models_url, 60
+        try:
+            with Timeout(self._clock, _LISTING_SECONDS):
+                return await self._model_names()
+        except _NETWORK as error:
+            raise self._network_error(error, _LISTING_SECONDS) from None
+
+    async def _model_names(self) -> list[str]:
+        session, url = await self._sessions.get(), self._wire.models_url
         names: dict[str, None] = {}
-        with self._network_errors(seconds), Timeout(self._clock, seconds):
-            for _ in range(MAX_MODEL_PAGES):
-                options: dict[str, Any] = {"proxy": self._proxy, "allow_redirects": False}
-                async with session.get(url, headers=self._headers, **options) as response:
-                    if response.status >= 300:
-                        raise await self._refusal(response)
-                    page = _parse(await self._whole(response))
-                try:
-                    found, query = self._wire.read_models(page)
-                except _MALFORMED:
-                    raise self._error("the reply is not a list of models") from None
-                names |= dict.fromkeys(found)
-                if url == (url := url.update_query(query)):
-                    break
+        for _ in range(MAX_MODEL_PAGES):
+            options: dict[str, Any] = {"proxy": self._proxy, "allow_redirects": False}
+            async with session.get(url, headers=self._headers, **options) as response:
+                if response.status >= 300:
+                    raise await self._refusal(response)
+                page = _parse(await self._whole(response))
+            try:
+                found, query = self._wire.read_models(page)
+            except _MALFORMED:
+                raise self._error("the reply is not a list of models") from None
+            names |= dict.fromkeys(found)
+            if url == (url := url.update_query(query)):
+                break
         return list(names)
 
     async def aclose(self) -> None:
@@ -125,16 +135,12 @@ class DirectProvider(RemoteProvider):
         headers.update(self._endpoint.headers)
         return headers
 
-    @contextmanager
-    def _network_errors(self, seconds: float) -> Iterator[None]:
-        try:
-            yield
-        except TimeoutError:
-            raise self._error(f"nothing came from the model for {seconds:g} s") from None
-        except (aiohttp.ClientError, OSError) as error:
-            failure = self._error(f"{type(error).__name__}: {error}")
-            failure.may_be_billed = not isinstance(error, aiohttp.ClientConnectorError)
-            raise failure from None
+    def _network_error(self, error: Exception, seconds: float) -> ProviderError:
+        if isinstance(error, TimeoutError):
+            return self._error(f"nothing came from the model for {seconds:g} s")
+        failure = self._error(f"{type(error).__name__}: {error}")
+        failure.may_be_billed = not isinstance(error, aiohttp.ClientConnectorError)
+        return failure
 
     async def _post(self, url: URL, body: bytes) -> aiohttp.ClientResponse:
         session = await self._sessions.get()
@@ -179,8 +185,8 @@ class DirectProvider(RemoteProvider):
 
     async def _whole(self, response: aiohttp.ClientResponse) -> bytes:
         blocks = []
-        while block := await self._next_block(response):
-            blocks.append(block)
+        while not response.content.at_eof():
+            blocks.append(await self._next_block(response))
         return b"".join(blocks)
 
     async def _next_block(self, response: aiohttp.ClientResponse) -> bytes:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from andy_engine.journal.calls import Calls
 from andy_engine.journal.entries import (
+    CallStarted,
     Checkpoint,
     ChildEntry,
     Entry,
@@ -64,20 +65,22 @@ class RunState:
                 self.accepts_input = False
                 self.is_compacted = False
                 self._is_turn_open = True
-            case RunResumed() if self._is_turn_open:
-                self._refund_turn()  # asking again is a retry
-            case Overflowed():
-                self._refund_turn()
-                self.overflows_in_a_row += 1
             case Spent():
                 self.usage += entry.usage
-            case ChildEntry():
-                self.count(innermost(entry))
             case AssistantMessage():
                 self._add_reply(entry)
             case ToolMessage():
                 self._add_result(entry)
                 self.count(entry)
+            case CallStarted():
+                pass  # it comes every turn, so it need not try the cases below
+            case RunResumed() if self._is_turn_open:
+                self._refund_turn()  # asking again is a retry
+            case Overflowed():
+                self._refund_turn()
+                self.overflows_in_a_row += 1
+            case ChildEntry():
+                self.count(innermost(entry))
             case Notice():
                 self.told.add(entry.topic)
                 self.knows_deadline |= entry.topic == "soft_deadline"

@@ -112,7 +112,8 @@ class Setup:
         # A later feature's hooks wrap an earlier one's, and the host's come last.
         self.hooks = HookChains([*(f.hooks for f in reversed(features)), *self.host_hooks])
         self.parse_output = next((f.parse_output for f in features if f.parse_output), None)
-        self.working_directory = Path(given.working_directory or "")
+        folder = given.working_directory
+        self.working_directory = folder if isinstance(folder, Path) else Path(folder or "")
         given.system_prompt = clean(given.system_prompt or "")
         given.extra_body = _extra_body(given.extra_body)
         given.tool_selection = selection(given.tool_selection)

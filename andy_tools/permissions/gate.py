@@ -31,12 +31,14 @@ class Gate:
     ) -> str | None:
         """Why the call may not run, or None. `turn` keeps one run's prompts from overlapping."""
         rulings = await self._judge(call, permissions)
-        if permissions.edit_mode == "auto" and rulings and all(r.is_confined for r in rulings):
+        if not rulings:
+            return None
+        if permissions.edit_mode == "auto" and all(r.is_confined for r in rulings):
             if isinstance(verdict := await self._review(call, rulings), Refuse):
                 return f"the reviewer declined. {verdict.reason}".strip()
             if verdict is True:
                 return None
-        if rulings and prompt is not None and not _denials(rulings):
+        if prompt is not None and not _denials(rulings):
             async with turn:
                 rulings = await self._judge(call, permissions)  # an earlier answer may cover it
                 if rulings and not _denials(rulings):

@@ -223,9 +223,10 @@ class ChatDecoder(Decoder):
             completion.get("reasoning_tokens"),
             usage.get("total_tokens"),
         )
+        counts = [int(count or 0) for count in reported]
         # Reports are running totals, and a later one may leave out what an earlier one gave.
-        known = self._counts or [0] * len(reported)
-        counts = [max(int(new or 0), old) for new, old in zip(reported, known, strict=True)]
+        if self._counts is not None or min(counts) < 0:
+            counts = [*map(max, counts, self._counts or [0] * len(counts))]
         self._counts = counts if any(counts[:2]) else None
         if (cost := _dollars(usage.get("cost"))) is not None:
             # With the user's own vendor key, OpenRouter's figure is only its fee.

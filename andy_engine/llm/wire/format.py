@@ -1,7 +1,7 @@
 """What the transport asks of a wire format, and what the encoders share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -95,7 +95,8 @@ def json_body(tools: bytes, name: bytes, messages: Sequence[bytes], options: Jso
     return b"".join([head, first, *messages[1:], b"],", to_json(options)[1:]])
 
 
-def declarations(tools: Iterable[Tool], shape: Callable[[Json], Json]) -> bytes:
+@lru_cache(maxsize=64)
+def declarations(tools: tuple[Tool, ...], shape: Callable[[Json], Json]) -> bytes:
     return b",".join([_declaration(tool.declaration, shape) for tool in tools])
 
 

@@ -28,6 +28,8 @@ Json = dict[str, Any]
 Piece = tuple[ReplyPart, str | ToolCall]
 """A part of a reply, with the text or the call that it stands for."""
 
+_TEXT, _CALL = ReplyPart("text"), ReplyPart("call")
+
 
 class History(ABC):
     """A subclass says how its format writes each kind of message.
@@ -139,8 +141,8 @@ def seal(prefix: bytes, text: str) -> str:
 def pieces(message: AssistantMessage, is_native: bool) -> list[Piece]:
     """A reply in its own order or, for another endpoint, its text and then its calls."""
     if not (is_native and message.parts):
-        text: list[Piece] = [(ReplyPart("text"), message.text)] if message.text.strip() else []
-        return text + [(ReplyPart("call"), call) for call in message.tool_calls]
+        text: list[Piece] = [(_TEXT, message.text)] if message.text.strip() else []
+        return text + [(_CALL, call) for call in message.tool_calls]
     found: list[Piece] = []
     calls, start = iter(message.tool_calls), 0
     for part in message.parts:

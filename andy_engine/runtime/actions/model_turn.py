@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import lru_cache
 from operator import attrgetter
 
 from andy_engine.context.view import without_images, without_reasoning
@@ -27,6 +28,7 @@ from andy_tools.support.logs import log
 from andy_tools.support.text import clean
 
 _INPUT = attrgetter("system_prompt", "tools", "messages")
+_turn_started = lru_cache(TurnStarted)  # one for each model, since a journal keeps every entry
 _CUT_INPUT_FIX = "raise the server's context size, and set context_window to it"
 
 
@@ -159,7 +161,7 @@ class _Turn:
     def _count(self) -> None:
         if not self._is_counted:
             self._is_counted = True
-            self._run.record(TurnStarted(self._run.providers[0].profile.name))
+            self._run.record(_turn_started(self._run.providers[0].profile.name))
 
     def _announce_retry(self, error: ProviderError, seconds: float) -> None:
         run = self._run
