@@ -3,8 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol
 from uuid import uuid4
+
+from typing_extensions import TypeVar
+
+DepsT = TypeVar("DepsT", default=Any, covariant=True)
+NO_DEPS: Any = None
 
 
 class Identity(Protocol):
@@ -30,7 +35,7 @@ class CallState:
 
 
 @dataclass(slots=True, kw_only=True)
-class ToolContext:
+class ToolContext(Generic[DepsT]):
     """Annotate a tool's parameter with this class to receive it. The model never sees it."""
 
     call_key: str = field(default_factory=lambda: uuid4().hex)
@@ -40,6 +45,10 @@ class ToolContext:
     identity: Identity | None = None
     values: Mapping[str, Any] = field(default_factory=dict)
     """What the host passed for this run, such as the current user."""
+    deps: DepsT = NO_DEPS
+    """What the run's scope built. `ToolContext[Deps]` gives it a type."""
+    owner: str | None = None
+    session_id: str | None = None
     on_progress: Callable[[str, float | None], None] | None = None
     output: list[str] = field(default_factory=list)
     _state: CallState = field(default_factory=CallState, repr=False)

@@ -39,6 +39,8 @@ class Scope:
     prompt: Prompt | None = None
     """Used if the executor has none."""
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    secrets: Sequence[str] = field(default=(), repr=False)
+    """Hidden from results, besides the executor's own."""
 
 
 @dataclass(slots=True)
@@ -95,6 +97,7 @@ class ToolExecutor:
     ) -> ToolResult:
         """Run one call. `arguments` is a mapping or the JSON text that a model wrote."""
         scope = scope or Scope(self.registry.toolbox)
+        secrets = [*self._secrets, *scope.secrets] if scope.secrets else self._secrets
         try:
             tool = _find(name, scope.toolbox)
             given, validated = _validate(tool, arguments)
@@ -107,13 +110,13 @@ class ToolExecutor:
             if reason := await self._gate.refusal(call, permissions, prompt, scope.asking):
                 raise _NotRunError(f"{name} was refused: {reason}")
         except _NotRunError as reason:
-            return sanitised(failure(str(reason)), self._secrets)
+            return sanitised(failure(str(reason)), secrets)
         if on_start is not None:
             await on_start(call)
         result = await self._run(call)
         for after in scope.after:
             result = await _apply_after(after, call, result)
-        return sanitised(result, self._secrets)
+        return sanitised(result, secrets)
 
     def redacted(self, text: str) -> str:
         """`text` without the secrets that this executor knows."""

@@ -99,6 +99,10 @@ def _resolve(parameter: inspect.Parameter, function: Any) -> Any:
     """One hint at a time, so that an unresolvable return type does no harm."""
     if parameter.annotation is parameter.empty:
         return Any
+    if get_origin(parameter.annotation) is ToolContext or re.match(
+        r"ToolContext\[[^|]*\]$", str(parameter.annotation)
+    ):
+        return ToolContext  # the type of its deps may be one that only type checkers import
     function = inspect.unwrap(function)
     scope = getattr(function, "__globals__", None) or vars(sys.modules[function.__module__])
     holder = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
@@ -112,8 +116,9 @@ def _resolve(parameter: inspect.Parameter, function: Any) -> Any:
 
 
 def _is_context(hint: Any) -> bool:
-    is_union = get_origin(hint) in (Union, types.UnionType)
-    return hint is ToolContext or (is_union and ToolContext in get_args(hint))
+    if (origin := get_origin(hint)) in (Union, types.UnionType):
+        return any(map(_is_context, get_args(hint)))
+    return ToolContext in (hint, origin)
 
 
 def _is_service(marker: object) -> bool:

@@ -5,9 +5,21 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial, update_wrapper
 from types import MethodType
-from typing import Any, Literal, TypedDict, Unpack, get_args, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    Self,
+    TypedDict,
+    Unpack,
+    get_args,
+    overload,
+)
 
 from pydantic_core import to_json
+from typing_extensions import ParamSpec, TypeVar
 
 from andy_tools.access import Accesses
 from andy_tools.arguments import ArgumentError, decode_nested
@@ -17,6 +29,9 @@ from andy_tools.support.text import did_you_mean
 
 Effect = Literal["read", "idempotent", "write", "destructive"]
 VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+P = ParamSpec("P", default=...)
+Rest = ParamSpec("Rest", default=...)
+R = TypeVar("R", default=Any, covariant=True)
 
 
 class ToolOptions(TypedDict, total=False):
@@ -37,10 +52,10 @@ class ToolOptions(TypedDict, total=False):
     _yields: bool
 
 
-class Tool:
+class Tool(Generic[P, R]):
     """A function that a model may call. Calling it from Python calls the function unchanged."""
 
-    def __init__(self, function: Callable[..., Any], **options: Unpack[ToolOptions]) -> None:
+    def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         source = function.func if isinstance(function, partial) else function
         self.name: str = options.get("name") or getattr(source, "__name__", "")
         try:
@@ -74,8 +89,18 @@ class Tool:
         self.timeout = None if timeout is None else to_seconds(timeout)
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
+
+    if TYPE_CHECKING:  # what `__set_name__` does to a method
+
+        @overload
+        def __get__(self, instance: None, owner: type) -> Self: ...
+        @overload
+        def __get__(
+            self: "Tool[Concatenate[Any, Rest], R]", instance: object, owner: type
+        ) -> "Tool[Rest, R]": ...
+        def __get__(self, instance: object, owner: type) -> Any: ...
 
     def __set_name__(self, owner: type, attribute: str) -> None:
         if list(parameters_of(self.function))[:1] == ["self"]:
@@ -122,9 +147,9 @@ def _check(function: object, name: str, options: ToolOptions) -> None:
 
 
 @overload
-def tool(function: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
 @overload
-def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:

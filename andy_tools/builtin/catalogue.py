@@ -61,7 +61,7 @@ class BuiltinTools:
             from andy_tools.builtin.ask import ask_user
 
             found.append(ask_user)
-        self.tools = [tool for tool in found if tool.name in chosen]
+        self.tools: list[Tool] = [tool for tool in found if tool.name in chosen]
 
     async def aclose(self) -> None:
         """End every background command."""

@@ -24,7 +24,7 @@ from andy_tools.results import ToolError, ToolResult
 from andy_tools.support.atomic import write_atomically
 from andy_tools.support.text import clean, shorten
 from andy_tools.support.text_files import detect, with_lf
-from andy_tools.tool import tool
+from andy_tools.tool import Tool, tool
 
 _BLOCK = 1 << 20
 _MAX_LINES_COMPARED = 20_000
@@ -201,4 +201,4 @@ def delete_file(context: ToolContext, path: str) -> str:
     return f"Deleted {path}."
 
 
-TOOLS = [read_file, write_file, edit_file, copy_file, move_file, delete_file]
+TOOLS: list[Tool] = [read_file, write_file, edit_file, copy_file, move_file, delete_file]

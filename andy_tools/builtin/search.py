@@ -20,7 +20,7 @@ from andy_tools.results import ToolError
 from andy_tools.support.atomic import write_atomically
 from andy_tools.support.text import one_line
 from andy_tools.support.text_files import detect, with_lf
-from andy_tools.tool import tool
+from andy_tools.tool import Tool, tool
 
 _MAX_LINE_BYTES = 300
 _MAX_CHANGES = 50_000
@@ -220,4 +220,4 @@ def _page(lines: Iterable[str], offset: int | None, walk: Walk, if_none: str) ->
     return "\n".join([*(shown or [if_none]), *walk.notes])
 
 
-TOOLS = [list_directory, glob, grep, replace_in_files]
+TOOLS: list[Tool] = [list_directory, glob, grep, replace_in_files]

@@ -23,7 +23,7 @@ from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult, failure
 from andy_tools.support.clock import Clock, Timeout
 from andy_tools.support.text import looks_secret, one_line
-from andy_tools.tool import tool
+from andy_tools.tool import Tool, tool
 
 MAX_RUNNING_TASKS = 16
 _MAX_REMEMBERED_TASKS = 64
@@ -55,7 +55,7 @@ class Shell:
             weakref.WeakKeyDictionary()
         )
         self._alive: weakref.WeakSet[Process] = weakref.WeakSet()
-        self.tools = [
+        self.tools: list[Tool] = [
             tool(
                 self.run_shell,
                 timeout=math.inf,

@@ -1,6 +1,6 @@
 """One call to a server, through its logins and its rounds of input, and never sent twice."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -179,12 +179,13 @@ class Call:
         return failure(message, outcome_unknown=is_unknown and not self._is_safe)
 
     def _user(self) -> str | None:
-        return user_of(self._target.route, self._context.values)
-
-
-def user_of(route: Route, values: Mapping[str, Any]) -> str | None:
-    if not route.config.per_user:
-        return None
-    if values.get("user_id") in (None, ""):
-        raise McpError(f"{route.name!r} is per user, so the run needs values={{'user_id': ...}}.")
-    return str(values["user_id"])
+        route, context = self._target.route, self._context
+        if not route.config.per_user:
+            return None
+        # The owner comes first, since two owners may each have a user of the same name.
+        if (user := context.owner or context.values.get("user_id")) in (None, ""):
+            raise McpError(
+                f"{route.name!r} is per user, so the run needs an owner, or "
+                "values={'user_id': ...}."
+            )
+        return str(user)

@@ -226,6 +226,8 @@ class Connection:
     def explain(self, error: BaseException, link: Link) -> McpError:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if isinstance(error.__cause__, McpError):  # the SDK wraps what a token function raises
+            error = error.__cause__
         server = f"The MCP server {self._route.name!r}"
         if isinstance(error, sdk.oauth.AuthorizationRequiredError):
             return LoginRequiredError(f"{server} needs a login.", error.challenge)

@@ -136,6 +136,11 @@ class McpConnections:
         """For a host that serves the redirect itself. Any process with the token store will do."""
         await self._remote(name).logins.finish(user_id, callback_url)
 
+    async def logout(self, user_id: str) -> None:
+        """Close a user's connections, and delete their stored tokens for every server."""
+        for remote in list(self._remotes.values()):
+            await remote.forget(user_id)
+
     def _remote(self, name: str) -> "Remote":
         if name not in self._entries:
             raise McpError(f"No MCP server is called {name!r}.{did_you_mean(name, self._entries)}")

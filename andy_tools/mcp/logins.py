@@ -14,6 +14,7 @@ from andy_tools.mcp import sdk
 from andy_tools.mcp.config import ServerConfig
 from andy_tools.mcp.errors import McpError
 from andy_tools.prompts import Question
+from andy_tools.support.logs import log_failure
 from andy_tools.support.text import one_line
 
 _SHARED_USER = "shared"
@@ -60,6 +61,10 @@ class Logins:
         auth = await self._own_oauth(user)
         await self._guarded(auth.finish_authorization(callback_url, session_id=_FLOW))
 
+    async def forget(self, user: str) -> None:
+        if self._config.oauth is not None:
+            await (await self._oauth(user)).delete_tokens()
+
     async def during_call(
         self, context: ToolContext, user: str | None, challenge: Any, state: dict[str, Any]
     ) -> None:
@@ -93,7 +98,11 @@ class Logins:
         try:
             return await resolved(self._credentials(self._name, user))
         except Exception as error:  # its message may hold a secret
-            raise McpError(f"mcp_credentials raised {type(error).__name__}") from None
+            log_failure("mcp_credentials_raised", error)
+            raise McpError(
+                f"the host's mcp_credentials raised {type(error).__name__}; it must return a "
+                "token, or None if it has none"
+            ) from None
 
     async def _own_oauth(self, user: str | None) -> sdk.oauth.UserAuth:
         if not self._config.url or not isinstance(

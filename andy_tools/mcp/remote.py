@@ -74,6 +74,12 @@ class Remote:
                 task.add_done_callback(self._closing.discard)
         return connection
 
+    async def forget(self, user: str) -> None:
+        if self.route.config.per_user:
+            if (connection := self._by_user.pop(user, None)) is not None:
+                await connection.aclose()
+            await self.logins.forget(user)
+
     async def aclose(self) -> None:
         self._is_closed = True
         if self._retry is not None:

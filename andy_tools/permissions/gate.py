@@ -65,7 +65,8 @@ class Gate:
         if _is_allowed(call.tool, permissions.allow):
             return []
         folder = call.context.working_directory.resolve()
-        if _is_allowed(call.tool, (await asyncio.to_thread(self._grants.load, folder)).allow):
+        granted = await asyncio.to_thread(self._grants.of(call.context.owner).load, folder)
+        if _is_allowed(call.tool, granted.allow):
             return []
         return [Ruling("ask", call.name, "no rule allows it", call.name, True)]
 
@@ -75,9 +76,8 @@ class Gate:
 
         assert call.tool.accesses is not None
         folder = call.context.working_directory.resolve()
-        policy = Policy(
-            call.name, permissions, folder, self._grants.load(folder), self._grants.directory
-        )
+        grants = self._grants.of(call.context.owner)
+        policy = Policy(call.name, permissions, folder, grants.load(folder), grants.directory)
         return Clearance(policy, call.tool.accesses(call.arguments))
 
     async def _review(self, call: Invocation, rulings: Sequence[Ruling]) -> bool | Refuse:
@@ -96,10 +96,11 @@ class Gate:
         except Exception as error:  # a prompt that breaks has approved nothing
             log_failure("prompt_raised", error)
             return f"asking for approval failed with {type(error).__name__}."
+        grants = self._grants.of(call.context.owner)
         if answer == "always" and request.always_rules:
-            await asyncio.to_thread(self._grants.add, folder, allow=request.always_rules)
+            await asyncio.to_thread(grants.add, folder, allow=request.always_rules)
         elif answer == "trust" and request.can_trust:
-            await asyncio.to_thread(self._grants.add, folder, trusted=True)
+            await asyncio.to_thread(grants.add, folder, trusted=True)
         if answer in ("once", "always", "trust"):
             return None
         return f"the user declined. {answer.reason if isinstance(answer, Refuse) else ''}".strip()

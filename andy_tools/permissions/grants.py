@@ -3,7 +3,9 @@
 import hashlib
 import logging
 import os
+import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -32,22 +34,34 @@ class Grants(BaseModel):
 
 
 class GrantStore:
-    """One JSON file for each real folder."""
+    """One JSON file for each real folder. An owner has files of its own."""
 
-    def __init__(self, directory: Path | None) -> None:
+    def __init__(self, directory: Path | None, owner: str | None = None) -> None:
         self._directory = directory
+        self._owner = owner
 
     @property
     def directory(self) -> Path:
         return data_directory(self._directory)
 
+    def of(self, owner: str | None) -> "GrantStore":
+        return GrantStore(self._directory, owner)
+
     def load(self, folder: Path) -> Grants:
-        """A file that cannot be read grants nothing."""
+        """An owner also has what the host granted. A file that cannot be read grants nothing."""
         try:
-            return self._read(folder)
+            own = self._read(folder)
         except (OSError, ValueError):
             log(logging.WARNING, "stored_permissions_unreadable", file=str(self.file_of(folder)))
-            return Grants()
+            own = Grants()
+        if self._owner is None:
+            return own
+        hosts = self.of(None).load(folder)
+        return Grants(trusted=own.trusted or hosts.trusted, allow=[*hosts.allow, *own.allow])
+
+    def forget(self, owner: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.of(owner)._files)
 
     def add(self, folder: Path, *, allow: Sequence[str] = (), trusted: bool = False) -> None:
         """A damaged or newer file is left as it is, and the grant is then not remembered."""
@@ -74,8 +88,16 @@ class GrantStore:
             return Grants()
 
     def file_of(self, folder: Path) -> Path:
-        name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]
-        return self.directory / "permissions" / f"{name}.json"
+        return self._files / f"{_digest(os.fsencode(folder))}.json"
+
+    @property
+    def _files(self) -> Path:
+        shared = self.directory / "permissions"
+        return shared if self._owner is None else shared / "owners" / _digest(self._owner.encode())
+
+
+def _digest(name: bytes) -> str:
+    return hashlib.sha256(name).hexdigest()[:32]
 
 
 def is_trusted(folder: Path, data_directory: Path | None = None) -> bool:

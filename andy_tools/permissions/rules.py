@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 from andy_tools.support.frozen import frozen
+from andy_tools.support.given import Given, default
 
 MAX_RULE_CHARS = 2000
 _RULE = re.compile(r"\s*([A-Za-z0-9_*?-]+)\s*(?:\((.*\S.*)\))?\s*", re.DOTALL)
@@ -62,7 +63,7 @@ class Permissions(BaseModel):
     allow: Rules = ()
     ask: Rules = ()
     deny: Rules = ()
-    allowed_paths: Sequence[Path] = ()
+    allowed_paths: Given[Sequence[Path], Sequence[str | Path]] = default(())
     """Folders that count as inside the boundary, besides the working directory."""
     processes: bool = True
     network: bool = True
