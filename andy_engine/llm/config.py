@@ -1,9 +1,10 @@
 """The settings of one model instance."""
 
+import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote, urlsplit
 
 from pydantic import (
@@ -19,6 +20,7 @@ from pydantic import (
 from andy_engine.llm.catalogue import Level
 from andy_engine.llm.prices import Prices
 from andy_engine.llm.vendors import keys_in
+from andy_tools.support.given import Given, default
 
 DEFAULT_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 EXAMPLE_MODEL = "openai/gpt-6-luna"
@@ -51,14 +53,14 @@ class ModelSettings(BaseModel):
     model: str | None = None
     provider: ProviderName | None = None
     base_url: str | None = None
-    api_key: SecretStr | None = None
+    api_key: Given[SecretStr | None, str] = default(None)
     api_key_env: str | None = None
     """The name of the variable that holds the key."""
-    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    headers: Given[dict[str, SecretStr], Mapping[str, str | SecretStr]] = default({})
     thinking: Thinking | None = None
     context_window: int | None = Field(default=None, gt=0)
-    prices: Prices | None = None
-    overflow_patterns: list[re.Pattern[str]] = []
+    prices: Given[Prices | None, Mapping[str, Any]] = default(None)
+    overflow_patterns: Given[list[re.Pattern[str]], Sequence[str | re.Pattern[str]]] = default([])
     fallback: list[str] | None = None
     """Instances to try when this one stays down. By default, those listed after it."""
 
@@ -137,6 +139,15 @@ def secrets_of(settings: ModelSettings, environment: Mapping[str, str]) -> list[
         *map(unquote, re.findall(r"(?<!version)=([^&]{16,})", query)),
         *keys_in(environment),
     ]
+
+
+def fingerprint(settings: ModelSettings) -> str:
+    """Equal for settings that reach the same model in the same way, with the same secrets."""
+    shown = [getattr(settings, name) for name in ModelSettings.model_fields]
+    hidden = [
+        key and key.get_secret_value() for key in (settings.api_key, *settings.headers.values())
+    ]
+    return hashlib.sha256(ascii([shown, hidden]).encode()).hexdigest()
 
 
 def instance_key(name: str) -> str:

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from andy_engine.journal.usage import Usage
 from andy_tools.support.frozen import frozen
+from andy_tools.support.given import Given, default
 
 _MILLION = Decimal(1_000_000)
 
@@ -12,10 +13,10 @@ _MILLION = Decimal(1_000_000)
 class Prices:
     """US dollars per million tokens. Cache prices default to the input price."""
 
-    input: Decimal
-    output: Decimal
-    cache_read: Decimal | None = None
-    cache_write: Decimal | None = None
+    input: Given[Decimal, str | float]
+    output: Given[Decimal, str | float]
+    cache_read: Given[Decimal | None, str | float] = default(None)
+    cache_write: Given[Decimal | None, str | float] = default(None)
     above: "tuple[tuple[int, Prices], ...]" = ()
     """Other prices for a request with more than so many input tokens, in rising order."""
 

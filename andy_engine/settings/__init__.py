@@ -2,9 +2,11 @@
 
 import os
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pydantic_settings
 from pydantic import (
@@ -39,6 +41,7 @@ from andy_engine.settings.sources import (
 from andy_engine.stores.store import check_url
 from andy_tools.builtin.catalogue import check_names
 from andy_tools.permissions.rules import Permissions
+from andy_tools.support.given import Given, default
 from andy_tools.support.places import usual_folders
 from andy_tools.support.text import did_you_mean, one_line
 
@@ -46,6 +49,8 @@ _YES = ("true", "t", "yes", "y", "on", "1")
 
 
 McpSource = Path | dict[str, Any]
+_Table = Mapping[str, Any]
+_Folders = str | Path | Sequence[str | Path]
 
 
 class PluginSettings(BaseModel):
@@ -63,64 +68,59 @@ class Settings(BaseSettings, ModelSettings):
         env_prefix=PREFIX, env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
     )
 
-    models: dict[str, ModelSettings] = {}
+    models: Given[dict[str, ModelSettings], Mapping[str, ModelSettings | _Table]] = default({})
     summary_model: str | None = None
     reviewer_model: str | None = None
 
-    agent_types: dict[str, AgentType] = {}
+    agent_types: Given[dict[str, AgentType], Mapping[str, AgentType | _Table]] = default({})
     max_agents: int = Field(default=32, gt=0)
     max_concurrent_agents: int = Field(default=4, gt=0)
     max_agent_depth: int = Field(default=2, gt=0, le=8)
     max_retries: int = Field(default=3, ge=0)
-    retry_base_delay: Seconds = 1.0
-    retry_max_delay: Seconds = 60.0
-    stream_idle_timeout: Seconds = Field(default=300.0, gt=0)
-    request_timeout: Seconds = Field(default=600.0, gt=0)
-    working_directory: Path | None = None
-    data_directory: Path | None = None
-    store: SecretStr | None = None
-    session_lease: Seconds = Field(default=30.0, gt=0)
+    retry_base_delay: Given[Seconds, timedelta] = default(1.0)
+    retry_max_delay: Given[Seconds, timedelta] = default(60.0)
+    stream_idle_timeout: Given[Seconds, timedelta] = default(Field(default=300.0, gt=0))
+    request_timeout: Given[Seconds, timedelta] = default(Field(default=600.0, gt=0))
+    working_directory: Given[Path | None, str] = default(None)
+    data_directory: Given[Path | None, str] = default(None)
+    store: Given[SecretStr | None, str] = default(None)
+    session_lease: Given[Seconds, timedelta] = default(Field(default=30.0, gt=0))
     builtin_tools: bool | list[str] = False
-    permissions: Permissions = Field(default_factory=Permissions)
-    tool_timeout: Seconds = Field(default=300.0, gt=0)
+    permissions: Given[Permissions, _Table] = default(Field(default_factory=Permissions))
+    tool_timeout: Given[Seconds, timedelta] = default(Field(default=300.0, gt=0))
     max_tool_threads: int = Field(default=32, gt=0)
-    mcp_config: McpSource | list[McpSource] | None = Field(default=None, repr=False)
-    mcp_startup_timeout: Seconds = Field(default=15.0, gt=0)
-    skills: bool | list[Path] = False
-    saved_prompts: bool | list[Path] = False
+    mcp_config: Given[
+        McpSource | list[McpSource] | None, str | _Table | Sequence[str | Path | _Table]
+    ] = default(Field(default=None, repr=False))
+    mcp_startup_timeout: Given[Seconds, timedelta] = default(Field(default=15.0, gt=0))
+    skills: Given[bool | list[Path], _Folders] = default(False)
+    saved_prompts: Given[bool | list[Path], _Folders] = default(False)
     project_instructions: bool = False
-    plugins: list[PluginSettings] = []
+    plugins: Given[list[PluginSettings], Sequence[PluginSettings | _Table]] = default([])
 
-    media: dict[str, MediaSettings] = {}
+    media: Given[dict[str, MediaSettings], Mapping[str, MediaSettings | _Table]] = default({})
     media_tools: bool = False
 
-    serve_token: SecretStr | None = None
+    serve_token: Given[SecretStr | None, str] = default(None)
     max_request_bytes: int = Field(default=1_000_000, gt=0)
     max_concurrent_runs: int = Field(default=500, gt=0)
-    drain_timeout: Seconds = 20.0
+    drain_timeout: Given[Seconds, timedelta] = default(20.0)
     temporal_address: str | None = None
     temporal_task_queue: str = "andy"
 
-    config_directory: Path | None = None
+    config_directory: Given[Path | None, str] = default(None)
     """A folder whose `.env` and `andy.toml` are read last."""
     local_files: bool = True
     """False turns off the current folder's `.env` and `andy.toml`."""
     _dotenv: dict[str, str] = PrivateAttr(default_factory=dict)
 
-    def __init__(self, **values: Any) -> None:
-        try:
-            super().__init__(**_mergeable(values))
-        except ValidationError as error:
-            problems = "\n".join(f"  {_explain(problem)}" for problem in error.errors())
-            raise SettingsError(f"Invalid settings:\n{problems}") from None
-        except pydantic_settings.SettingsError as error:
-            raise SettingsError(
-                f"Invalid settings: {error}. A list or table must be JSON."
-            ) from None
-        except RecursionError:
-            raise SettingsError("Invalid settings: a value is nested too deeply.") from None
-        for folder in reversed(file_folders(self.local_files, self.config_directory)):
-            self._dotenv |= read_dotenv(folder)
+    if not TYPE_CHECKING:  # so that type checkers take the arguments from the fields
+
+        def __init__(self, **values: Any) -> None:
+            with _explained_errors():
+                super().__init__(**_mergeable(values))
+            for folder in reversed(file_folders(self.local_files, self.config_directory)):
+                self._dotenv |= read_dotenv(folder)
 
     @classmethod
     def settings_customise_sources(
@@ -231,6 +231,19 @@ def folders_of(settings: Settings, chosen: bool | list[Path], kind: str) -> list
 
 def environment_of(settings: Settings) -> Mapping[str, str]:
     return ChainMap(os.environ, settings._dotenv)
+
+
+@contextmanager
+def _explained_errors() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        problems = "\n".join(f"  {_explain(problem)}" for problem in error.errors())
+        raise SettingsError(f"Invalid settings:\n{problems}") from None
+    except pydantic_settings.SettingsError as error:
+        raise SettingsError(f"Invalid settings: {error}. A list or table must be JSON.") from None
+    except RecursionError:
+        raise SettingsError("Invalid settings: a value is nested too deeply.") from None
 
 
 def _mergeable(values: Mapping[str, Any]) -> dict[str, Any]:
