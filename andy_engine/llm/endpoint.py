@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from andy_engine.llm import catalogue
 from andy_engine.llm.config import ModelSettings, is_header_text, own_key, secrets_of
 from andy_engine.llm.errors import ProviderError
+from andy_engine.llm.http import HttpSessions
 from andy_engine.llm.provider import ModelProfile
 from andy_engine.llm.throttle import Throttle
 from andy_engine.llm.vendors import VENDORS, keys_in, vendor_at
@@ -41,6 +42,7 @@ class Endpoint:
         self.environment = environment
         self.provider: str = settings.provider or self._default_provider()
         self.throttle = Throttle()
+        self.connections = HttpSessions()
         own = self.provider if self.provider in OWN_FORMATS else None
         self._listed_as = self.bare_model, vendor_at(self.base_url or "") or own
 
@@ -65,6 +67,12 @@ class Endpoint:
         if self.base_url or vendor not in VENDORS:
             return self.base_url
         return custom_url(vendor) or VENDORS[vendor].url
+
+    @property
+    def host(self) -> str:
+        """The party that gets the requests, by its address if that is known."""
+        vendor = "local" if self.provider == "local" else self.model.partition("/")[0]
+        return urlsplit(self.url or "").netloc or vendor
 
     @property
     def bare_model(self) -> str:

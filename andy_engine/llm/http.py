@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING
 
-import aiohttp
+if TYPE_CHECKING:
+    import aiohttp
 
 
 class HttpSessions:
@@ -12,7 +14,7 @@ class HttpSessions:
             asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[object, None]]
         ] = {}
 
-    async def get(self) -> aiohttp.ClientSession:
+    async def get(self) -> "aiohttp.ClientSession":
         loop = asyncio.get_running_loop()
         if loop not in self._open:
             keeper = self._keep(loop)
@@ -25,7 +27,9 @@ class HttpSessions:
 
     async def _keep(
         self, loop: asyncio.AbstractEventLoop
-    ) -> AsyncGenerator[aiohttp.ClientSession, None]:
+    ) -> "AsyncGenerator[aiohttp.ClientSession, None]":
+        import aiohttp
+
         # asyncio.run closes suspended generators, so this works even without a lifespan.
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),

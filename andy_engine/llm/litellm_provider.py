@@ -148,11 +148,11 @@ class LiteLLMProvider(RemoteProvider):
         return {"api_key": key} if key else {}
 
     def _history(self, request: ModelRequest) -> History:
-        if self not in request.memo:
-            request.memo[self] = ChatHistory(
+        if self._origin not in request.memo:
+            request.memo[self._origin] = ChatHistory(
                 self._origin, dict, is_bound=self._endpoint.binds_thinking, habits=self._habits
             )
-        history: History = request.memo[self]
+        history: History = request.memo[self._origin]
         return history
 
     def _arguments(self, request: ModelRequest, history: History) -> Json:

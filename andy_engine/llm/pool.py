@@ -1,21 +1,32 @@
 """Named model instances, each built on first use."""
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from datetime import date
+from functools import cache
 from typing import TYPE_CHECKING
 
 from andy_engine.llm.catalogue import THINKING_LEVELS
-from andy_engine.llm.config import EXAMPLE_MODEL, instance_key
+from andy_engine.llm.config import EXAMPLE_MODEL, ModelSettings, fingerprint, instance_key
 from andy_engine.llm.endpoint import OWN_FORMATS, Endpoint
 from andy_engine.llm.errors import ProviderError
+from andy_engine.llm.http import HttpSessions
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.llm.throttle import Throttle
-from andy_tools.support.clock import Clock
+from andy_engine.llm.unchosen import DefaultFallback
+from andy_tools.support.clock import SYSTEM_CLOCK, Clock
 from andy_tools.support.text import did_you_mean
 
 if TYPE_CHECKING:
     from andy_engine.llm.transport import DirectProvider
+
+MAX_SCOPED_MODELS = 256
+
+
+class NoModelError(ValueError):
+    """The settings name no model."""
 
 
 class ProviderPool:
@@ -26,6 +37,7 @@ class ProviderPool:
         default_fallback: Sequence[str] | None,
         summary_model: str | None,
         clock: Clock,
+        endpoint_of: Callable[[ModelSettings], Endpoint] = Endpoint,
     ) -> None:
         self.endpoints = endpoints
         self.default = instance_key(default) if default else next(iter(endpoints), None)
@@ -33,6 +45,10 @@ class ProviderPool:
         self._summary_model = summary_model and instance_key(summary_model)
         self._clock = clock
         self._built: dict[str, LlmProvider] = {}
+        self._endpoint_of = endpoint_of
+        self._scoped: OrderedDict[str, LlmProvider] = OrderedDict()
+        self._scoped_connections = HttpSessions()
+        self._lock = threading.Lock()
         throttles: dict[object, Throttle] = {}
         for endpoint in endpoints.values():
             account = (
@@ -85,10 +101,37 @@ class ProviderPool:
         chosen: Sequence[str] | None = self.endpoints[name].settings.fallback
         if chosen is None and name == self.default:
             chosen = self._default_fallback
-        if chosen is None:
-            names = list(self.endpoints)
-            chosen = [n for n in names[names.index(name) + 1 :] if n != self._summary_model]
-        return [self.get(other) for other in chosen if instance_key(other) != name]
+        if chosen is not None:
+            return [self.get(other) for other in chosen if instance_key(other) != name]
+        names, host = list(self.endpoints), self.endpoints[name].host
+        return [
+            self.get(other)
+            if self.endpoints[other].host == host
+            else DefaultFallback(self.get(other), name, other)
+            for other in names[names.index(name) + 1 :]
+            if other != self._summary_model
+        ]
+
+    def for_scope(self, model: ModelSettings | str | LlmProvider) -> list[LlmProvider]:
+        """A run scope's model, and then only the fallbacks that it names."""
+        if isinstance(model, str):
+            first, named = self.get(model), self.endpoints[self._key(model)].settings.fallback
+        elif isinstance(model, ModelSettings):
+            first, named = self._of_settings(model), model.fallback
+        elif hasattr(model, "complete"):
+            first, named = model, None
+        else:
+            raise TypeError("A scope's model is a ModelSettings, an instance's name or a provider.")
+        return [first, *map(self.get, named or ())]
+
+    def secrets_in(self, model: ModelSettings | str | LlmProvider) -> list[str]:
+        return self._endpoint_of(model).secrets if isinstance(model, ModelSettings) else []
+
+    def summarizer_in_scope(
+        self, provider: LlmProvider, choice: LlmProvider | str | bool | None
+    ) -> LlmProvider | None:
+        """A tenant's conversation does not go to the settings' `summary_model` by default."""
+        return self.summarizer_for(provider, choice or False)
 
     def summarizer_for(
         self, provider: LlmProvider, choice: LlmProvider | str | bool | None
@@ -104,10 +147,24 @@ class ProviderPool:
     async def aclose(self) -> None:
         for provider in self._built.values():
             await provider.aclose()
+        await self._scoped_connections.aclose()
+
+    def _of_settings(self, settings: ModelSettings) -> LlmProvider:
+        if settings.model_name is None:
+            raise ValueError("A scope's ModelSettings needs `model`.")
+        with self._lock:
+            if (provider := self._scoped.pop(key := fingerprint(settings), None)) is None:
+                endpoint = self._endpoint_of(settings.model_copy(deep=True))
+                endpoint.connections = self._scoped_connections
+                provider = _build(endpoint, self._clock)
+            self._scoped[key] = provider
+            if len(self._scoped) > MAX_SCOPED_MODELS:
+                self._scoped.popitem(last=False)  # a run that still uses it keeps it
+        return provider
 
     def _key(self, name: str | None) -> str:
         if (name := name or self.default) is None:
-            raise ValueError(
+            raise NoModelError(
                 f"No model is set. Pass Settings(model={EXAMPLE_MODEL!r}), set ANDY_MODEL, "
                 "or use provider='local'."
             )
@@ -117,6 +174,12 @@ class ProviderPool:
                 f"The settings define: {', '.join(self.endpoints) or 'none'}."
             )
         return key
+
+
+@cache
+def spare_pool() -> ProviderPool:
+    """For the scopes of agents that have no container."""
+    return ProviderPool({}, None, None, None, SYSTEM_CLOCK)
 
 
 def _build(endpoint: Endpoint, clock: Clock) -> LlmProvider:

@@ -7,7 +7,6 @@ from andy_engine.journal.messages import AssistantMessage
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.endpoint import Endpoint
 from andy_engine.llm.errors import ProviderError, from_payload
-from andy_engine.llm.http import HttpSessions
 from andy_engine.llm.provider import ModelProfile, ModelReply, ModelRequest
 from andy_engine.llm.wire.history import seal
 from andy_engine.llm.wire.inline import InlineFilter, recovered
@@ -25,7 +24,7 @@ class RemoteProvider:
         self._origin = endpoint.origin
         self._is_open_model = not _CLOSED_MODELS.search(endpoint.model)
         self._clock = clock
-        self._sessions = HttpSessions()
+        self._sessions = endpoint.connections
 
     @cached_property
     def profile(self) -> ModelProfile:

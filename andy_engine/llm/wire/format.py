@@ -52,8 +52,8 @@ class WireFormat(ABC):
 
     def encode(self, request: ModelRequest, streamed: bool) -> tuple[bytes, bytes]:
         """The body, and the digest that its reply is sealed with."""
-        if (history := request.memo.get(self)) is None:
-            history = request.memo[self] = self._new_history()
+        if (history := request.memo.get(self._origin)) is None:
+            history = request.memo[self._origin] = self._new_history()
         messages = history.convert(request)
         if len(messages) > _MAX_PIECES:  # hundreds of scattered pieces cost more than their bytes
             messages[1:-1] = [b"".join(messages[1:-1])]
