@@ -9,9 +9,9 @@ else:
 
     def __getattr__(name: str) -> object:
         """Loaded on first use, so that `andy --help` need not import the engine."""
-        if name[0].isupper() or name == "__all__":
+        if name[0].isupper() or name in ("__all__", "run_resources"):
             found = vars(importlib.import_module("andy_engine._public"))
-            public = {key: value for key, value in found.items() if key[0].isupper()}
+            public = {key: value for key, value in found.items() if key[0] != "_"}
             globals().update(public, __all__=sorted(public))
         if name not in globals():
             raise AttributeError(f"module 'andy_engine' has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 from andy_engine.agent import AgentBusyError as AgentBusyError, SimpleAgent as SimpleAgent
 from andy_engine.container import AndyContainer as AndyContainer
+from andy_engine.container.resources import run_resources as run_resources
 from andy_engine.context.checkpoint import AgentCheckpointContext as AgentCheckpointContext
 from andy_engine.context.digest import CallRecord as CallRecord
 from andy_engine.delegation.children import ChildInfo as ChildInfo
@@ -49,8 +50,11 @@ from andy_engine.llm.retry import RetryPolicy as RetryPolicy
 from andy_engine.media.jobs import MediaError as MediaError, MediaResult as MediaResult
 from andy_engine.policies.continuation import AgentContinuationPolicy as AgentContinuationPolicy
 from andy_engine.runtime.budget import Budget as Budget
+from andy_engine.runtime.definition import AgentDefinition as AgentDefinition
 from andy_engine.runtime.hooks import Hooks as Hooks, RunInfo as RunInfo
+from andy_engine.runtime.run_scope import RunScope as RunScope
 from andy_engine.settings import Settings as Settings
 from andy_engine.settings.sources import SettingsError as SettingsError
+from andy_engine.stores.budgets import Balance as Balance
 from andy_engine.stores.errors import SessionBusyError as SessionBusyError, StoreError as StoreError
 from andy_engine.stores.store import Store as Store

@@ -6,58 +6,80 @@ import threading
 from collections.abc import Callable
 from copy import copy
 from functools import partial
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Generic, TypeVar, Unpack
 
 from andy_engine.context.conversation import Conversation
 from andy_engine.delegation.aside import ask_aside
 from andy_engine.delegation.children import Children, Work
 from andy_engine.delegation.tools import wrapping_tool
-from andy_engine.events.result import SimpleAgentResult
+from andy_engine.events.result import OutputT, SimpleAgentResult
 from andy_engine.events.stream import EventStream
 from andy_engine.events.types import ContinuationProgress, Event, PlanChanged, ToolCalled
 from andy_engine.features.standard import set_up
 from andy_engine.journal import transcript
-from andy_engine.journal.identity import AgentIdentity
+from andy_engine.journal.identity import AgentIdentity, Owner, checked_owner
 from andy_engine.journal.messages import UserInput, user_message
 from andy_engine.journal.plan import Plan
+from andy_engine.llm.provider import LlmProvider
 from andy_engine.runtime.actions.compaction import compact_now
 from andy_engine.runtime.lifecycle import Reader, run_to_end, start
 from andy_engine.runtime.loop import PendingInput
-from andy_engine.runtime.options import Options, RunOptions, Selection, Setup, Values
+from andy_engine.runtime.options import (
+    DEFAULTS,
+    PlainOptions,
+    RunOptions,
+    Selection,
+    Setup,
+    Values,
+    completed,
+)
 from andy_engine.runtime.run import Run
+from andy_tools.context import ToolContext
+from andy_tools.executor import ToolExecutor
 from andy_tools.permissions.rules import Permissions
+from andy_tools.registry import ToolRegistry
 from andy_tools.support.signals import Listeners, Signal
 from andy_tools.tool import Tool
 
-P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., None])
 
 
-def _takes(declared: Callable[P, Any]) -> Callable[[Any], Callable[Concatenate[Any, P], None]]:
-    """Gives a constructor the parameters of `declared`, for editors, type checkers and `help`."""
-
-    def adopt(constructor: Any) -> Any:
-        constructor.__signature__ = inspect.signature(vars(declared)["__init__"])
-        return constructor
-
-    return adopt
+def _spelt_out(constructor: F) -> F:
+    """Shows `help` and `inspect` each option, with its default, in place of `**options`."""
+    *parts, _ = inspect.signature(constructor).parameters.values()
+    options = (
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+        for name, default in DEFAULTS.items()
+        if not name.startswith("_")
+    )
+    vars(constructor)["__signature__"] = inspect.Signature([*parts, *options])
+    return constructor
 
 
 class AgentBusyError(RuntimeError):
     """An agent does one thing at a time."""
 
 
-class SimpleAgent:
+class SimpleAgent(Generic[OutputT]):
     """One conversation with a model that can call tools. It does one run at a time."""
 
-    @_takes(Options)
-    def __init__(self, *parts: Any, **options: Any) -> None:
-        self._setup = set_up(Options(*parts, **options))
+    @_spelt_out
+    def __init__(
+        self,
+        llm: LlmProvider,
+        registry: ToolRegistry,
+        executor: ToolExecutor,
+        **options: Unpack[PlainOptions[OutputT]],
+    ) -> None:
+        self._setup = set_up(completed(llm, registry, executor, **options))
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._conversation = Conversation((), self._setup.options.max_tool_result_chars)
+        self._conversation = Conversation((), self._setup.options["max_tool_result_chars"])
         self._identity = AgentIdentity(self._conversation.append, self._setup.clock)
         self._live: Run | None = None
+        self._owner: str | None = None
+        """The latest run's, for work between runs."""
         self._busy = threading.Lock()
         self._stream_task: asyncio.Task[Any] | None = None
         self._listeners = Listeners()
@@ -99,9 +121,12 @@ class SimpleAgent:
         values: Values = None,
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
-    ) -> SimpleAgentResult:
+        owner: Owner | None = None,
+    ) -> SimpleAgentResult[OutputT]:
         """Run until the model answers or a limit is met. `values` reach tools and hooks."""
-        return await self._run(message, RunOptions(values, tool_selection, permissions), None)
+        return await self._run(
+            message, self._given(values, owner, tool_selection, permissions), None
+        )
 
     def process_message_sync(
         self,
@@ -110,7 +135,8 @@ class SimpleAgent:
         values: Values = None,
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
-    ) -> SimpleAgentResult:
+        owner: Owner | None = None,
+    ) -> SimpleAgentResult[OutputT]:
         """`process_message` for code with no event loop."""
         try:
             asyncio.get_running_loop()
@@ -119,7 +145,7 @@ class SimpleAgent:
         else:
             raise RuntimeError("An event loop is running here: await process_message() instead.")
         return asyncio.run(
-            self._run(message, RunOptions(values, tool_selection, permissions), None)
+            self._run(message, self._given(values, owner, tool_selection, permissions), None)
         )
 
     def stream(
@@ -129,10 +155,11 @@ class SimpleAgent:
         values: Values = None,
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
-    ) -> EventStream:
+        owner: Owner | None = None,
+    ) -> EventStream[OutputT]:
         """Run, yielding every event. The last one carries `result`."""
         return EventStream(
-            partial(self._run, message, RunOptions(values, tool_selection, permissions))
+            partial(self._run, message, self._given(values, owner, tool_selection, permissions))
         )
 
     async def compact(self) -> None:
@@ -141,16 +168,16 @@ class SimpleAgent:
 
     async def side_question(self, text: str, *, values: Values = None) -> SimpleAgentResult:
         """Ask a read-only copy of the agent, even during a run. The conversation is unchanged."""
-        beside = self._live or self._new_run(RunOptions(values), streamed=False)
+        beside = self._live or self._new_run(self._given(values, self._owner), streamed=False)
         return await ask_aside(beside, text, values, [])
 
     def as_tool(self, *, name: str = "ask_agent", description: str) -> Tool:
         """Each call is a fresh conversation with an agent like this one."""
 
-        async def alone(task: str, values: Values) -> SimpleAgentResult:
+        async def alone(task: str, context: ToolContext) -> SimpleAgentResult:
             twin = copy(self)
             twin._start_afresh()
-            return await twin.process_message(task, values=values)
+            return await twin.process_message(task, values=context.values, owner=context.owner)
 
         return wrapping_tool(self._setup, alone, name, description)
 
@@ -160,7 +187,7 @@ class SimpleAgent:
 
     def restore_transcript(self, text: str) -> None:
         """Replace the conversation, plan and identity. A TranscriptError changes nothing."""
-        restored = Conversation(transcript.load(text), self._setup.options.max_tool_result_chars)
+        restored = Conversation(transcript.load(text), self._setup.options["max_tool_result_chars"])
         self._claim()
         self._conversation = restored
         self._identity._activate(restored.append, restored.entries)
@@ -169,7 +196,7 @@ class SimpleAgent:
     def clear_history(self) -> None:
         """Forget the conversation and the plan. The identity stays."""
         self._claim()
-        self._conversation = Conversation((), self._setup.options.max_tool_result_chars)
+        self._conversation = Conversation((), self._setup.options["max_tool_result_chars"])
         self._identity._move(self._conversation.append)
         self._busy.release()
 
@@ -184,6 +211,7 @@ class SimpleAgent:
             self._busy.release()
             raise
         self._live, self._stream_task = run, asyncio.current_task() if reader else None
+        self._owner = options.owner
         begin = partial(start, run, [request])
         return await run_to_end(run, begin, self._release, self.pending_input_provider, reader)
 
@@ -194,13 +222,23 @@ class SimpleAgent:
     async def _while_idle(self, values: Values, work: Work) -> None:
         await self._claim_after_dropped_stream()
         try:
-            self._live = self._new_run(RunOptions(values), streamed=False)
+            self._live = self._new_run(self._given(values, self._owner), streamed=False)
             await work(self._live)
         finally:
             self._release()
 
     async def _present(self) -> Conversation:
         return self._conversation
+
+    def _given(
+        self,
+        values: Values,
+        owner: Owner | None,
+        tool_selection: Selection | None = None,
+        permissions: Permissions | None = None,
+    ) -> RunOptions:
+        name, agent = None if owner is None else checked_owner(owner), self._setup.wiring.definition
+        return RunOptions(values, tool_selection, permissions, owner=name, agent=agent)
 
     def _new_run(self, options: RunOptions, *, streamed: bool) -> Run:
         parts = self._setup, self._conversation, self._listeners, self._identity

@@ -30,7 +30,7 @@ class _Lender(McpServer):
                 Caller("acp") if secrets.compare_digest(given, f"Bearer {token}".encode()) else None
             )
 
-        super().__init__(run.setup.options.executor, authenticate=authenticate)
+        super().__init__(run.setup.options["executor"], authenticate=authenticate)
         self._run, self._selection = run, selection
 
     async def _toolbox(self, caller: Caller | None) -> Toolbox:

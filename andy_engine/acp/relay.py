@@ -92,4 +92,4 @@ class Relay:
         run.listeners.emit(kind(run.id, run.setup.clock.now(), *fields, origin=self._origin))
 
     def safe(self, text: str) -> str:
-        return self._run.setup.options.executor.redacted(redact(clean(text), self.secrets))
+        return self._run.redacted(redact(clean(text), self.secrets))

@@ -35,7 +35,7 @@ async def is_permitted(run: Run, agent: str, call: Mapping[str, Any]) -> bool:
         places = [*(call.get("locations") or ()), *(call.get("content") or ())]
         subjects += [place["path"] for place in places if "path" in place]
 
-    rules = run.setup.options.executor.permissions.plus(run.scope.permissions)
+    rules = run.setup.options["executor"].permissions.plus(run.scope.permissions)
     is_withheld = twin in run.toolbox.withheld or (run.setup.only_reads and twin != "read_file")
     is_switched_off = kind == "execute" and (
         rules.sandbox or not rules.processes
@@ -57,7 +57,7 @@ async def is_permitted(run: Run, agent: str, call: Mapping[str, Any]) -> bool:
     for tool in checks:
         # It waits on a live process, so a session cannot pause for it.
         scope = replace(run.scope, toolbox=Toolbox([tool]), after=(), prompt=None)
-        result = await run.setup.options.executor.execute(
+        result = await run.setup.options["executor"].execute(
             tool.name, arguments, context_in(run), scope=scope
         )
         if result.is_error:
@@ -80,9 +80,4 @@ def _commands(given: Mapping[str, Any]) -> list[str]:
 
 
 def context_in(run: Run) -> ToolContext:
-    return ToolContext(
-        run_id=run.id,
-        working_directory=run.setup.working_directory,
-        identity=run.info.identity,
-        values=run.info.values,
-    )
+    return run.tool_context(ToolContext)

@@ -130,7 +130,7 @@ class _Agent:
     ) -> SimpleAgentResult | None:
         first = message[0] if len(message) == 1 else None
         if isinstance(first, str) and thread.container.sessions().commands.match(first):
-            if (receipt := await thread.session.submit(first)).output:
+            if (receipt := await thread.session.submit(first, commands=True)).output:
                 fenced = f"````\n{receipt.output}\n````"
                 thread.outbox.put_nowait(schema.AgentMessageChunk(content=updates.text(fenced)))
             return await receipt.result()

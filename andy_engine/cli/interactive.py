@@ -157,7 +157,7 @@ class Terminal:
             return screen.say(problem, "yellow")
         else:
             line += self._own.take_shell_output()
-        receipt = await self._session.submit(line)
+        receipt = await self._session.submit(line, commands=True)
         if receipt.status == "queued":
             screen.say("Queued. It joins the run after its next tool call.", "dim")
         elif receipt.failed:

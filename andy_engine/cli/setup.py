@@ -15,6 +15,7 @@ from andy_engine import AgentContinuationPolicy, AndyContainer, Budget, Settings
 from andy_engine.cli import earlier, stand_ins
 from andy_engine.cli.choices import COMPLETED, Choices, UsageError
 from andy_engine.cli.showing import visible
+from andy_engine.runtime.definition import Definitions
 from andy_engine.sessions import Session
 from andy_tools import Permissions, is_trusted, trust
 
@@ -101,7 +102,7 @@ class Launch:
 
     def definition(self, container: AndyContainer) -> str | None:
         """Passing over a host's only definition would drop its hooks."""
-        names = list(container.agents())
+        names = Definitions(container.agents()).names
         if self.choices.agent not in (None, *names) or (
             self.choices.agent is None and len(names) > 1
         ):
@@ -116,7 +117,7 @@ class Launch:
         """An earlier session, or a host's definition, keeps whatever the flags do not set."""
         choices, chosen, is_new = self.choices, dict[str, Any](), stored is None
         if stored is None:
-            stored = container.agents().get(self.definition(container) or "", {})
+            stored = Definitions(container.agents()).options(self.definition(container))
         uses_defaults = is_new and self.definition(container) is None
         if uses_defaults:
             chosen = {"enable_planning": True, "max_turns": _TURNS_A_WINDOW}
@@ -148,7 +149,7 @@ class Launch:
 
     def agent_options(self, container: AndyContainer) -> dict[str, Any]:
         return {
-            **container.agents().get(self.definition(container) or "", {}),
+            **Definitions(container.agents()).options(self.definition(container)),
             **self.options(container),
         }
 

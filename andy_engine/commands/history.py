@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from andy_engine.commands.services import CommandServices, Table, columns
+from andy_engine.commands.services import CommandServices, Table, columns, sessions_around
 from andy_engine.journal.usage import Usage
 from andy_engine.sessions import Session
 from andy_engine.sessions.session import core_of
@@ -31,7 +31,7 @@ def register(table: Table, services: CommandServices) -> None:
         if days != "all" and not (days.isdecimal() and len(days) < 9):
             raise ValueError("Give a number of days, or all.")
         now = datetime.fromtimestamp(core_of(session).services.clock.now(), UTC)
-        found = await sessions.statistics(
+        found = await sessions_around(session).statistics(
             since=None if days == "all" else now - timedelta(min(int(days), _MAX_DAYS))
         )
         rows = [("Total", _spending(found.total))]
@@ -58,7 +58,7 @@ def register(table: Table, services: CommandServices) -> None:
     @table.add("sessions", ["all"])
     async def list_sessions(session: Session, scope: str) -> str:
         """List this folder's sessions, or `all`."""
-        found = await sessions.list(
+        found = await sessions_around(session).list(
             30, folder=None if scope == "all" else await services.folder(session)
         )
         rows = (

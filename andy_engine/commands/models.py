@@ -1,9 +1,10 @@
 """Which model a session uses, and how it may work."""
 
+from typing import get_args
 from urllib.parse import urlsplit
 
 from andy_engine.commands.services import CommandServices, Table, columns, split
-from andy_engine.llm.catalogue import THINKING_LEVELS
+from andy_engine.llm.catalogue import THINKING_LEVELS, Level
 from andy_engine.llm.config import instance_key
 from andy_engine.llm.endpoint import Endpoint
 from andy_engine.sessions import Session
@@ -41,7 +42,7 @@ def register(table: Table, services: CommandServices) -> None:
         await session.configure(model=(chosen := fitting[0] if fitting else name))
         return f"The session now uses {chosen}."
 
-    @table.add("providers")
+    @table.add("providers", is_shared=True)
     async def providers(_: Session, __: str) -> str:
         """Show where each model is reached, and whether it has a key."""
         return columns(((key, e.provider, *_address(e)) for key, e in endpoints.items()), _NONE)
@@ -52,7 +53,8 @@ def register(table: Table, services: CommandServices) -> None:
         if level.lower() not in ("", "default", *THINKING_LEVELS):
             raise ValueError(f"The levels are {', '.join(THINKING_LEVELS)} and default.")
         if level:
-            await session.configure(thinking=None if level.lower() == "default" else level.lower())
+            chosen = next((each for each in get_args(Level) if each == level.lower()), None)
+            await session.configure(thinking=chosen)
         own = getattr(endpoints.get(await in_use(session)), "thinking", None)
         return f"Thinking: {(await session.options()).get('thinking') or own or 'default'}."
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from andy_engine.delegation.tools import Delegation
 from andy_engine.features.names import DELEGATION
 from andy_engine.llm.pool import ProviderPool
+from andy_engine.runtime.scoping import in_scope
 from andy_engine.sessions import Session, Sessions
 from andy_engine.sessions.commands import CommandOutput
-from andy_engine.sessions.session import core_of
+from andy_engine.sessions.session import core_of, view_of
 from andy_engine.settings import Settings
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_tools.calls import MaybeAwaitable, Refuse
@@ -46,15 +47,31 @@ class Table:
         self.sessions = sessions
 
     def add(
-        self, name: str, arguments: Sequence[str] | Completer = ()
+        self, name: str, arguments: Sequence[str] | Completer = (), *, is_shared: bool = False
     ) -> Callable[[Handler], None]:
-        """The handler's docstring is its help."""
+        """The handler's docstring is its help. One that `is_shared` is not an owner's to use."""
 
         def register(handler: Handler) -> None:
             complete = arguments if callable(arguments) else lambda _: arguments
-            self.sessions.commands.register(name, telling(handler), handler.__doc__ or "", complete)
+            guarded = _hosts_only(handler) if is_shared else handler
+            self.sessions.commands.register(name, telling(guarded), handler.__doc__ or "", complete)
 
         return register
+
+
+def sessions_around(session: Session) -> Sessions:
+    """All that its commands may see."""
+    sessions: Sessions = view_of(session)
+    return sessions
+
+
+def _hosts_only(handler: Handler) -> Handler:
+    async def handle(session: Session, argument: str) -> CommandOutput:
+        if sessions_around(session).owner is not None:
+            return Refuse("This command concerns the whole service, so only the host can use it.")
+        return await handler(session, argument)
+
+    return handle
 
 
 def telling(handler: Handler) -> Handler:
@@ -76,13 +93,19 @@ def telling(handler: Handler) -> Handler:
 async def use_tool(session: Session, name: str, **arguments: Any) -> ToolResult:
     """Through the session's own hooks and gate."""
     run = await core_of(session).run_at_hand()
-    context = ToolContext(working_directory=run.setup.working_directory, identity=run.info.identity)
-    # There is no call in the journal, so none that could pause or reach a child.
-    toolbox = run.toolbox.fronted([*run.toolbox.behind.values()])
-    if name in DELEGATION and not getattr(toolbox.by_name.get(name), "yields", False):
-        return failure("Background commands are switched off.")
-    scope = replace(run.scope, toolbox=toolbox, prompt=None)
-    return await run.setup.options.executor.execute(name, arguments, context, scope=scope)
+
+    async def use() -> ToolResult:
+        # There is no call in the journal, so none that could pause or reach a child.
+        toolbox = run.toolbox.fronted([*run.toolbox.behind.values()])
+        if name in DELEGATION and not getattr(toolbox.by_name.get(name), "yields", False):
+            return failure("Background commands are switched off.")
+        scope, executor = (
+            replace(run.scope, toolbox=toolbox, prompt=None),
+            run.setup.options["executor"],
+        )
+        return await executor.execute(name, arguments, run.tool_context(ToolContext), scope=scope)
+
+    return await (use() if run.is_live else in_scope(run, use))
 
 
 def split(argument: str) -> tuple[str, str]:

@@ -1,14 +1,20 @@
 """Wires settings, tools and providers into agents. It holds no run state."""
 
-import threading
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Unpack
 
 from dependency_injector import containers, providers
+from typing_extensions import TypeVar
 
-from andy_engine.container import wiring
+from andy_engine.agent import SimpleAgent
+from andy_engine.container import agents as building, lifetime, wiring
+from andy_engine.container.closers import Closers
+from andy_engine.container.sharing import Shared, once
 from andy_engine.llm.pool import ProviderPool
+from andy_engine.runtime.definition import AgentDefinition, Agents, Definitions
+from andy_engine.runtime.options import AgentOptions
+from andy_engine.runtime.run_scope import ScopeFunction
 from andy_engine.settings import Settings
+from andy_engine.stores.budgets import Budgets
 from andy_tools.builtin.services import Resolver, WebSearch
 from andy_tools.prompts import Prompt
 from andy_tools.support.clock import SYSTEM_CLOCK
@@ -16,49 +22,30 @@ from andy_tools.support.clock import SYSTEM_CLOCK
 if TYPE_CHECKING:
     from andy_tools.mcp.connections import Credentials
 
-T = TypeVar("T")
+T = TypeVar("T", default=None)
 
 
-class _Shared:
-    """Like a Singleton, but built anew while one of its inputs is overridden.
+class _AgentFactory(providers.Factory[SimpleAgent]):
+    if TYPE_CHECKING:
 
-    A plain Singleton would keep the real tools and models inside a test's `override` block.
-    """
-
-    def __init__(self) -> None:
-        self._built: dict[tuple[object, ...], Any] = {}
-        self._lock = threading.RLock()
-
-    def get(self, build: Callable[..., T], *inputs: Any, **on_demand: Any) -> T:
-        key = (build, *[getattr(given, "last_overriding", given) for given in inputs])
-        with self._lock:
-            if key not in self._built:
-                values = (i() if isinstance(i, providers.Provider) else i for i in inputs)
-                self._built[key] = build(*values, **on_demand)
-            built: T = self._built[key]
-        return built
-
-
-def _once(
-    cache: providers.Provider[_Shared], build: Callable[..., T], *inputs: Any, **on_demand: Any
-) -> providers.Provider[T]:
-    """An input that is itself shared goes in as it is. Any other goes in as its `.provider`.
-
-    `build` gets the providers in `on_demand` themselves, to call if it needs them.
-    """
-    uncalled = {name: each.provider for name, each in on_demand.items()}
-    return providers.Callable(_Shared.get, cache, build, *inputs, **uncalled)
+        def __call__(  # type: ignore[override]
+            self,
+            definition: AgentDefinition[T] | str | None = None,
+            /,
+            **options: Unpack[AgentOptions[T]],
+        ) -> SimpleAgent[T]: ...
 
 
 class AndyContainer(containers.DeclarativeContainer):
     """Every provider is synchronous, and can be overridden by keyword or with `.override()`."""
 
-    _shared = providers.ThreadSafeSingleton(_Shared)
-    _closers = providers.ThreadSafeSingleton(wiring.Closers)
+    _shared = providers.ThreadSafeSingleton(Shared)
+    _closers = providers.ThreadSafeSingleton(Closers)
 
     settings = providers.Singleton(Settings)
     tools: providers.Provider[wiring.Tools] = providers.Object(())
-    agents: providers.Provider[Mapping[str, Mapping[str, Any]]] = providers.Object({})
+    agents: providers.Provider[Agents] = providers.Object({})
+    run_scope: providers.Provider[ScopeFunction | None] = providers.Object(None)
     listeners: providers.Provider[wiring.Listeners] = providers.Object(())
     clock = providers.Object(SYSTEM_CLOCK)
     prompt: providers.Provider[Prompt | None] = providers.Object(None)
@@ -67,14 +54,14 @@ class AndyContainer(containers.DeclarativeContainer):
     mcp_credentials: "providers.Provider[Credentials | None]" = providers.Object(None)
     mcp_token_store: providers.Provider[object] = providers.Object(None)
 
-    llm_providers = _once(_shared, wiring.build_pool, settings.provider, clock.provider)
+    llm_providers = once(_shared, wiring.build_pool, settings.provider, clock.provider)
     llm_provider = providers.Callable(ProviderPool.get, llm_providers)
     judge = providers.Factory(
         wiring.build_judge, settings, llm_provider.provider, llm_providers, clock
     )
-    _delegation = _once(_shared, wiring.build_delegation, settings.provider, llm_providers)
+    _delegation = once(_shared, wiring.build_delegation, settings.provider, llm_providers)
 
-    _builtin_tools = _once(
+    _builtin_tools = once(
         _shared,
         wiring.build_builtins,
         settings.provider,
@@ -82,8 +69,8 @@ class AndyContainer(containers.DeclarativeContainer):
         resolver.provider,
         clock.provider,
     )
-    media = _once(_shared, wiring.build_media, settings.provider, clock.provider)
-    tool_registry = _once(
+    media = once(_shared, wiring.build_media, settings.provider, clock.provider)
+    tool_registry = once(
         _shared,
         wiring.build_registry,
         tools.provider,
@@ -91,7 +78,7 @@ class AndyContainer(containers.DeclarativeContainer):
         settings.provider,
         media=media,
     )
-    tool_executor = _once(
+    tool_executor = once(
         _shared,
         wiring.build_executor,
         tool_registry,
@@ -100,11 +87,11 @@ class AndyContainer(containers.DeclarativeContainer):
         clock.provider,
         judge=judge,
     )
-    skills = _once(_shared, wiring.build_skills, settings.provider, tool_registry)
-    plugins = _once(
+    skills = once(_shared, wiring.build_skills, settings.provider, tool_registry)
+    plugins = once(
         _shared, wiring.build_plugins, settings.provider, tool_registry, prompt.provider, _closers
     )
-    mcp = _once(
+    mcp = once(
         _shared,
         wiring.build_mcp,
         settings.provider,
@@ -115,18 +102,28 @@ class AndyContainer(containers.DeclarativeContainer):
         clock.provider,
     )
 
-    _options = providers.Factory(
-        wiring.build_options,
-        settings,
-        llm_provider.provider,
-        llm_providers,
-        tool_registry,
-        tool_executor,
-        clock,
-        _delegation.provider,
+    store = once(_shared, wiring.build_store, settings.provider)
+    _books = once(_shared, wiring.build_books, settings.provider, store, clock.provider, _closers)
+    budgets = providers.Factory(Budgets, _books)
+    _definitions = once(_shared, Definitions, agents.provider)
+    _builder = once(
+        _shared,
+        building.AgentBuilder,
+        settings.provider,
         _closers,
+        current_settings=settings,
+        default_llm=llm_provider,
+        pool=llm_providers,
+        registry=tool_registry,
+        executor=tool_executor,
+        clock=clock,
+        delegation=_delegation,
+        definitions=_definitions,
+        run_scope=run_scope,
+        books=_books,
+        listeners=listeners,
     )
-    agent = providers.Factory(wiring.build_agent, _options.provider, listeners)
+    agent = _AgentFactory(building.AgentBuilder.agent, _builder)
     _commands = providers.Factory(
         wiring.build_command_services,
         settings=settings,
@@ -136,29 +133,32 @@ class AndyContainer(containers.DeclarativeContainer):
         plugins=plugins.provider,
         mcp=mcp.provider,
     )
-    store = _once(_shared, wiring.build_store, settings.provider)
-    sessions = _once(
+    sessions = once(
         _shared,
         wiring.build_sessions,
-        store.provider,
+        store,
         settings.provider,
-        agents.provider,
+        _definitions,
         clock.provider,
         listeners.provider,
+        _books,
         _closers,
         agent=agent,
-        options=_options,
+        builder=_builder,
         commands=_commands,
+        mcp=mcp,
     )
 
     lifespan = providers.Factory(
-        wiring.build_lifespan,
-        settings,
-        tools,
-        _builtin_tools,
+        lifetime.build_lifespan,
         tool_executor,
+        settings,
+        tools.provider,
+        _builtin_tools,
         llm_providers,
         _closers,
+        _builder,
+        agent.provider,
         skills.provider,
         plugins.provider,
         mcp.provider,

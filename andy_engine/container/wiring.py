@@ -1,32 +1,32 @@
 """How each of the container's parts is built from the settings."""
 
-import warnings
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
+import asyncio
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dependency_injector import providers
 
-from andy_engine.agent import SimpleAgent, setup_of
+from andy_engine.agent import SimpleAgent
+from andy_engine.container.agents import AgentBuilder, retry_of
+from andy_engine.container.closers import Closers
 from andy_engine.delegation.tools import Delegation
 from andy_engine.events.types import Event
 from andy_engine.features.names import ENGINE_NAMES
-from andy_engine.features.standard import set_up
 from andy_engine.llm.config import secrets_of
 from andy_engine.llm.endpoint import Endpoint
 from andy_engine.llm.pool import ProviderPool
 from andy_engine.llm.provider import LlmProvider
-from andy_engine.llm.retry import RetryPolicy
-from andy_engine.runtime.options import Options, Setup
+from andy_engine.runtime.definition import Definitions
 from andy_engine.settings import Settings, environment_of, folders_of, instances_of
+from andy_engine.stores.budgets import Books
 from andy_engine.stores.store import Store
 from andy_tools.builtin.catalogue import BuiltinTools
 from andy_tools.builtin.services import Resolver, WebSearch
 from andy_tools.calls import Refuse
-from andy_tools.executor import ToolExecutor, warn_of_misspelt_rules
+from andy_tools.executor import ToolExecutor
 from andy_tools.lifecycle import Toolset
-from andy_tools.permissions.grants import data_directory
+from andy_tools.permissions.grants import GrantStore, data_directory
 from andy_tools.prompts import PermissionRequest, Prompt
 from andy_tools.registry import ToolRegistry
 from andy_tools.support.clock import Clock
@@ -45,18 +45,15 @@ Tools = Iterable[Callable[..., Any] | Toolset]
 
 
 def build_pool(settings: Settings, clock: Clock) -> ProviderPool:
-    endpoints = {
-        name: Endpoint(
-            instance,
-            idle_timeout=settings.stream_idle_timeout,
-            request_timeout=settings.request_timeout,
-            environment=environment_of(settings),
-        )
-        for name, instance in instances_of(settings).items()
-    }
-    return ProviderPool(
-        endpoints, settings.model_name, settings.fallback, settings.summary_model, clock
+    endpoint_of = partial(
+        Endpoint,
+        idle_timeout=settings.stream_idle_timeout,
+        request_timeout=settings.request_timeout,
+        environment=environment_of(settings),
     )
+    endpoints = {name: endpoint_of(each) for name, each in instances_of(settings).items()}
+    choices = settings.model_name, settings.fallback, settings.summary_model
+    return ProviderPool(endpoints, *choices, clock, endpoint_of)
 
 
 def build_builtins(
@@ -111,10 +108,6 @@ def build_executor(
     )
 
 
-def _retry(settings: Settings) -> RetryPolicy:
-    return RetryPolicy(settings.max_retries, settings.retry_base_delay, settings.retry_max_delay)
-
-
 def build_judge(
     settings: Settings,
     default_llm: Callable[[], LlmProvider],
@@ -128,7 +121,7 @@ def build_judge(
     from andy_engine.judging import Judge
 
     llm = default_llm() if model is None else pool.get(model)
-    return Judge(llm, **{"retry": _retry(settings), "clock": clock, **options})
+    return Judge(llm, **{"retry": retry_of(settings), "clock": clock, **options})
 
 
 def build_delegation(settings: Settings, pool: ProviderPool) -> Delegation:
@@ -139,58 +132,6 @@ def build_delegation(settings: Settings, pool: ProviderPool) -> Delegation:
         max_concurrent=settings.max_concurrent_agents,
         max_depth=settings.max_agent_depth,
     )
-
-
-def build_options(
-    settings: Settings,
-    default_llm: Callable[[], LlmProvider],
-    pool: ProviderPool,
-    registry: ToolRegistry,
-    executor: ToolExecutor,
-    default_clock: Clock,
-    shared_delegation: Callable[[], Delegation],
-    closers: "Closers",
-    /,
-    *,
-    model: str | None = None,
-    thinking: str | None = None,
-    enable_delegation: bool = False,
-    summarizer: LlmProvider | str | bool | None = None,
-    **options: Any,
-) -> dict[str, Any]:
-    llm = default_llm() if model is None else pool.get(model)
-    if thinking is not None and (model is not None or (pool.default and llm is pool.get())):
-        llm = pool.get(model, thinking)
-    wired: dict[str, Any] = {
-        "working_directory": settings.working_directory,
-        "fallbacks": pool.fallbacks_for(llm),
-        "retry": _retry(settings),
-        "summarizer": pool.summarizer_for(llm, summarizer),
-        "clock": default_clock,
-        "delegation": shared_delegation() if enable_delegation else None,
-    }
-    options = wired | options
-    if not closers.is_open and (settings.mcp_config or settings.plugins or settings.skills):
-        warnings.warn(
-            "MCP servers, plugins and skills are offered only inside `async with "
-            "container.lifespan()`, which has not been entered.",
-            stacklevel=3,
-        )
-    if settings.project_instructions:
-        from andy_tools.support.places import project_instructions
-
-        project = project_instructions(Path(options["working_directory"] or "."))
-        options["system_prompt"] = f"{options.get('system_prompt') or ''}\n\n{project}".strip()
-    return dict(llm=llm, registry=registry, executor=executor, **options)
-
-
-def build_agent(
-    options: Callable[..., dict[str, Any]], listeners: Listeners, /, **given: Any
-) -> SimpleAgent:
-    agent = SimpleAgent(**options(**given))
-    for listener in listeners:
-        agent.events.subscribe(listener)
-    return agent
 
 
 def build_skills(settings: Settings, registry: ToolRegistry) -> "Skills":
@@ -226,7 +167,7 @@ def build_mcp(
 
 
 def build_plugins(
-    settings: Settings, registry: ToolRegistry, prompt: Prompt | None, closers: "Closers"
+    settings: Settings, registry: ToolRegistry, prompt: Prompt | None, closers: Closers
 ) -> "Plugins":
     from andy_tools.plugins import Plugins
 
@@ -241,13 +182,9 @@ def build_store(settings: Settings) -> Store:
     return Store(f"sqlite:///{data_directory(settings.data_directory) / 'sessions.db'}")
 
 
-class Closers:
-    """What the lifespan must close, last first, of the parts that are built only when asked for."""
-
-    def __init__(self) -> None:
-        self.is_open = False
-        self.of_runs: list[Callable[[], Awaitable[None]]] = []
-        self.of_tools: list[Callable[[], Awaitable[None]]] = []
+def build_books(settings: Settings, store: Store, clock: Clock, closers: Closers) -> Books:
+    closers.of_runs.append(store.aclose)
+    return Books(store, clock, settings.session_lease)
 
 
 def build_command_services(**parts: Any) -> "CommandServices":
@@ -259,68 +196,35 @@ def build_command_services(**parts: Any) -> "CommandServices":
 def build_sessions(
     store: Store,
     settings: Settings,
-    agents: Mapping[str, Mapping[str, Any]],
+    definitions: Definitions,
     clock: Clock,
     listeners: Listeners,
+    books: Books,
     closers: Closers,
     agent: providers.Factory[SimpleAgent],
-    options: Callable[..., dict[str, Any]],
+    builder: Callable[[], AgentBuilder],
     commands: Callable[[], "CommandServices"],
+    mcp: Callable[[], "McpConnections"],
 ) -> "Sessions":
     from andy_engine.commands import register_all
-    from andy_engine.sessions.manager import Sessions
+    from andy_engine.sessions.manager import InProcess, Sessions
     from andy_engine.sessions.services import SessionServices
 
-    def checked(**given: Any) -> Setup:
-        if agent.overridden or agent.kwargs:  # only the host's own factory knows the options
-            return setup_of(agent(**given))
-        return set_up(Options(**options(**given)))
-
-    lease = settings.session_lease
-    sessions = Sessions(SessionServices(store, checked, agents, lease, clock, [*listeners]))
-    register_all(sessions, commands())
-    closers.of_runs += [store.aclose, sessions.aclose]
-    return sessions
-
-
-async def _close_all(closers: Iterable[Callable[[], Awaitable[None]]]) -> None:
-    async with AsyncExitStack() as stack:
-        for close in closers:
-            stack.push_async_callback(close)
-
-
-@asynccontextmanager
-async def build_lifespan(
-    settings: Settings,
-    tools: Tools,
-    builtins: BuiltinTools,
-    executor: ToolExecutor,
-    pool: ProviderPool,
-    closers: Closers,
-    skills: Callable[[], "Skills"],
-    plugins: Callable[[], "Plugins"],
-    mcp: Callable[[], "McpConnections"],
-) -> AsyncIterator[None]:
-    if closers.is_open:  # entered again inside itself, as a router does in a host's app
-        yield
-        return
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(pool.aclose)
-        stack.callback(executor.close)
-        stack.push_async_callback(builtins.aclose)
-        for toolset in tools:
-            if isinstance(toolset, Toolset):
-                await stack.enter_async_context(toolset._registered(executor.registry))
-        stack.push_async_callback(_close_all, closers.of_tools)
-        for plugin in settings.plugins:
-            await plugins().load(plugin.source, digest=plugin.digest, settings=plugin.settings)
-        if settings.skills:
-            skills()
+    async def forget_elsewhere(owner: str) -> None:
+        await asyncio.to_thread(GrantStore(settings.data_directory).forget, owner)
         if settings.mcp_config:
-            await stack.enter_async_context(mcp())
-        stack.push_async_callback(_close_all, closers.of_runs)  # runs stop before their tools close
-        await pool.load_facts()
-        warn_of_misspelt_rules(executor)
-        closers.is_open = True
-        stack.callback(setattr, closers, "is_open", False)
-        yield
+            await mcp().logout(owner)
+
+    services = SessionServices(
+        store,
+        lambda **given: builder().set_up(agent, given),
+        definitions,
+        books,
+        settings.session_lease,
+        clock,
+        [*listeners],
+        forget_elsewhere,
+    )
+    register_all(sessions := Sessions(InProcess(services)), commands())
+    closers.of_runs.append(sessions.aclose)
+    return sessions

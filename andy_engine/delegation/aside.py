@@ -12,7 +12,7 @@ from andy_engine.journal.entries import Spent
 from andy_engine.journal.identity import AgentIdentity
 from andy_engine.journal.messages import Notice, user_message
 from andy_engine.runtime.lifecycle import run_to_end, start
-from andy_engine.runtime.options import RunOptions, Values
+from andy_engine.runtime.options import Values
 from andy_engine.runtime.run import Run
 
 MAX_TURNS = 8
@@ -28,11 +28,13 @@ async def ask_aside(
     """What it spends is added to `spent`, even if it is cancelled."""
     question, clock = user_message(text), beside.setup.clock
     setup = inheritance.of_type(beside, AgentType(read_only=True, max_turns=MAX_TURNS), None)
-    setup.options.system_prompt, setup.fallback_prompt = beside.setup.options.system_prompt, None
+    setup.fallback_prompt, given = None, beside.setup.options
+    # It enters the scope for itself, since it may outlast the run beside it.
+    setup.options |= {"system_prompt": given["system_prompt"], "run_scope": given["run_scope"]}
     known = beside.conversation.entries.copy()
-    copy = await asyncio.to_thread(Conversation, known, setup.options.max_tool_result_chars)
+    copy = await asyncio.to_thread(Conversation, known, setup.options["max_tool_result_chars"])
     (identity := AgentIdentity(lambda _: None, clock)).set_name("aside")
-    options = RunOptions(values or beside.info.values)
+    options = beside.inherited._replace(values=values or beside.info.values)
     run = Run(setup, copy, relayed(beside.listeners, "aside"), identity, options)
     run.ledgers, run.asking = beside.ledgers, beside.asking
 

@@ -8,7 +8,7 @@ from andy_engine.features.memory import MEMORY
 from andy_engine.features.names import DELEGATION
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.policies.continuation import AgentContinuationPolicy
-from andy_engine.runtime.options import Options, Setup, selection
+from andy_engine.runtime.options import Options, Setup, followed_by, selection
 from andy_engine.runtime.run import Run
 from andy_tools.permissions.rules import Permissions, restrictions_of
 from andy_tools.selection import ToolSelection
@@ -21,18 +21,18 @@ _ROLE = (
 
 def of_type(parent: Run, kind: AgentType, providers: Sequence[LlmProvider] | None) -> Setup:
     setup, given = parent.setup, parent.setup.options
-    options = replace(
-        _with_policy(given, kind.max_turns),
-        system_prompt="\n\n".join(filter(None, (given.system_prompt, _ROLE, kind.briefing))),
-        hooks=[replace(hooks, before_finish=None) for hooks in setup.host_hooks],
-        tool_selection=_selection(selection(given.tool_selection), kind),
-        core_tools=None if kind.tools is not None else given.core_tools,
-        permissions=parent.scope.permissions,
-        budget=None,  # a child's run spends from its parent's
-    )
+    options = _with_policy(given, kind.max_turns) | {
+        "system_prompt": followed_by(given["system_prompt"], _ROLE, kind.briefing),
+        "hooks": [replace(hooks, before_finish=None) for hooks in setup.host_hooks],
+        "tool_selection": _selection(selection(given["tool_selection"]), kind),
+        "core_tools": None if kind.tools is not None else given["core_tools"],
+        "permissions": parent.scope.permissions,
+        "run_scope": None,  # a child shares its parent's scope,
+        "budget": None,  # and spends from its budgets
+    }
     if providers:
-        options.llm, *options.fallbacks = providers
-        options.extra_body = options.max_context_tokens = None
+        options["llm"], *options["fallbacks"] = providers
+        options["extra_body"] = options["max_context_tokens"] = None
     only_reads = kind.read_only or setup.only_reads
     return replace(
         setup, options=options, features=[MEMORY], ceiling=_ceiling(parent), only_reads=only_reads
@@ -42,22 +42,29 @@ def of_type(parent: Run, kind: AgentType, providers: Sequence[LlmProvider] | Non
 def of_agent(parent: Run, own: Setup) -> Setup:
     """A wrapped agent keeps its tools and its restrictions, and passes its parent's gate."""
     above, permissions = parent.setup, parent.scope.permissions or Permissions()
-    for more in filter(None, (own.options.executor.permissions, own.options.permissions)):
+    for more in filter(None, (own.options["executor"].permissions, own.options["permissions"])):
         permissions = permissions.plus(restrictions_of(more))
     guards = [replace(h, before_finish=None) for h in above.host_hooks if h not in own.host_hooks]
-    uses_files = any(tool.accesses for tool in own.options.registry)
+    uses_files = any(tool.accesses for tool in own.options["registry"])
     if uses_files and own.working_directory != above.working_directory:
         # The parent's boundary and path rules mean something else in another folder.
         raise ValueError("an agent with built-in tools must share its parent's working directory")
-    options = replace(
-        _with_policy(own.options, None),
-        executor=above.options.executor,
-        hooks=[*own.host_hooks, *guards],
-        permissions=permissions,
-        clock=above.clock,
-    )
+    options = _with_policy(own.options, None) | {
+        "executor": above.options["executor"],
+        "hooks": [*own.host_hooks, *guards],
+        "permissions": permissions,
+        "clock": above.clock,
+        "run_scope": None,
+    }
+    if shares_model := above.has_scopes_model and own.wiring.has_default_model:
+        options["llm"], options["fallbacks"] = above.options["llm"], above.options["fallbacks"]
+        options["summarizer"] = above.options["summarizer"]
     return replace(
-        own, options=options, ceiling=_ceiling(parent), fallback_prompt=above.fallback_prompt
+        own,
+        options=options,
+        ceiling=_ceiling(parent),
+        fallback_prompt=above.fallback_prompt,
+        has_scopes_model=shares_model,
     )
 
 
@@ -77,9 +84,9 @@ def _selection(parents: ToolSelection | None, kind: AgentType) -> ToolSelection 
 
 def _with_policy(options: Options, cap: int | None) -> Options:
     """A child always has a policy, since that is what stops one that loops."""
-    if options.continuation_policy is not None and cap is None:
+    if options["continuation_policy"] is not None and cap is None:
         return options
-    turns = cap or options.max_turns
-    policy = options.continuation_policy or AgentContinuationPolicy(max_total_turns=turns)
+    turns = cap or options["max_turns"]
+    policy = options["continuation_policy"] or AgentContinuationPolicy(max_total_turns=turns)
     policy = replace(policy, max_total_turns=turns)
-    return replace(options, max_turns=turns, continuation_policy=policy)
+    return options | {"max_turns": turns, "continuation_policy": policy}

@@ -13,7 +13,7 @@ from andy_engine.journal.members import Member
 from andy_engine.journal.messages import Notice, UserMessage, user_message
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.runtime.lifecycle import resume, run_to_end, start
-from andy_engine.runtime.options import RunOptions, Setup
+from andy_engine.runtime.options import Setup
 from andy_engine.runtime.run import Run
 from andy_tools.support.signals import Listeners
 from andy_tools.support.text import did_you_mean, one_line
@@ -142,7 +142,7 @@ class Team:
             conversation,
             relayed(parent.listeners, member.id),
             identity,
-            RunOptions(parent.info.values),
+            parent.inherited,
             run_id=next((e.run_id for e in earlier if isinstance(e, RunStarted)), None),
             streamed=parent.streamed,
             parent=parent,

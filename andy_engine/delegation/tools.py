@@ -221,7 +221,7 @@ def delegator_of(run: Run) -> Delegator | None:
 
 def wrapping_tool(
     setup: Setup,
-    alone: Callable[[str, Mapping[str, Any]], Awaitable[SimpleAgentResult]],
+    alone: Callable[[str, ToolContext], Awaitable[SimpleAgentResult]],
     name: str,
     description: str,
 ) -> Tool:
@@ -229,7 +229,7 @@ def wrapping_tool(
 
     async def call(context: ToolContext, task: Text) -> ToolResult:
         if not isinstance(context, RunToolContext):
-            if (result := await alone(task, context.values)).success:
+            if (result := await alone(task, context)).success:
                 return ToolResult(result.response)
             raise ToolError(f"The agent stopped: {result.stop_reason}.", output=result.response)
         team = team_of(run := run_of(context))

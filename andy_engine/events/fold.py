@@ -74,6 +74,8 @@ def result_of(
     response = state.answer or ""
     if ending.stop_reason is not StopReason.COMPLETED:
         response = state.refusal or "".join(state.pieces) or work_so_far(conversation.digest)
+    if ending.scope_raised:
+        response = f"The run's scope raised {ending.scope_raised}, so the run has stopped."
     ended = ending if isinstance(ending, RunEnded) else None
     return SimpleAgentResult(
         response=response,
@@ -84,7 +86,7 @@ def result_of(
         run_id=run_id,
         output=ended and ended.output,
         provider_error=_provider_error(ended) if ended and ended.error_kind else None,
-        error=_stand_in(ended) if ended and ended.stop_reason is StopReason.ERROR else None,
+        error=_stand_in(ending) if ending.stop_reason is StopReason.ERROR else None,
         pending=conversation.calls.pending,
         files=tuple(state.files),
     )
@@ -110,9 +112,10 @@ def _provider_error(ended: RunEnded) -> ProviderError:
     )
 
 
-def _stand_in(ended: RunEnded) -> Exception | None:
+def _stand_in(ending: RunEnded | RunSuspended) -> Exception | None:
     """Only the type's name is stored, since an exception's text may hold a secret."""
-    return type(ended.detail, (Exception,), {})() if ended.detail else None
+    name = ending.detail if isinstance(ending, RunEnded) else ending.scope_raised
+    return type(name, (Exception,), {})() if name else None
 
 
 def time_at_work(entries: Sequence[Entry], times: Sequence[float]) -> float:

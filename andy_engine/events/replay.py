@@ -58,7 +58,7 @@ class _Track:
                     self._children[name] = _Track(self._conversation.children[name][1])
                 for event in self._children[name].events(entry.entry, at):
                     yield replace(event, origin=(name, *event.origin))
-            case RunEnded() | RunSuspended(stop_reason=StopReason.AWAITING_INPUT):
+            case RunEnded() | RunSuspended() if not _is_handed_over(entry):
                 self._is_paused = isinstance(entry, RunSuspended)
                 yield from self._ending(entry)
             case RunResumed() if not self._is_paused:
@@ -74,3 +74,9 @@ class _Track:
             entry = replace(entry, elapsed=elapsed)
         result = result_of(entry, self._state, self._conversation, self._run_id)
         return last_events(result, self._state, entry.timestamp)
+
+
+def _is_handed_over(entry: RunEnded | RunSuspended) -> bool:
+    """Its process was leaving, and another will carry the run on."""
+    has_paused = entry.stop_reason is StopReason.AWAITING_INPUT
+    return isinstance(entry, RunSuspended) and not (has_paused or entry.scope_raised)

@@ -2,7 +2,9 @@
 
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from andy_engine.events.json_data import as_json
 from andy_engine.journal.requests import PendingRequest
@@ -11,9 +13,11 @@ from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
 from andy_tools.support.frozen import frozen
 
+OutputT = TypeVar("OutputT", default=Any, covariant=True)
+
 
 @frozen(kw_only=True)
-class SimpleAgentResult:
+class SimpleAgentResult(Generic[OutputT]):
     response: str
     """The final answer or, if the run was stopped, the work so far."""
     stop_reason: StopReason
@@ -21,11 +25,11 @@ class SimpleAgentResult:
     duration: timedelta
     usage: Usage
     run_id: str
-    output: Any = None
+    output: OutputT | None = None
     """The validated answer, when the agent has an `output_type`."""
     provider_error: ProviderError | None = None
     error: Exception | None = None
-    """What a hook, a callback or a provider of the host's raised, when the reason is `error`."""
+    """What a hook, scope, callback or provider of the host's raised, when the reason is `error`."""
     pending: tuple[PendingRequest, ...] = ()
     """What a paused session waits for."""
     files: tuple[Path, ...] = ()

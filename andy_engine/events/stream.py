@@ -4,9 +4,13 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 
+from andy_engine.events.result import OutputT
 from andy_engine.events.types import Event
+
+if TYPE_CHECKING:
+    from andy_engine.events.types import StreamedEvent
 
 Start = Callable[[Callable[[Event], None]], Coroutine[Any, Any, object]]
 
@@ -15,7 +19,7 @@ class _Buffer:
     """Apart from the stream, so that the running task does not keep a dropped stream alive."""
 
     def __init__(self) -> None:
-        self.events: deque[Event] = deque()
+        self.events: deque[Any] = deque()
         self.waiter: asyncio.Future[None] | None = None
 
     def put(self, event: Event) -> None:
@@ -29,7 +33,7 @@ class _Buffer:
             waiter.set_result(None)
 
 
-class EventStream:
+class EventStream(Generic[OutputT]):
     """The run starts at the first read, in its own task. Closing or dropping this cancels it."""
 
     def __init__(self, start: Start) -> None:
@@ -40,7 +44,7 @@ class EventStream:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event:
+    async def __anext__(self) -> "StreamedEvent[OutputT]":
         buffer = self._buffer
         while not buffer.events:
             if self._start is not None:
@@ -56,7 +60,8 @@ class EventStream:
             except asyncio.CancelledError:
                 await self.aclose()
                 raise
-        return buffer.events.popleft()
+        event: StreamedEvent[OutputT] = buffer.events.popleft()
+        return event
 
     async def aclose(self) -> None:
         """Cancel the run if it is still going, and wait until its journal is settled."""

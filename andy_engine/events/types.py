@@ -1,10 +1,10 @@
 """What a run tells its listeners."""
 
 from dataclasses import field
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal
 
 from andy_engine.events.json_data import as_json
-from andy_engine.events.result import SimpleAgentResult
+from andy_engine.events.result import OutputT, SimpleAgentResult
 from andy_engine.journal.messages import AssistantMessage, ToolCall, UserMessage
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.stop_reason import StopReason
@@ -13,7 +13,7 @@ from andy_engine.llm.errors import ProviderError
 from andy_tools.results import ToolResult
 from andy_tools.support.frozen import frozen
 
-ProgressKind = Literal[
+_UnderwayKind = Literal[
     "window_started",
     "window_completed",
     "checkpoint_created",
@@ -21,9 +21,8 @@ ProgressKind = Literal[
     "output_limit_recovered",
     "soft_deadline_reached",
     "no_progress_detected",
-    "completed",
-    "stopped",
 ]
+ProgressKind = Literal[_UnderwayKind, "completed", "stopped"]
 
 
 @frozen
@@ -133,7 +132,7 @@ class ContinuationProgress(_Stamped):
         return None if self.result is None else self.result.stop_reason
 
 
-Event = (
+_OtherEvent = (
     TextDelta
     | ReasoningDelta
     | AttemptDiscarded
@@ -144,5 +143,18 @@ Event = (
     | ToolProgress
     | ToolCalled
     | PlanChanged
-    | ContinuationProgress
 )
+Event = _OtherEvent | ContinuationProgress
+
+if TYPE_CHECKING:
+    # To a type checker, a stream's progress events are of two kinds, so a test of `kind` or
+    # `result` narrows the last one.
+    class Underway(ContinuationProgress):
+        kind: _UnderwayKind
+        result: None
+
+    class Ended(ContinuationProgress, Generic[OutputT]):
+        kind: Literal["completed", "stopped"]
+        result: SimpleAgentResult[OutputT]
+
+    StreamedEvent = _OtherEvent | Underway | Ended[OutputT]

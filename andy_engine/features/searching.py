@@ -19,7 +19,7 @@ _EMBEDDING_SECONDS = 30
 
 
 async def search_hidden(run: Run, query: str) -> list[Passage]:
-    conversation, embedder = run.conversation, run.setup.options.embedder
+    conversation, embedder = run.conversation, run.setup.options["embedder"]
     if run.setup.hooks.before_model and conversation.view.unanswered:
         embedder = None  # a hook may yet refuse the message, which must then go nowhere
     archive = conversation.archive = conversation.archive or Archive(

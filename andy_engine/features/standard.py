@@ -9,10 +9,10 @@ from andy_engine.runtime.options import Options, Setup, directory
 
 
 def set_up(options: Options) -> Setup:
-    options.working_directory = directory(options.working_directory)
-    features: list[Feature] = [PLANNING] if options.enable_planning else []
-    if options.output_type is not None:
-        features.append(typed_output(options.output_type, options.output_mode))
-    if options.delegation is not None:
-        features.append(options.delegation())
+    options["working_directory"] = directory(options["working_directory"])
+    features: list[Feature] = [PLANNING] if options["enable_planning"] else []
+    if options["output_type"] is not None:
+        features.append(typed_output(options["output_type"], options["output_mode"]))
+    if options["delegation"] is not None:
+        features.append(options["delegation"]())
     return Setup(options, [*features, MEMORY], ENGINE_NAMES)

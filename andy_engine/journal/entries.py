@@ -35,6 +35,8 @@ class RunEnded:
     elapsed: float | None = field(default=None, kw_only=True)
     output: Any = field(default=None, kw_only=True)
     """The typed answer, as JSON data."""
+    scope_raised: str = field(default="", kw_only=True)
+    """The type of the exception, if the run's scope is what failed."""
     kind: Literal["run_ended"] = field(default="run_ended", kw_only=True)
 
 
@@ -45,6 +47,7 @@ class RunSuspended:
     stop_reason: StopReason
     timestamp: float
     elapsed: float | None = None
+    scope_raised: str = ""
     kind: Literal["run_suspended"] = field(default="run_suspended", kw_only=True)
 
 
@@ -65,6 +68,8 @@ class RunTerms:
     budget: Mapping[str, Any] | None
     spent_before: Usage
     value_names: tuple[str, ...] = ()
+    offered: tuple[str, ...] | None = None
+    """Its tools, if a selection excluded any: one that is renamed later must stay excluded."""
     kind: Literal["run_terms"] = "run_terms"
 
 
@@ -77,6 +82,14 @@ class Configured:
     code: tuple[str, ...] = ()
     """Options that were given as code, and so must be given again in every process."""
     kind: Literal["configured"] = field(default="configured", kw_only=True)
+
+
+@frozen
+class Prompted:
+    """What a `system_prompt` function gave for this run."""
+
+    text: str
+    kind: Literal["prompted"] = field(default="prompted", kw_only=True)
 
 
 @frozen
@@ -300,6 +313,7 @@ Entry = (
     | Configured
     | PendingRequest
     | Answered
+    | Prompted
     | TurnStarted
     | Reserved
     | Spent

@@ -6,12 +6,14 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import field
 from typing import Literal
+from uuid import UUID
 
 from andy_tools.support.clock import Clock
 from andy_tools.support.frozen import frozen
 from andy_tools.support.text import clean
 
-_MAX_NAME_CHARS = 200
+MAX_NAME_CHARS = 200
+Owner = str | int | UUID
 _RUNTIME = f"{sys.implementation.name} {'.'.join(map(str, sys.version_info[:3]))}"
 
 
@@ -60,8 +62,8 @@ class AgentIdentity:
     def set_name(self, name: str | None) -> None:
         """Name the agent. An empty name clears the label and keeps the history."""
         label = clean(name or "").strip() or None
-        if label is not None and (len(label) > _MAX_NAME_CHARS or not label.isprintable()):
-            raise ValueError(f"A name is one line of at most {_MAX_NAME_CHARS} characters.")
+        if label is not None and (len(label) > MAX_NAME_CHARS or not label.isprintable()):
+            raise ValueError(f"A name is one line of at most {MAX_NAME_CHARS} characters.")
         if label != self.name:
             self._record(Naming(label, self._clock.now()))
 
@@ -87,3 +89,19 @@ class AgentIdentity:
 
 def new_id() -> str:
     return os.urandom(12).hex()
+
+
+def checked_name(what: str, name: object) -> str:
+    """For an id that a host chose, which a store and a log must be able to hold."""
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_CHARS or not name.isprintable():
+        raise ValueError(f"{what} is 1 to {MAX_NAME_CHARS} printable characters.")
+    return name
+
+
+def checked_owner(owner: Owner) -> str:
+    is_number = type(owner) is int or isinstance(owner, UUID)
+    if not isinstance(name := str(owner) if is_number else owner, str):
+        raise TypeError(f"An owner is a str, an int or a UUID, not {type(owner).__name__}.")
+    if not 0 < len(name) <= MAX_NAME_CHARS or clean(name) != name:
+        raise ValueError(f"An owner is 1 to {MAX_NAME_CHARS} characters of valid text.")
+    return name

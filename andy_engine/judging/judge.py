@@ -23,8 +23,9 @@ from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider, ModelRequest, load_profiles
 from andy_engine.llm.retry import RetryPolicy, with_retries
 from andy_engine.runtime.actions.attempt import attempt
-from andy_engine.runtime.budget import Budget, BudgetExceededError, enforceable
+from andy_engine.runtime.budget import Budget, enforceable
 from andy_engine.runtime.charge import Charge
+from andy_engine.runtime.ledger import BudgetExceededError
 from andy_engine.runtime.run import current_run
 from andy_tools.calls import Refuse, resolved
 from andy_tools.context import ToolContext

@@ -9,8 +9,9 @@ from typing import Any
 from andy_engine.journal.usage import Usage
 from andy_engine.media.jobs import Backend, JobFailedError, MediaError, MediaResult, Pending
 from andy_engine.media.settings import MediaSettings
-from andy_engine.runtime.budget import Budget, BudgetExceededError
+from andy_engine.runtime.budget import Budget
 from andy_engine.runtime.charge import Charge
+from andy_engine.runtime.ledger import BudgetExceededError
 from andy_engine.runtime.run import current_run
 from andy_tools.support.clock import Clock, Timeout
 from andy_tools.support.frozen import frozen
@@ -66,7 +67,7 @@ class Verb:
         self, inputs: Mapping[str, Any], budget: Budget | None
     ) -> MediaResult | Pending:
         charge = Charge(current_run(), "media", budget)
-        is_capped = any(ledger.limits.max_cost is not None for ledger in charge.ledgers)
+        is_capped = any(ledger.cap.cost is not None for ledger in charge.ledgers)
         if self.settings.cost is None and is_capped:
             raise MediaError(f"max_cost cannot be enforced until media.{self.name}.cost is set")
         worst, used = Usage(cost=self.settings.cost, estimated=True), None

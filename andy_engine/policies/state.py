@@ -11,6 +11,7 @@ from andy_engine.journal.entries import (
     Entry,
     Filtered,
     Overflowed,
+    Prompted,
     RunResumed,
     Spent,
     TurnStarted,
@@ -30,6 +31,7 @@ class RunState:
         """`calls` is the conversation's fold, which sees each entry before this one does."""
         self.calls = calls
         self.progress = progress
+        self.prompt: str | None = None
         self.is_fresh = False
         """The run has its message, and no reply yet."""
         self.turns = 0
@@ -89,6 +91,8 @@ class RunState:
             case UserMessage():
                 self.is_fresh = self.reply is None
                 self.accepts_input = False
+            case Prompted():
+                self.prompt = entry.text
             case Filtered():
                 self.refusal = entry.reason
             case WindowClosed():

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from andy_engine.journal.entries import Reserved, Spent
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.usage import NO_USAGE, Usage
-from andy_engine.runtime.budget import Budget, BudgetExceededError, Ledger, ledgers_of
+from andy_engine.runtime.budget import Budget, with_budget
+from andy_engine.runtime.ledger import BudgetExceededError, Settle
 from andy_engine.runtime.run import Run
 
 
@@ -16,24 +17,24 @@ class Charge:
         self.run = run
         self.ledgers = () if run is None else run.ledgers
         if budget is not None:
-            self.ledgers = tuple(dict.fromkeys((*self.ledgers, *ledgers_of(budget))))
+            books = None if run is None else run.setup.wiring.books
+            self.ledgers = with_budget(self.ledgers, budget, books)
         self._payer = payer
-        self._holding: list[Ledger] = []
+        self._holding: list[Settle] = []
         self._key: str | None = None
 
     async def reserve(
         self, model: str, worst: Usage, on_reserved: Callable[[], None] | None = None
     ) -> None:
         """Returns once a crash could no longer lose the cost. Call `settle` even if it raises."""
-        self._model, self._worst, run = model, worst, self.run
+        self._model, run = model, self.run
         for ledger in self.ledgers:
             try:
-                await ledger.reserve(worst)
+                self._holding.append(await ledger.reserve(worst))
             except BudgetExceededError as shortfall:
                 if run is not None and ledger in run.ledgers:
                     run.shortfall = shortfall
                 raise
-            self._holding.append(ledger)
         if on_reserved is not None:
             on_reserved()
         if run is not None:
@@ -43,7 +44,7 @@ class Charge:
             await run.commit()
 
     def settle(self, used: Usage | None, weight: int = 0) -> None:
-        for ledger in self._holding:
-            ledger.settle(self._worst, used, self._model, self._payer)
+        for settle in self._holding:
+            settle(used, self._model, self._payer)
         if self.run is not None and not self.run.has_ended and (used or self._key):
             self.run.record(Spent(self._model, used or NO_USAGE, weight, self._key))

@@ -1,26 +1,35 @@
 """The points at which a host can change or refuse what a run does."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import field
-from typing import Any
+from dataclasses import KW_ONLY, field
+from typing import Any, Generic
 
 from andy_engine.journal.identity import AgentIdentity
 from andy_engine.journal.messages import AssistantMessage
 from andy_engine.llm.provider import ModelRequest
 from andy_tools.calls import AfterTool, BeforeTool, MaybeAwaitable, Refuse
+from andy_tools.context import NO_DEPS, DepsT
 from andy_tools.support.frozen import frozen
 from andy_tools.tool import Tool
 
 
 @frozen
-class RunInfo:
-    """What a hook knows of its run."""
+class RunInfo(Generic[DepsT]):
+    """What a hook, a scope or a `system_prompt` function knows of its run."""
 
     run_id: str
     identity: AgentIdentity
     values: Mapping[str, Any]
     scratch: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
     """For hooks to keep things in. It is not stored, so a resumed run starts with an empty one."""
+    _: KW_ONLY
+    owner: str | None = None
+    session_id: str | None = None
+    """As its owner knows it."""
+    agent: str | None = None
+    """The name of the agent's definition."""
+    deps: DepsT = field(default=NO_DEPS, compare=False, repr=False)
+    """What the run's scope built. The scope itself sees None."""
 
 
 BeforeModel = Callable[[ModelRequest, RunInfo], MaybeAwaitable[ModelRequest | Refuse | None]]

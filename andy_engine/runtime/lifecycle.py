@@ -18,6 +18,7 @@ from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import load_profiles
 from andy_engine.runtime.loop import PendingInput, take_steps
 from andy_engine.runtime.run import CURRENT, Run
+from andy_engine.runtime.scoping import in_scope
 from andy_tools.calls import CallDeferred, MaybeAwaitable, resolved
 from andy_tools.results import as_data
 from andy_tools.support.logs import bound_run_id, is_enabled, log_failure
@@ -87,11 +88,15 @@ async def run_to_end(
     return result
 
 
-async def while_live(run: Run, work: Callable[[], Awaitable[StopReason]]) -> StopReason:
+def while_live(run: Run, work: Callable[[], Awaitable[StopReason]]) -> Awaitable[StopReason]:
+    return in_scope(run, partial(_live, run, work))
+
+
+async def _live(run: Run, work: Callable[[], Awaitable[StopReason]]) -> StopReason:
     """A run that pauses or completes waits for its helpers. Any other ends them."""
     run.is_live, token = True, CURRENT.set(run)
     try:
-        await load_profiles((*run.providers, run.setup.options.summarizer))
+        await load_profiles((*run.providers, run.setup.options["summarizer"]))
         for feature in run.setup.features:
             feature.on_start()
         try:
@@ -106,6 +111,8 @@ async def while_live(run: Run, work: Callable[[], Awaitable[StopReason]]) -> Sto
         CURRENT.reset(token)
         if run.helpers is not None:
             await run.helpers.aclose()
+        for ledger in run.ledgers:
+            await ledger.flush()
 
 
 def _end(run: Run, outcome: StopReason | Exception, output: Any, now: float) -> SimpleAgentResult:
@@ -114,26 +121,30 @@ def _end(run: Run, outcome: StopReason | Exception, output: Any, now: float) -> 
     if isinstance(outcome, StopReason):
         reason = outcome
         failure = run.last_overflow if reason is StopReason.CONTEXT_OVERFLOW else None
-    elif isinstance(outcome, ProviderError):
+    elif isinstance(outcome, ProviderError) and outcome is not run.scope_error:
         failure, is_filtered = outcome, outcome.kind == "filtered"
         reason = StopReason.CONTENT_FILTERED if is_filtered else StopReason.PROVIDER_ERROR
     else:
         log_failure("run_failed", outcome)
         reason, error = StopReason.ERROR, outcome
     conversation, sink = run.conversation, run.conversation.root.sink
+    scope_raised = type(outcome).__name__ if outcome is run.scope_error else ""
     ending: RunEnded | RunSuspended = RunEnded(
         reason,
         now,
         type(error).__name__ if error is not None else "",
         elapsed=run.elapsed,
         output=None if output is None or sink is None else _storable(run),
+        scope_raised=scope_raised,
     )
     if failure is not None:  # its frames hold the request and headers; a result must not
         failure.__traceback__ = failure.__context__ = None
         cause = str(failure), failure.kind, failure.status
         ending = RunEnded(reason, now, *cause, retry_after=failure.retry_after, elapsed=run.elapsed)
-    if reason is StopReason.AWAITING_INPUT or (sink and sink.is_leaving and reason in _GIVING_UP):
-        ending = RunSuspended(reason, now, run.elapsed)
+    is_left = sink and sink.is_leaving and reason in _GIVING_UP
+    may_be_resumed = scope_raised and sink and run.parent is None
+    if reason is StopReason.AWAITING_INPUT or is_left or may_be_resumed:
+        ending = RunSuspended(reason, now, run.elapsed, scope_raised)
     else:
         for name in conversation.children:
             conversation.end_child(name, now)

@@ -11,7 +11,7 @@ from andy_engine.policies.steps import Action, next_step
 from andy_engine.runtime.actions.compaction import write_checkpoint
 from andy_engine.runtime.actions.model_turn import ask_model
 from andy_engine.runtime.actions.tool_round import run_tools
-from andy_engine.runtime.budget import BudgetExceededError
+from andy_engine.runtime.ledger import BudgetExceededError
 from andy_engine.runtime.run import Run
 from andy_tools.calls import MaybeAwaitable, Refuse, resolved
 from andy_tools.images import Image

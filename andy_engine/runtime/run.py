@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from typing import Any, Protocol, TypeVar
 
 from andy_engine.context.conversation import Conversation
 from andy_engine.context.tokens import fixed_weight
@@ -16,18 +17,21 @@ from andy_engine.policies.pressure import Fit
 from andy_engine.policies.progress import Progress
 from andy_engine.policies.state import RunState
 from andy_engine.policies.steps import DEFAULT_OUTPUT_TOKENS, output_allowance
-from andy_engine.runtime.budget import BudgetExceededError, Ledger, ledgers_of, worst_case
+from andy_engine.runtime.budget import with_budget, worst_case
 from andy_engine.runtime.hooks import RunInfo
+from andy_engine.runtime.ledger import BudgetExceededError, Ledger
 from andy_engine.runtime.options import RunOptions, Setup, combined
 from andy_engine.runtime.tool_offer import ToolOffer
 from andy_tools.calls import MaybeAwaitable, Refuse, resolved
 from andy_tools.context import ToolContext
 from andy_tools.executor import Scope
 from andy_tools.support.signals import Listeners
+from andy_tools.support.text import redact
 
 DEFAULT_CONTEXT_TOKENS = 120_000
 T = TypeVar("T")
 R = TypeVar("R")
+C = TypeVar("C", bound=ToolContext)
 
 
 class Helpers(Protocol):
@@ -55,31 +59,72 @@ class Run:
         self.conversation = conversation
         self.listeners = listeners
         self.id = run_id or new_id()
-        self.info = RunInfo(self.id, identity, dict(options.values or {}))
+        self.info: RunInfo = RunInfo(
+            self.id,
+            identity,
+            dict(options.values or {}),
+            owner=options.owner,
+            session_id=options.session_id,
+            agent=options.agent,
+            deps=options.deps,
+        )
         self.options = options
         self.streamed = streamed
         self.parent = parent
-        self.providers = [setup.options.llm, *setup.options.fallbacks]
-        """Those not yet found to be down in this run."""
         limits = setup.limits
         progress = Progress(limits.policy.rolling_tool_round_window) if limits.continues else None
         self.state = RunState(conversation.calls, progress)
         self.last_overflow: ProviderError | None = None
         self.output_ceiling: int | None = None
         """Set if the provider has refused a larger allowance."""
-        self.ledgers: tuple[Ledger, ...] = ledgers_of(setup.options.budget)
-        if parent is not None:
-            self.ledgers = tuple(dict.fromkeys((*parent.ledgers, *self.ledgers)))
+        self.ledgers: tuple[Ledger, ...] = with_budget(
+            parent.ledgers if parent else (), setup.options["budget"], setup.wiring.books
+        )
         self.shortfall: BudgetExceededError | None = None
+        self.scope_error: Exception | None = None
         self.asking: asyncio.Lock = asyncio.Lock() if parent is None else parent.asking
         self.is_live = self.has_ended = False
         self.helpers: Helpers | None = None
         self.deferred: set[str] = set()
         """Calls of the open round that wait for a person, or for a call that does."""
         self.started = setup.clock.monotonic()
-        self._offer = ToolOffer(setup, options.tool_selection)
-        self._permissions = combined(setup.options.permissions, options.permissions)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Work out all that follows from `setup` and `options`, which a scope may change."""
+        given, own = self.setup.options, self.options
+        if own.deps is not self.info.deps:
+            self.info = replace(self.info, deps=own.deps)
+        self.providers = [given["llm"], *given["fallbacks"]]
+        """Those not yet found to be down in this run."""
+        self.system_prompt = prompt if isinstance(prompt := given["system_prompt"], str) else ""
+        self.cache_key = self.info.identity.id if given["enable_prompt_caching"] else None
+        if self.cache_key and own.owner is not None:  # a copied transcript has the same identity
+            self.cache_key = sha256(f"{self.cache_key}{own.owner}".encode()).hexdigest()[:24]
+        self._offer = ToolOffer(self.setup, own.tool_selection)
+        self._permissions = combined(given["permissions"], own.permissions)
         self._offer_tools()
+
+    @property
+    def inherited(self) -> RunOptions:
+        """For a child, whose `Setup` holds the permissions and the selection."""
+        return self.options._replace(values=self.info.values, tool_selection=None, permissions=None)
+
+    def tool_context(self, kind: Callable[..., C], **fields: Any) -> C:
+        info = self.info
+        return kind(
+            run_id=self.id,
+            working_directory=self.setup.working_directory,
+            identity=info.identity,
+            values=info.values,
+            deps=info.deps,
+            owner=info.owner,
+            session_id=info.session_id,
+            **fields,
+        )
+
+    def redacted(self, text: str) -> str:
+        return redact(self.setup.options["executor"].redacted(text), self.options.secrets)
 
     @property
     def name(self) -> str:
@@ -144,7 +189,7 @@ class Run:
             return True
         profile = self.providers[0].profile
         worst = worst_case(profile, fit.gauge.worst_tokens(fit.weight), fit.output_tokens)
-        return not any(each.passed_by(worst.total_tokens, worst.cost) for each in self.ledgers)
+        return not any(each.passed_by(worst) for each in self.ledgers)
 
     def _offer_tools(self) -> None:
         self.toolbox = self._offer.build(self.conversation.view.is_partial)
@@ -156,8 +201,9 @@ class Run:
             self._permissions,
             self.setup.fallback_prompt,
             self.asking,
+            self.options.secrets,
         )
-        self._fixed_weight = fixed_weight(self.setup.options.system_prompt, self.toolbox.declared)
+        self._fixed_weight = fixed_weight(self.system_prompt, self.toolbox.declared)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -10,11 +10,11 @@ class ToolOffer:
     def __init__(self, setup: Setup, narrowing: Selection | None) -> None:
         """Raises ValueError for a misspelt selection, or a name that the engine needs."""
         self._setup = setup
-        chosen = map(selection, (setup.options.tool_selection, narrowing))
+        chosen = map(selection, (setup.options["tool_selection"], narrowing))
         self._selections = [each for each in chosen if each is not None]
-        self._core = selection(setup.options.core_tools)
+        self._core = selection(setup.options["core_tools"])
         self._is_under_pressure = setup.limits.continues
-        self._source = source = setup.options.registry.toolbox
+        self._source = source = setup.options["registry"].toolbox
         for name in (name for feature in setup.features for name in feature.tool_names):
             if name in source.by_name and not source.by_name[name].yields:
                 raise ValueError(
@@ -24,12 +24,12 @@ class ToolOffer:
             check_names(each, {*setup.reserved_names, *source.by_name})
 
     def has_changed(self, view_is_partial: bool) -> bool:
-        is_stale = self._source is not self._setup.options.registry.toolbox
+        is_stale = self._source is not self._setup.options["registry"].toolbox
         return is_stale or view_is_partial > self._is_under_pressure
 
     def build(self, view_is_partial: bool) -> Toolbox:
         setup, core = self._setup, self._core
-        toolbox = self._source = setup.options.registry.toolbox
+        toolbox = self._source = setup.options["registry"].toolbox
         self._is_under_pressure |= view_is_partial
         selections = [*self._selections, *setup.ceiling]
         for each in selections:

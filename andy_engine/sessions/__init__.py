@@ -1,7 +1,7 @@
 """Conversations that live in a store, and survive the process that began them."""
 
 from andy_engine.sessions.commands import Command, Expansion
-from andy_engine.sessions.manager import Sessions
+from andy_engine.sessions.manager import OwnedSessions, Sessions, WaitingRequest
 from andy_engine.sessions.session import Session, SessionState, Submission
 from andy_engine.sessions.statistics import Statistics
 from andy_engine.stores.records import SessionInfo
@@ -9,10 +9,12 @@ from andy_engine.stores.records import SessionInfo
 __all__ = [
     "Command",
     "Expansion",
+    "OwnedSessions",
     "Session",
     "SessionInfo",
     "SessionState",
     "Sessions",
     "Statistics",
     "Submission",
+    "WaitingRequest",
 ]

@@ -5,83 +5,20 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 
 from andy_engine.context.conversation import Conversation
 from andy_engine.journal import transcript
-from andy_engine.journal.entries import CallStarted, Configured, Entry, RunEnded, Spent, innermost
+from andy_engine.journal.entries import CallStarted, Entry, RunEnded, innermost
 from andy_engine.journal.identity import new_id
-from andy_engine.journal.messages import ToolMessage
-from andy_engine.journal.stop_reason import StopReason
+from andy_engine.sessions.summary import Summary
 from andy_engine.stores.errors import ClaimLostError, StoreError
 from andy_engine.stores.owners import abandoned, this_process
-from andy_engine.stores.records import Batch, EntryRow, Flags, Status
+from andy_engine.stores.records import Flags
 from andy_engine.stores.store import Store
 from andy_tools.support.clock import Clock, Timer
-from andy_tools.support.text import one_line
 
 _LONGEST_HEARTBEAT = 2.0  # also how soon a cancellation from another process is noticed
-
-
-class Summary:
-    """The fold behind a session's row and its statistics."""
-
-    def __init__(self) -> None:
-        self.status: Status = "idle"
-        self.title = ""
-        self.config = Configured(None, {})
-        self._tool_names: dict[str, str] = {}
-
-    def apply(self, entry: Entry) -> None:
-        inner = innermost(entry)
-        if inner.kind == "assistant":
-            self._tool_names = self._tool_names | {
-                c.key: one_line(c.name, 64) for c in inner.tool_calls
-            }
-        elif inner.kind == "call_revised":
-            self._tool_names = self._tool_names | {inner.call_key: one_line(inner.name, 64)}
-        elif inner.kind == "tool":  # replaced, not changed: a failed write drops a copy
-            self._tool_names = {k: n for k, n in self._tool_names.items() if k != inner.call_key}
-        elif entry.kind in ("run_started", "run_resumed") or inner.kind == "answered":
-            self.status = "interrupted"  # reported as running for as long as its claim is held
-        elif entry.kind == "run_suspended" and entry.stop_reason is StopReason.AWAITING_INPUT:
-            self.status = "awaiting_input"
-        elif entry.kind == "run_ended":
-            self.status = "idle"
-        elif entry.kind == "user":
-            self.title = self.title or one_line(entry.text, 80)
-        elif entry.kind == "configured":
-            self.config = entry
-
-    def batch(
-        self,
-        entries: Sequence[Entry],
-        times: Sequence[float],
-        first_ref: int,
-        delivered: Sequence[str] = (),
-    ) -> Batch:
-        rows = []
-        for entry, at in zip(entries, times, strict=True):
-            inner = innermost(entry)
-            name = self._tool_names.get(getattr(inner, "call_key", ""), "")
-            self.apply(entry)
-            row = EntryRow(at, transcript.encode(entry))
-            if isinstance(inner, Spent):
-                row = row._replace(tally="spent", label=inner.model)
-            elif isinstance(inner, ToolMessage):
-                row = row._replace(
-                    tally="failed_tool" if inner.result.is_error else "tool", label=name
-                )
-            rows.append(row)
-        return Batch(
-            first_ref=first_ref,
-            rows=rows,
-            status=self.status,
-            title=self.title,
-            agent=self.config.agent,
-            folder=self.config.options.get("working_directory"),
-            configuration=transcript.encode(self.config),
-            delivered=delivered,
-        )
 
 
 class Claim:
@@ -96,9 +33,11 @@ class Claim:
         self._heartbeat: asyncio.Task[None] | None = None
         self._taken: dict[str, int] = {}
         """Queued messages, by the journal length at which each is delivered."""
+        self._charged: dict[str, int] = {}
+        """Waiting charges, likewise."""
         self._entries: Sequence[Entry] = ()
         self.written = 0
-        self.flags = Flags(False, False)
+        self.flags = Flags(False, False, False)
         self.failure: StoreError | None = None
         self.is_held = False
         self.is_wanted = True
@@ -150,6 +89,14 @@ class Claim:
         self._taken |= dict.fromkeys((key for key, _ in mail), len(self._entries) + entries_ahead)
         return [text for _, text in mail]
 
+    async def take_charges(self, conversation: Conversation) -> None:
+        """Journal what other processes have spent while they could not claim the session."""
+        if self.flags.has_charges:
+            for key, data in (await self._store.read(lambda db: db.charges(self._session))).items():
+                if key not in self._charged:
+                    self._charged[key] = len(self._entries) + 1
+                    conversation.append(*transcript.decode([data]))
+
     async def take_back_mail(self) -> list[str]:
         mail = await self.mail()
         await self._store.write(lambda db: db.discard(self._session, [key for key, _ in mail]))
@@ -195,7 +142,8 @@ class Claim:
             batch = summary.batch(
                 self._entries[start:length], self._times[start:length], start, delivered
             )
-            now = self._clock.now()
+            charged = [key for key, due in list(self._charged.items()) if start < due <= length]
+            batch, now = replace(batch, charged=charged), self._clock.now()
             self.flags = self._store.transact(
                 lambda db: db.append(self._session, self._token, batch, now, now + self._lease)
             )

@@ -77,8 +77,13 @@ class ClaimedWork:
         streamed: bool,
         *,
         is_staged: bool = False,
+        agent: str | None = None,
     ) -> Opening:
         """Text that was queued for an earlier run, and never taken, goes first."""
+        if agent is not None:
+            await self.loaded.catch_up(self.claim, needs_agent=False)
+            if self.loaded.status != "interrupted":
+                self.loaded.configure(agent, {})
         loaded = await self.load() if message is not None else self.loaded
         if is_staged and loaded.status == "interrupted":  # another message got in first
             raise SessionBusyError
@@ -140,6 +145,8 @@ class ClaimedWork:
     async def _finish(self, result: SimpleAgentResult) -> SimpleAgentResult:
         self._is_finishing = True
         try:
+            await self.claim.commit()
+            await self.claim.take_charges(self.loaded.conversation)
             await self.claim.commit()
         except StoreError as error:
             result = replace(

@@ -34,12 +34,16 @@ class Queued(NamedTuple):
 
 
 class SessionCore:
-    def __init__(self, services: SessionServices, id: str, all_work: set[ClaimedWork]) -> None:
+    def __init__(
+        self, services: SessionServices, id: str, all_work: "dict[ClaimedWork, SessionCore]"
+    ) -> None:
         self.id, self.services = id, services
         self.listeners = Listeners()
         self.loaded = LoadedSession(services, id, self.listeners)
-        self.handle: object = None
-        """Its `Session`, which must outlive the work even if the host lets go of it."""
+        self.handles: dict[str, Any] = {}
+        """Its `Session` in each view, by the view's prefix."""
+        for listener in services.listeners:
+            self.listeners.add(listener, object)
         self._work: ClaimedWork | None = None
         self._all_work = all_work
 
@@ -82,7 +86,7 @@ class SessionCore:
             raise busy(self.id)
         claim = Claim(self.services.store, self.id, self.services.lease, self.services.clock)
         self._work = work = ClaimedWork(self.loaded, claim, job, reader)
-        self._all_work.add(work)
+        self._all_work[work] = self
         work.task.add_done_callback(lambda _: self._end(work))
         return work
 
@@ -121,13 +125,14 @@ class SessionCore:
 
     async def store_options(self, options: Mapping[str, Any]) -> None:
         async def job(work: ClaimedWork) -> None:
+            await work.loaded.note_budget(options.get("budget"), False)
             work.loaded.configure(None, options)
             await work.load()
 
         await self.see_through(job)
 
     async def charge(self, spent: Sequence[Spent]) -> None:
-        """If another process holds the session, the cost goes unrecorded."""
+        """If another process holds the session, that or the next holder journals them."""
 
         async def job(work: ClaimedWork) -> None:
             conversation = (await work.load()).conversation
@@ -140,10 +145,13 @@ class SessionCore:
             for entry in spent:
                 run.conversation.append(entry)
         elif spent:
-            with suppress(SessionBusyError):
+            try:
                 await self.see_through(job)
+            except SessionBusyError:
+                waiting = {new_id(): transcript.encode(entry) for entry in spent}
+                await self.services.store.write(lambda db: db.add_charges(self.id, waiting))
 
     def _end(self, work: ClaimedWork) -> None:
-        self._all_work.discard(work)
+        del self._all_work[work]
         if self._work is work:
             self._work = None

@@ -56,15 +56,17 @@ def configuration(entries: Sequence[Entry]) -> Configured:
     return next((e for e in reversed(entries) if isinstance(e, Configured)), Configured(None, {}))
 
 
-def spent_under(budget: object, entries: Sequence[Entry]) -> Usage:
-    """What the session has spent since its stored budget was last changed."""
-    spent, applies = NO_USAGE, False
-    for entry in entries:
-        if isinstance(entry, Configured) and not (applies := entry.options.get("budget") == budget):
-            spent = NO_USAGE
-        elif applies and isinstance(inner := innermost(entry), Spent):
+def spent_under(budget: object, entries: Sequence[Entry]) -> tuple[int, Usage]:
+    """Where the session's stored budget became `budget`, and what it has spent since."""
+    since, spent = None, NO_USAGE
+    for ref, entry in enumerate(entries):
+        if isinstance(entry, Configured) and entry.options.get("budget") != budget:
+            since, spent = None, NO_USAGE
+        elif isinstance(entry, Configured) and since is None:
+            since = ref
+        elif since is not None and isinstance(inner := innermost(entry), Spent):
             spent += inner.usage
-    return spent
+    return len(entries) if since is None else since, spent
 
 
 def lost_requests(entries: Sequence[Entry]) -> list[Entry]:

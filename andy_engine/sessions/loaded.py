@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from andy_engine.context.conversation import MAX_RESULT_CHARS, Conversation
@@ -11,17 +10,22 @@ from andy_engine.journal.identity import AgentIdentity
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.transcript import TranscriptError
-from andy_engine.journal.usage import NO_USAGE
-from andy_engine.runtime.budget import Budget, ledgers_of
+from andy_engine.journal.usage import NO_USAGE, Usage
+from andy_engine.runtime.budget import Budget, local_ledger
+from andy_engine.runtime.ledger import Cap
 from andy_engine.runtime.lifecycle import resume, start
 from andy_engine.runtime.options import RunOptions, Setup, Values
 from andy_engine.runtime.pausing import ask_later
 from andy_engine.runtime.run import Run
 from andy_engine.sessions import history, stored_options
-from andy_engine.sessions.claim import Claim, Summary
+from andy_engine.sessions.claim import Claim
+from andy_engine.sessions.selections import allow_stale_names, offered_by
 from andy_engine.sessions.services import SessionServices
+from andy_engine.sessions.summary import Summary
+from andy_engine.stores.budgets import StoredLedger
 from andy_engine.stores.errors import StoreError
-from andy_engine.stores.records import Status
+from andy_engine.stores.records import Account, Status
+from andy_engine.stores.spaces import EVERYTHING
 from andy_tools.support.signals import Listeners
 from andy_tools.support.text import clean
 
@@ -39,11 +43,16 @@ class LoadedSession:
         self._given: dict[str, Any] = {}
         """Options passed in this process, as objects. They include what cannot be stored."""
         self._unsaved: dict[str, Any] = {}
-        self._budgets: dict[str, Budget] = {}
-        """One object for a stored budget, so that side questions and runs reserve together."""
+        self.space = EVERYTHING
+        """Its owner's."""
+        self._spent_before_given = NO_USAGE
+        self._own_budget: tuple[Cap, Account, Usage] | None = None
         self._times: list[float] = []
         self._summary = Summary()
         self._options: dict[str, Any] = {}
+        self._definition: str | None = None
+        self._stored: set[str] = set()
+        """The options that came from the store."""
         self._conversation: Conversation | None = None
         self._claim: Claim | None = None
 
@@ -64,8 +73,16 @@ class LoadedSession:
         """Takes effect, and is stored, at the next `catch_up`."""
         self._agent_name = agent or self._agent_name
         self._unsaved |= given
-        if "budget" in given:
-            self._budgets.clear()
+
+    async def note_budget(self, budget: Budget | None, is_new: bool) -> None:
+        """A Budget object counts from when it is given, whichever process does the spending."""
+        if budget is None or budget is (self._given | self._unsaved).get("budget"):
+            return
+        entries = (
+            [] if is_new else (await history.read(self._services.store, self._session)).entries
+        )
+        stored = stored_options.dump({"budget": budget})[0]["budget"]
+        _, self._spent_before_given = history.spent_under(stored, entries)
 
     def code_options(self, config: Configured) -> dict[str, Any]:
         return {name: v for name, v in (self._given | self._unsaved).items() if name in config.code}
@@ -91,7 +108,7 @@ class LoadedSession:
         chars = MAX_RESULT_CHARS
         if needs_agent:
             wanted = self._merge(stored, [*entries, *lost])
-            chars = self._setup().options.max_tool_result_chars
+            chars = self._setup().options["max_tool_result_chars"]
         if held is None or news.entries or held.view.max_result_chars != chars:
             self._times = [*(self._times if held else ()), *news.times]
             held, self._summary = await asyncio.to_thread(self._fold, chars, entries)
@@ -102,6 +119,7 @@ class LoadedSession:
         self._conversation, self._claim = held, claim
         for charge in lost:
             held.append(charge)
+        await claim.take_charges(held)
         if needs_agent:
             saving = self._unsaved.copy()
             if wanted != stored:
@@ -122,11 +140,11 @@ class LoadedSession:
         """A staged run is only begun here. Its tools and listeners are where it is carried on."""
         setup, listeners = self._setup(), Listeners() if is_staged else self._listeners
         if is_staged:
-            setup.options = replace(setup.options, tool_selection=None, core_tools=None)
-        run = Run(setup, self.conversation, listeners, self._identity, options, streamed=streamed)
+            setup.options = setup.options | {"tool_selection": None, "core_tools": None}
+        run = self._run(setup, listeners, options, streamed=streamed)
 
         def opening() -> Iterator[Entry]:
-            yield _terms(setup, options)
+            yield _terms(run, self._summary.offered if is_staged else offered_by(run))
             yield from messages()
 
         def begin() -> None:
@@ -146,14 +164,14 @@ class LoadedSession:
             )
         setup = self._setup(**stored_options.as_they_stood(self._options, terms.limits))
         options = RunOptions(values, **stored_options.load(terms.scope))
-        parts = setup, self.conversation, self._listeners, self._identity, options
-        run = Run(*parts, run_id=earlier.run_id, streamed=streamed)
+        allow_stale_names(setup, [options.tool_selection], terms.offered)
+        run = self._run(setup, self._listeners, options, run_id=earlier.run_id, streamed=streamed)
 
         def begin() -> None:
             resume(run, earlier.entries, earlier.elapsed)
             if terms.budget is not None:
                 # The host's Budget began afresh with this process, so the old one is rebuilt too.
-                (stood,) = ledgers_of(Budget(**terms.budget))
+                stood = local_ledger(Budget(**terms.budget))
                 stood.usage = terms.spent_before + run.state.usage
                 run.ledgers = (stood, *run.ledgers)
 
@@ -162,17 +180,18 @@ class LoadedSession:
     def idle_run(self, values: Values = None) -> Run:
         """For the host's own work. It cannot pause, since nothing would resume it."""
         (setup := self._setup()).fallback_prompt = None
-        return Run(setup, self.conversation, self._listeners, self._identity, RunOptions(values))
+        return self._run(setup, self._listeners, RunOptions(values))
 
     async def snapshot(self) -> "LoadedSession":
         """A copy as the store has it now. It needs no claim, and nothing added to it is kept."""
         copy = LoadedSession(self._services, self._session, self._listeners)
-        copy._given, copy._unsaved, copy._budgets = self._given, self._unsaved, self._budgets
+        copy._given, copy._unsaved, copy.space = self._given, self._unsaved, self.space
+        copy._spent_before_given = self._spent_before_given
         copy._identity = self._identity
         entries = (await history.read(self._services.store, self._session)).entries
         copy._merge(history.configuration(entries), entries)
-        chars = copy._setup().options.max_tool_result_chars
-        copy._conversation, _ = await asyncio.to_thread(self._fold, chars, entries)
+        chars = copy._setup().options["max_tool_result_chars"]
+        copy._conversation, copy._summary = await asyncio.to_thread(self._fold, chars, entries)
         return copy
 
     def abandon_unfinished(self, reason: StopReason = StopReason.CANCELLED) -> None:
@@ -203,19 +222,31 @@ class LoadedSession:
             for name, value in given.items()
             if own.get(name) == wanted.options.get(name)
         }
-        if "budget" not in live and (budget := loaded.get("budget")) is not None:
-            budget = loaded["budget"] = self._budgets.setdefault(
-                repr(wanted.options["budget"]), budget
-            )
-            (ledger,) = ledgers_of(budget)
-            ledger.count_at_least(history.spent_under(wanted.options["budget"], entries))
+        self._own_budget = None
+        if (budget := loaded.get("budget")) is not None and budget.key is None:
+            since, spent = history.spent_under(wanted.options["budget"], entries)
+            cap = local_ledger(budget).cap
+            cap = cap.after(self._spent_before_given) if "budget" in live else cap
+            self._own_budget = cap, Account(self._session, "", str(since)), spent
+        self._definition, self._stored = wanted.agent, loaded.keys() - live.keys()
         self._given = live
-        self._options = {**self._services.definition(wanted.agent), **loaded, **live}
+        self._options = {**self._services.definitions.options(wanted.agent), **loaded, **live}
         return wanted
 
     def _setup(self, **changes: Any) -> Setup:
         (setup := self._services.set_up(**self._options | changes)).fallback_prompt = ask_later
+        if stored := self._stored & {"tool_selection", "core_tools"}:
+            allow_stale_names(setup, map(self._options.get, stored), self._summary.offered)
         return setup
+
+    def _run(self, setup: Setup, listeners: Listeners, options: RunOptions, **more: Any) -> Run:
+        name = self._session.removeprefix(self.space.prefix)
+        options = options._replace(owner=self.space.owner, session_id=name, agent=self._definition)
+        run = Run(setup, self.conversation, listeners, self._identity, options, **more)
+        if self._own_budget is not None:
+            cap, account, spent = self._own_budget
+            run.ledgers += (StoredLedger(self._services.books, cap, account, floor=spent),)
+        return run
 
     def _fold(self, chars: int, entries: Sequence[Entry]) -> tuple[Conversation, Summary]:
         summary = Summary()
@@ -227,8 +258,9 @@ class LoadedSession:
             raise StoreError(f"Session {self._session!r} is damaged. {error}") from None
 
 
-def _terms(setup: Setup, options: RunOptions) -> RunTerms:
-    limits, budget = setup.limits, setup.options.budget
+def _terms(run: Run, offered: tuple[str, ...] | None) -> RunTerms:
+    limits, budget, options = run.setup.limits, run.setup.options["budget"], run.options
+    budget = None if budget is None or budget.key else budget  # the store keeps one with a key
     stood = {
         "max_turns": limits.turns_per_window,
         "max_output_tokens": limits.output_tokens,
@@ -241,4 +273,5 @@ def _terms(setup: Setup, options: RunOptions) -> RunTerms:
         budget=stored_options.dump({"budget": budget})[0]["budget"],
         value_names=tuple(clean(str(name)) for name in options.values or ()),
         spent_before=NO_USAGE if budget is None else budget.usage,
+        offered=offered,
     )

@@ -5,15 +5,22 @@ import math
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
+
+from typing_extensions import TypeVar
 
 from andy_engine.context.conversation import Conversation
+from andy_engine.journal import transcript
 from andy_engine.journal.entries import Configured, Entry, RunEnded
-from andy_engine.journal.identity import new_id
+from andy_engine.journal.identity import Owner, checked_name, checked_owner, new_id
 from andy_engine.journal.messages import AssistantMessage, UserMessage
+from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.stop_reason import StopReason
+from andy_engine.runtime.definition import AgentDefinition
+from andy_engine.runtime.options import AgentOptions
 from andy_engine.sessions import history, stored_options
 from andy_engine.sessions.claimed_work import ClaimedWork
 from andy_engine.sessions.commands import CommandRegistry
@@ -21,59 +28,100 @@ from andy_engine.sessions.core import SessionCore
 from andy_engine.sessions.services import SessionServices
 from andy_engine.sessions.session import Session, core_of
 from andy_engine.sessions.statistics import FORMATS, Period, Statistics, add_up
-from andy_engine.stores.errors import SessionBusyError
+from andy_engine.stores.errors import NoSessionError, SessionBusyError
 from andy_engine.stores.records import SessionInfo
+from andy_engine.stores.spaces import DEFAULT_NAMESPACE, EVERYTHING, Space, space_around, space_of
+from andy_engine.stores.store import Store
 from andy_tools.support.clock import Duration, to_seconds
+from andy_tools.support.frozen import frozen
 
-MAX_ID_CHARS = 200
+_MAX_KEY_BYTES = 2500  # what PostgreSQL can index
+_FORGET_AT_ONCE = 100
+T = TypeVar("T", default=Any)
+
+
+@frozen
+class WaitingRequest:
+    """A pending request, and the session that waits for its answer."""
+
+    owner: str | None
+    session_id: str
+    request: PendingRequest
+    since: float
+    """Seconds since the Unix epoch."""
+
+
+class InProcess:
+    """What every view of one container's sessions shares."""
+
+    def __init__(self, services: SessionServices) -> None:
+        self.services = services
+        self.cores: weakref.WeakValueDictionary[str, SessionCore] = weakref.WeakValueDictionary()
+        self.work: dict[ClaimedWork, SessionCore] = {}
+        self.commands = CommandRegistry[Session]()
 
 
 class Sessions:
-    def __init__(self, services: SessionServices) -> None:
-        self._services = services
-        self._store = services.store
-        self._open: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
-        self._all_work: set[ClaimedWork] = set()
-        self.commands = CommandRegistry[Session]()
+    """Every stored session, from `container.sessions()`. `owned_by` gives one owner's."""
+
+    def __init__(self, shared: InProcess, space: Space = EVERYTHING) -> None:
+        self._shared = shared
+        self._services, self._space = self._shared.services, space
+        self._store = self._services.store
+        self.commands = self._shared.commands
+
+    @property
+    def owner(self) -> str | None:
+        return self._space.owner
+
+    def owned_by(self, owner: Owner, *, namespace: str = DEFAULT_NAMESPACE) -> "OwnedSessions":
+        """The same members, confined to one owner. `namespace` is that of a router."""
+        if self.owner not in (None, name := checked_owner(owner)):
+            raise ValueError("These sessions are confined to another owner.")
+        return OwnedSessions(self._shared, space_of(name, namespace))
 
     async def open(
-        self, session_id: str | None = None, *, agent: str | None = None, **options: Any
-    ) -> Session:
-        """Create or load a session. `agent` names a definition; `options` are an agent's."""
-        session_id = _checked(new_id() if session_id is None else session_id)
-        if options or agent:
+        self,
+        session_id: str | None = None,
+        *,
+        agent: AgentDefinition[T] | str | None = None,
+        **options: Unpack[AgentOptions[T]],
+    ) -> Session[T]:
+        """Create or load a session. `agent` is a definition or its name; `options` go over it."""
+        key = self._key(new_id() if session_id is None else session_id)
+        name = self._services.definitions.name_of(agent)
+        if options or name:
             # So that a mistake shows now, and is never stored.
-            self._services.set_up(**{**self._services.definition(agent), **options})
+            self._services.set_up(**{**self._services.definitions.options(name), **options})
         stored, code = stored_options.dump(options)
-        config = Configured(agent, stored, tuple(sorted(code)))
-        is_new = await self._services.create(session_id, [config])
-        session = self._session(session_id)
-        (core := core_of(session)).loaded.configure(agent, options)
-        if (options or agent) and not is_new and _differs(await core.configuration(), config):
+        config = Configured(name, stored, tuple(sorted(code)))
+        space = self._space if self.owner else space_around(key, DEFAULT_NAMESPACE) or EVERYTHING
+        is_new = await self._services.create(key, space.owner, [config])
+        session = self._session(key, space) if is_new else await self._existing(key)
+        await (core := core_of(session)).loaded.note_budget(options.get("budget"), is_new)
+        core.loaded.configure(name, options)
+        if (options or name) and not is_new and _differs(await core.configuration(), config):
             with suppress(SessionBusyError):  # this process's next claim will store them
                 await core.store_options({})
         return session
 
     async def get(self, session_id: str) -> Session:
         """Like `open`, but raises LookupError rather than create one."""
-        await core_of(session := self._session(_checked(session_id))).configuration()
-        return session
+        return await self._existing(self._key(session_id))
 
     async def list(
         self, limit: int | None = 100, *, prefix: str = "", folder: Path | None = None
     ) -> Sequence[SessionInfo]:
         """The most recently used first."""
         place = None if folder is None else str(folder.expanduser().resolve())
-        return await self._store.read(
-            lambda db: db.find(self._services.clock.now(), prefix, limit, place)
+        found = await self._store.read(
+            lambda db: db.find(self._space, self._services.clock.now(), prefix, limit, place)
         )
+        return [replace(info, id=self._name(info.id)) for info in found]
 
     async def find(self, prefix: str) -> SessionInfo:
         """The session with this id, or else the only one whose id starts so."""
-        found = await self._store.read(
-            lambda db: db.find(self._services.clock.now(), _checked(prefix), 6)
-        )
-        if not found:
+        if not (found := await self.list(6, prefix=self._name(self._key(prefix)))):
             raise LookupError(f"No session's id starts with {prefix!r}.")
         if len(found) > 1 and found[0].id != prefix:
             raise LookupError(
@@ -81,33 +129,39 @@ class Sessions:
             )
         return found[0]
 
+    async def waiting(self, limit: int = 100, *, offset: int = 0) -> Sequence[WaitingRequest]:
+        """The approvals and questions that wait for an answer, the oldest first."""
+        found = await waiting_in(self._store, self._space, None, offset, limit)
+        return [replace(each, session_id=self._name(each.session_id)) for each in found]
+
     async def fork(
         self, session_id: str, *, at: int | None = None, copy_id: str | None = None
     ) -> Session:
         """Copy a session up to and including the message with ref `at`. This is also rewind."""
-        entries = (await history.read(self._store, _checked(session_id))).entries
+        original = core_of(await self.get(session_id))
+        entries, space = await original.entries(), original.loaded.space
         now, config = self._services.clock.now(), history.configuration(entries)
-        copy_id = _checked(copy_id or f"{session_id[:150]}-{new_id()[:8]}")
+        name = original.id.removeprefix(space.prefix)
+        key = self._key(copy_id) if copy_id else f"{space.prefix}{name[:150]}-{new_id()[:8]}"
+        if not (space.owner and key.startswith(space.prefix)):
+            space = space_around(key, DEFAULT_NAMESPACE) or EVERYTHING
         kept = await asyncio.to_thread(_settled, _up_to(entries, at), config, now)
-        if not await self._services.create(copy_id, kept):
-            raise ValueError(f"There is already a session {copy_id!r}.")
-        copy = await self.open(copy_id)
-        if (original := self._open.get(session_id)) is not None:
-            core_of(copy).loaded.configure(None, core_of(original).loaded.code_options(config))
+        if not await self._services.create(key, space.owner, kept):
+            raise ValueError(f"There is already a session {self._name(key)!r}.")
+        copy = self._session(key, space)
+        core_of(copy).loaded.configure(None, original.loaded.code_options(config))
         return copy
 
     async def delete(self, session_id: str) -> None:
-        await self._store.write(
-            lambda db: db.delete(_checked(session_id), self._services.clock.now())
-        )
-        self._open.pop(session_id, None)
+        await self._delete(self._key(session_id))
 
     async def prune(self, older_than: Duration) -> Sequence[str]:
         """Delete the idle sessions that have gone unused so long. Returns their ids."""
         if not to_seconds(older_than) >= 0:
             raise ValueError("older_than cannot be negative.")
-        now = self._services.clock.now()
-        return await self._store.write(lambda db: db.prune(now - to_seconds(older_than), now))
+        before = (now := self._services.clock.now()) - to_seconds(older_than)
+        pruned = await self._store.write(lambda db: db.prune(self._space, before, now))
+        return [*map(self._name, pruned)]
 
     async def statistics(
         self,
@@ -119,22 +173,87 @@ class Sessions:
         if period not in FORMATS:
             raise ValueError(f"period must be one of {', '.join(FORMATS)}.")
         span = since.timestamp() if since else 0, until.timestamp() if until else math.inf
-        rows = await self._store.read(lambda db: db.tallies(*span))
+        rows = await self._store.read(lambda db: db.tallies(self._space, *span))
         return await asyncio.to_thread(add_up, rows, period)
 
     async def aclose(self) -> None:
         """Stop this process's runs, and leave each of them to be resumed."""
-        if going := [*self._all_work]:
+        going = [
+            w for w, core in self._shared.work.items() if core.id.startswith(self._space.prefix)
+        ]
+        if going:
             for work in going:
                 work.leave()
             await asyncio.wait([work.task for work in going])
-        await self._services.feeds.aclose()
+        if self.owner is None:
+            await self._services.feeds.aclose()
 
-    def _session(self, session_id: str) -> Session:
-        if (session := self._open.get(session_id)) is None:
-            core = SessionCore(self._services, session_id, self._all_work)
-            session = self._open[session_id] = Session(core, self.commands)
+    def _key(self, session_id: str) -> str:
+        # From outside, an owner's id is longer by its prefix.
+        space = None if self.owner or not isinstance(session_id, str) else space_around(session_id)
+        checked_name("A session id", session_id.removeprefix(space.prefix) if space else session_id)
+        if len((key := self._space.prefix + session_id).encode()) > _MAX_KEY_BYTES:
+            raise ValueError("The owner and the session id are too long together.")
+        return key
+
+    def _name(self, key: str) -> str:
+        return key.removeprefix(self._space.prefix)
+
+    async def _existing(self, key: str) -> Session:
+        try:
+            owner = await self._store.read(lambda db: db.owner(key))
+        except NoSessionError:
+            raise NoSessionError(f"There is no session {self._name(key)!r}.") from None
+        if owner is None and self.owner is not None:  # it was opened by its stored id
+            await self._store.write(lambda db: db.set_owner(key, self.owner))
+        return self._session(key, space_around(key) if owner or self.owner else None)
+
+    def _session(self, key: str, space: Space | None) -> Session:
+        if (core := self._shared.cores.get(key)) is None:
+            core = self._shared.cores[key] = SessionCore(self._services, key, self._shared.work)
+        core.loaded.space = space or EVERYTHING
+        if (view := self._space.prefix) not in core.handles:
+            core.handles[view] = Session(core, self, self._name(key))
+        session: Session = core.handles[view]
         return session
+
+    async def _delete(self, key: str) -> None:
+        await self._store.write(lambda db: db.delete(key, self._services.clock.now()))
+        self._shared.cores.pop(key, None)
+
+
+class OwnedSessions(Sessions):
+    """One owner's sessions, whose ids are its own."""
+
+    async def forget(self) -> None:
+        """End the owner's runs, and delete its sessions, remembered permissions and MCP logins."""
+        while keys := await self._store.read(lambda db: db.owned(self._space, _FORGET_AT_ONCE)):
+            for key in keys:
+                with suppress(NoSessionError):
+                    try:
+                        await self._delete(key)
+                    except SessionBusyError:  # it is deleted on the next pass
+                        await Sessions(self._shared)._session(key, space_around(key)).cancel()
+        await self._store.scrub()
+        await self._services.forget_elsewhere(self.owner or "")
+
+
+async def waiting_in(
+    store: Store, space: Space, request_id: str | None, offset: int, limit: int
+) -> Sequence[WaitingRequest]:
+    """Each with the id that its session is stored under."""
+    rows = await store.read(lambda db: db.waiting(space, request_id, offset, limit))
+    return [
+        WaitingRequest(owner, key, request, since)
+        for key, owner, since, data in rows
+        if isinstance(request := transcript.decode([data])[0], PendingRequest)
+    ]
+
+
+async def get_owned(sessions: Sessions, key: str) -> Session:
+    """A router's session, as its owner sees it, by the id that it is stored under."""
+    space = space_around(key) or EVERYTHING
+    return await Sessions(sessions._shared, space)._existing(key)
 
 
 def services_of(sessions: Sessions) -> SessionServices:
@@ -144,16 +263,6 @@ def services_of(sessions: Sessions) -> SessionServices:
 def _differs(known: Configured, given: Configured) -> bool:
     is_same = given.agent in (None, known.agent) and set(given.code) <= set(known.code)
     return not is_same or any(known.options.get(n, ...) != v for n, v in given.options.items())
-
-
-def _checked(session_id: str) -> str:
-    if (
-        not isinstance(session_id, str)
-        or not 0 < len(session_id) <= MAX_ID_CHARS
-        or not session_id.isprintable()
-    ):
-        raise ValueError(f"A session id is 1 to {MAX_ID_CHARS} printable characters.")
-    return session_id
 
 
 def _up_to(entries: Sequence[Entry], at: int | None) -> Sequence[Entry]:

@@ -1,19 +1,21 @@
 """`Session`: an agent whose journal is in a store."""
 
 import asyncio
+import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import field, replace
 from decimal import Decimal
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Generic, Literal, Protocol, Unpack
 
 from andy_engine.delegation.aside import ask_aside
 from andy_engine.delegation.children import Children
 from andy_engine.events.json_data import as_json
-from andy_engine.events.result import SimpleAgentResult
+from andy_engine.events.result import OutputT, SimpleAgentResult
 from andy_engine.events.stream import EventStream
 from andy_engine.events.types import ContinuationProgress, Event, PlanChanged, ToolCalled
+from andy_engine.journal import transcript
 from andy_engine.journal.calls import Calls
 from andy_engine.journal.entries import Cleared, PlanRevised, Spent, innermost
 from andy_engine.journal.messages import AssistantMessage, UserInput, UserMessage, user_message
@@ -22,7 +24,7 @@ from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.runtime.actions.compaction import compact_now
 from andy_engine.runtime.budget import Budget
-from andy_engine.runtime.options import RunOptions, Selection, Values
+from andy_engine.runtime.options import AgentOptions, RunOptions, Selection, Values
 from andy_engine.sessions import history, stored_options
 from andy_engine.sessions.answers import Reply, record_answers
 from andy_engine.sessions.claimed_work import NEVER_BEGAN, ClaimedWork, Job
@@ -37,9 +39,14 @@ from andy_tools.permissions.rules import Permissions
 from andy_tools.support.frozen import frozen
 from andy_tools.support.signals import Signal
 
+_COMMAND_BY_DEFAULT = (
+    "submit() has run /{} as a command, and commands can show and change other people's sessions. "
+    "Pass commands=True if the text is trusted, and otherwise commands=False or use owned_by()."
+)
+
 
 @frozen
-class Submission:
+class Submission(Generic[OutputT]):
     status: Literal["started", "queued", "handled"]
     output: str = ""
     """What a command said."""
@@ -49,7 +56,7 @@ class Submission:
         default=None, repr=False
     )
 
-    async def result(self) -> SimpleAgentResult | None:
+    async def result(self) -> SimpleAgentResult[OutputT] | None:
         """Wait for the run that was started, if one was. Giving up the wait does not stop it."""
         return None if self._outcome is None else await self._outcome()
 
@@ -65,20 +72,30 @@ class SessionState:
     max_cost: Decimal | None
 
 
-class Session:
+class View(Protocol):
+    """The `Sessions` that a session came from, which are all that its commands may see."""
+
+    commands: "CommandRegistry[Session]"
+
+    @property
+    def owner(self) -> str | None: ...
+
+
+class Session(Generic[OutputT]):
     """Get one from `container.sessions().open(...)`."""
 
-    def __init__(self, core: SessionCore, commands: "CommandRegistry[Session]") -> None:
-        self.id = core.id
-        self._core, self._commands = core, commands
-        core.handle = self
-        services, listeners = core.services, core.listeners
+    def __init__(self, core: SessionCore, view: View, id: str) -> None:
+        self.id = id
+        self._core, self._view = core, view
+        listeners = core.listeners
         self.events = Signal[Event](listeners, object)
         self.continuation_progress = Signal[ContinuationProgress](listeners, ContinuationProgress)
         self.plan_changed = Signal[PlanChanged](listeners, PlanChanged)
         self.tool_called = Signal[ToolCalled](listeners, ToolCalled)
-        for listener in services.listeners:
-            self.events.subscribe(listener)
+
+    @property
+    def owner(self) -> str | None:
+        return self._core.loaded.space.owner
 
     async def run(
         self,
@@ -87,7 +104,7 @@ class Session:
         values: Values = None,
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
-    ) -> SimpleAgentResult:
+    ) -> SimpleAgentResult[OutputT]:
         """Like `process_message`. Raises SessionBusyError if a run is going anywhere."""
         job = _starting(message, RunOptions(values, tool_selection, permissions), streamed=False)
         return _begun(await self._core.see_through(job))
@@ -99,16 +116,22 @@ class Session:
         values: Values = None,
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
-    ) -> EventStream:
+    ) -> EventStream[OutputT]:
         """Yields a run's events. Leaving the stream does not stop the run; `cancel` does."""
         job = _starting(message, RunOptions(values, tool_selection, permissions), streamed=True)
         return EventStream(lambda reader: self._core.start(job, reader).outcome())
 
     async def submit(
-        self, text: str, *, values: Values = None, commands: bool = True
-    ) -> Submission:
-        """Handle a command, start a run, or queue the text for the one that is going."""
-        if commands and (found := self._commands.match(text)):
+        self, text: str, *, values: Values = None, commands: bool | None = None
+    ) -> Submission[OutputT]:
+        """Handle a command, start a run, or queue the text for the one that is going.
+
+        Unless `commands` says, they are handled only outside `owned_by`, and with a warning.
+        """
+        are_handled = self._view.owner is None if commands is None else commands
+        if are_handled and (found := self._view.commands.match(text)):
+            if commands is None:
+                warnings.warn(_COMMAND_BY_DEFAULT.format(found[0].name), stacklevel=2)
             output: CommandOutput = await resolved(found[0].handler(self, found[1]))
             if isinstance(output, Refuse):
                 return Submission("handled", output.reason, failed=True)
@@ -124,7 +147,7 @@ class Session:
         started = await self._core.start_or_queue(user_message(text), start, is_staged=False)
         return started if isinstance(started, Submission) else Submission("queued")
 
-    async def resume(self, *, values: Values = None) -> SimpleAgentResult | None:
+    async def resume(self, *, values: Values = None) -> SimpleAgentResult[OutputT] | None:
         """Carry on an interrupted run. None if there is none."""
 
         async def job(work: ClaimedWork) -> Opening | None:
@@ -140,7 +163,7 @@ class Session:
         text: str = "",
         remember: Literal["always", "trust"] | None = None,
         values: Values = None,
-    ) -> SimpleAgentResult:
+    ) -> SimpleAgentResult[OutputT]:
         """Answer a pending request and carry on. `text` is a reply, or a refusal's reason."""
 
         async def job(work: ClaimedWork) -> Opening | None:
@@ -171,16 +194,16 @@ class Session:
                 await self._core.see_through(job)
                 return handed_back
             except SessionBusyError:
-                await self._core.services.store.write(lambda db: db.request_cancel(self.id))
+                await self._core.services.store.write(lambda db: db.request_cancel(self._core.id))
                 await self._core.services.clock.sleep(POLL_SECONDS)
 
     async def options(self) -> Mapping[str, Any]:
         """The agent's stored options, over those of its definition."""
         config = await self._core.configuration()
-        definition = self._core.services.definition(config.agent)
+        definition = self._core.services.definitions.options(config.agent)
         return {**definition, **stored_options.load(config.options)}
 
-    async def configure(self, **options: Any) -> None:
+    async def configure(self, **options: Unpack[AgentOptions[Any]]) -> None:
         """Change the agent's options, such as `model`, from the next run on."""
         self._core.services.set_up(**options)  # so that a mistake is never stored
         await self._core.store_options(options)
@@ -205,8 +228,6 @@ class Session:
     async def side_question(self, text: str, *, values: Values = None) -> SimpleAgentResult:
         """Ask a read-only copy of the session, even during a run. Only its cost is kept."""
         beside = await self._core.run_at_hand(values)
-        if beside.ledgers and (await self.info()).status == "running" and self._core.is_idle:
-            raise SessionBusyError("Another process is spending this session's budget. Ask there.")
         spent: list[Spent] = []
         try:
             return await ask_aside(beside, text, values, spent)
@@ -221,14 +242,17 @@ class Session:
         Deltas and tool progress have no id. They come only from this process, and can be missed.
         """
         feeds, position = self._core.services.feeds, self._core.live_length
-        async with aclosing(feeds.follow(self.id, self.events, position, after)) as events:
+        async with aclosing(feeds.follow(self._core.id, self.events, position, after)) as events:
             async for number, event in events:
                 yield number, await self._typed(event)
 
     async def state(self) -> SessionState:
         store, calls = self._core.services.store, Calls()
         entries, info = await self._core.entries(), await self.info()
-        queued = tuple(text for _, text in await store.read(lambda db: db.mail(self.id)))
+        queued = tuple(text for _, text in await store.read(lambda db: db.mail(self._core.id)))
+        entries += transcript.decode(
+            [*(await store.read(lambda db: db.charges(self._core.id))).values()]
+        )
         for entry in entries:
             calls.apply(entry)
         latest = next((e for e in reversed(entries) if isinstance(e, PlanRevised | Cleared)), None)
@@ -252,7 +276,8 @@ class Session:
     async def info(self) -> SessionInfo:
         """Its status and title. Unlike `state`, it does not read the journal."""
         services = self._core.services
-        return await services.store.read(lambda db: db.info(self.id, services.clock.now()))
+        info = await services.store.read(lambda db: db.info(self._core.id, services.clock.now()))
+        return replace(info, id=self.id)
 
     async def _typed(self, event: Event) -> Event:
         """The store holds an output as data. It gets its type back if this process knows that."""
@@ -270,6 +295,10 @@ class Session:
 
 def core_of(session: Session) -> SessionCore:
     return session._core
+
+
+def view_of(session: Session) -> Any:
+    return session._view
 
 
 def _starting(message: UserInput, options: RunOptions, *, streamed: bool) -> Job:

@@ -29,12 +29,12 @@ class Staged(NamedTuple):
     """Those of a queued message."""
 
 
-async def stage_message(session: Session, text: str) -> Staged:
+async def stage_message(session: Session, text: str, agent: str | None = None) -> Staged:
     """Raises SessionBusyError only if the session's queue is full."""
     message, core, refs = user_message(text), core_of(session), []
 
     async def job(work: ClaimedWork) -> None:
-        run, begin = await work.new_run(message, RunOptions(), False, is_staged=True)
+        run, begin = await work.new_run(message, RunOptions(), False, is_staged=True, agent=agent)
         work.loaded.abandon_unfinished()
         refs.append(len(run.conversation.entries))
         begin()

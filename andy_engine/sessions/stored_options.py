@@ -24,15 +24,17 @@ def _policy(policy: AgentContinuationPolicy) -> Json:
     }
 
 
+def _budget(budget: Budget) -> Json:
+    kept = {} if budget.key is None else {"key": budget.key, "period": budget.period}
+    return {"max_total_tokens": budget.max_total_tokens, "max_cost": budget.max_cost, **kept}
+
+
 def _selection(given: options.Selection) -> Json:
     return asdict(options.selection(given) or ToolSelection())
 
 
 _CONVERSIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
-    "budget": (
-        lambda b: {"max_total_tokens": b.max_total_tokens, "max_cost": b.max_cost},
-        lambda j: Budget(**j),
-    ),
+    "budget": (_budget, lambda j: Budget(**j)),
     "continuation_policy": (_policy, lambda j: AgentContinuationPolicy(**j)),
     "core_tools": (_selection, lambda j: ToolSelection(**j)),
     "extra_body": (dict, dict),

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 import tenacity
 
-from andy_engine.stores import schema
+from andy_engine.stores import migration, schema
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.tables import Tables
 from andy_tools.support.extras import require_extra
@@ -54,6 +54,12 @@ class Database:
             message = f"The store at {self._name} failed: {one_line(cause, 300)}"
             raise StoreError(redact(message, self._secrets)) from None
 
+    def scrub(self) -> None:
+        """SQLite's log still holds what was deleted."""
+        if self._is_sqlite:
+            with self._engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -71,8 +77,8 @@ class Database:
         with self._lock:
             if self._is_ready:
                 return
-            if self._transaction(schema.stored_version, False) != schema.VERSION:
-                self._transaction(schema.upgrade, True)
+            if self._transaction(migration.stored_version, False) != schema.VERSION:
+                self._transaction(migration.upgrade, True)
             if self._is_sqlite:
                 with self._engine.connect() as connection:
                     connection.exec_driver_sql("PRAGMA journal_mode=WAL")
@@ -107,7 +113,12 @@ def _sqlite(url: sa.URL) -> sa.Engine:
         poolclass=sa.StaticPool,
         connect_args={"isolation_level": None, "timeout": 5, "check_same_thread": False},
     )
-    sa.event.listen(engine, "connect", lambda driver, _: driver.execute("PRAGMA synchronous=FULL"))
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(driver: Any, _: object) -> None:
+        driver.execute("PRAGMA synchronous=FULL")
+        driver.execute("PRAGMA secure_delete=ON")  # what is deleted leaves the file too
+
     return engine
 
 

@@ -1,6 +1,7 @@
 """The values that pass between sessions and a store."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import field
 from typing import Literal, NamedTuple
 
 from andy_tools.support.frozen import frozen
@@ -30,13 +31,18 @@ class Batch:
     configuration: str
     delivered: Sequence[str] = ()
     """Queued messages that these rows hold."""
+    charged: Sequence[str] = ()
+    """Waiting charges that they hold."""
+    requests: Mapping[str, tuple[str, str] | None] = field(default_factory=dict)
+    """By call: the id and data of what it now asks, or None if it asks no more."""
 
 
 class Flags(NamedTuple):
-    """What other processes have asked of a claim's owner."""
+    """What other processes have asked of a claim's holder."""
 
     has_mail: bool
     must_cancel: bool
+    has_charges: bool
 
 
 @frozen
@@ -50,3 +56,12 @@ class SessionInfo:
     updated: float
     folder: str | None
     """Its `working_directory`, if it was opened with one."""
+    owner: str | None = None
+
+
+class Account(NamedTuple):
+    """One total of spending: a session's, or else that of a host's key."""
+
+    session_id: str
+    key: str
+    period: str

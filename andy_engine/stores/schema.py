@@ -1,15 +1,11 @@
-"""The tables, their version, and the way from older versions."""
+"""The tables."""
 
-from collections.abc import Callable
+from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
 
-from andy_engine.stores.errors import StoreError
-
-VERSION = 1
-MIGRATIONS: dict[int, Callable[[sa.Connection], None]] = {}
-"""By the version that each one starts from. They run in one transaction."""
-_SETUP_LOCK = 0x616E6479
+VERSION = 2
 
 metadata = sa.MetaData()
 meta = sa.Table("andy_meta", metadata, sa.Column("version", sa.Integer, nullable=False))
@@ -27,10 +23,12 @@ sessions = sa.Table(
     sa.Column("title", sa.Text, nullable=False, server_default=""),
     sa.Column("status", sa.Text, nullable=False, server_default="idle", index=True),
     sa.Column("token", sa.Text),
-    sa.Column("owner", sa.Text),
+    sa.Column("owner", sa.Text),  # the process that holds the claim
     sa.Column("lease_until", sa.Double),
     sa.Column("has_mail", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("must_cancel", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("has_charges", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("owned_by", sa.Text, index=True),
 )
 entries = sa.Table(
     "andy_entries",
@@ -52,31 +50,53 @@ inbox = sa.Table(
 )
 
 
-def stored_version(connection: sa.Connection) -> int | None:
-    """None if the database has no store yet. Only reads, so a refused store is left untouched."""
-    present = set(sa.inspect(connection).get_table_names()) & metadata.tables.keys()
-    if not present:
-        return None
-    versions = connection.scalars(sa.select(meta.c.version)).all() if meta.name in present else []
-    version = versions[0] if len(versions) == 1 else None
-    if isinstance(version, int) and version > VERSION:
-        raise StoreError(
-            f"The store has schema version {version}, and this release knows up to {VERSION}. "
-            "Upgrade andy-engine."
-        )
-    is_whole = version in MIGRATIONS or (version == VERSION and present == metadata.tables.keys())
-    if not is_whole:
-        raise StoreError("The store is damaged: a table or its version is missing. Restore it.")
-    return version
+# What was spent beside a run in another process, until the holder of the claim journals it.
+charges = sa.Table(
+    "andy_charges",
+    metadata,
+    sa.Column("session_id", sa.Text, primary_key=True),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("data", sa.Text, nullable=False),
+)
+
+# The pending requests, which repeat the journal so that an approver's list need not read it.
+requests = sa.Table(
+    "andy_requests",
+    metadata,
+    sa.Column("session_id", sa.Text, primary_key=True),
+    sa.Column("call_key", sa.Text, primary_key=True),
+    sa.Column("id", sa.Text, nullable=False, index=True),
+    sa.Column("at", sa.Double, nullable=False, index=True),
+    sa.Column("data", sa.Text, nullable=False),
+)
+
+# A host's budget has a key and no session. A session's own has no key.
+budgets = sa.Table(
+    "andy_budgets",
+    metadata,
+    sa.Column("session_id", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("period", sa.Text, primary_key=True),
+    sa.Column("spent", sa.Text, nullable=False),
+)
+
+reservations = sa.Table(
+    "andy_reservations",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("session_id", sa.Text, nullable=False),
+    sa.Column("key", sa.Text, nullable=False),
+    sa.Column("period", sa.Text, nullable=False),
+    sa.Column("input_tokens", sa.BigInteger, nullable=False),
+    sa.Column("output_tokens", sa.BigInteger, nullable=False),
+    sa.Column("nanodollars", sa.BigInteger),  # whole, so that the database can sum them exactly
+    sa.Column("process", sa.Text, nullable=False),
+    sa.Column("lease_until", sa.Double, nullable=False),
+    sa.Column("is_charged", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Index("ix_andy_reservations_account", "session_id", "key", "period"),
+)
 
 
-def upgrade(connection: sa.Connection) -> None:
-    if connection.dialect.name == "postgresql":  # replicas may start together
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SETUP_LOCK)))
-    if (version := stored_version(connection)) is None:
-        metadata.create_all(connection)
-        connection.execute(meta.insert().values(version=VERSION))
-    elif version < VERSION:
-        for step in range(version, VERSION):
-            MIGRATIONS[step](connection)
-        connection.execute(meta.update().values(version=VERSION))
+def insert_if_new(connection: sa.Connection, table: sa.Table) -> Any:
+    insert: Any = postgresql.insert if connection.dialect.name == "postgresql" else sqlite.insert
+    return insert(table).on_conflict_do_nothing()

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:  # SQLAlchemy is slow to import, so a store's own thread does it
@@ -42,9 +42,20 @@ class Store:
         return await self.in_thread(lambda: self.transact(work))
 
     async def in_thread(self, function: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._submit(function))
+
+    def write_later(self, work: Callable[["Tables"], T]) -> Future[T]:
+        """For code that cannot wait, or must not be cancelled. `aclose` waits for it."""
+        return self._submit(lambda: self.transact(work))
+
+    async def scrub(self) -> None:
+        if self._database is not None:
+            await self.in_thread(self._database.scrub)
+
+    def _submit(self, function: Callable[[], T]) -> Future[T]:
         if self._threads is None:
             self._threads = ThreadPoolExecutor(self._size, thread_name_prefix="andy-store")
-        return await asyncio.wrap_future(self._threads.submit(function))
+        return self._threads.submit(function)
 
     def transact(self, work: Callable[["Tables"], T], *, writes: bool = True) -> T:
         """For code that is already in one of the store's threads."""

@@ -15,6 +15,7 @@ from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import AssistantMessage
 from andy_engine.journal.requests import PendingRequest
 from andy_engine.sessions.answers import Reply
+from andy_engine.web.approvals import Caller
 from andy_engine.web.service import Service
 from andy_engine.web.waiting import consequences, result_of
 
@@ -26,12 +27,16 @@ _APPROVAL = {
 }
 
 
-async def run(service: Service, user: str, given: core.RunAgentInput) -> AsyncIterator[bytes]:
+async def run(
+    service: Service, caller: Caller, agent: str | None, given: core.RunAgentInput
+) -> AsyncIterator[bytes]:
     """A refusal is raised here, before the stream begins."""
     if given.resume:
-        session, staged = await service.answer(user, given.thread_id, [*map(_reply, given.resume)])
+        session, staged = await service.answer(
+            caller, given.thread_id, [*map(_reply, given.resume)]
+        )
     else:
-        session, staged = await service.send(user, given.thread_id, _new_text(given))
+        session, staged = await service.send(caller.owner, given.thread_id, _new_text(given), agent)
 
     async def frames() -> AsyncIterator[bytes]:
         encode, translator = EventEncoder().encode, _Translator(given)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Protocol
 
-from andy_engine.sessions.session import Session
+from andy_engine.sessions.session import Session, core_of
 from andy_engine.sessions.staging import carry_on
 from andy_engine.settings import Settings
 from andy_tools.support.logs import log_failure
@@ -18,7 +18,7 @@ class Dispatcher(Protocol):
     async def going(self) -> set[str]:
         """The sessions that count against the limit on runs."""
 
-    async def wake(self, session: Session, user: str) -> None: ...
+    async def wake(self, session: Session) -> None: ...
 
     async def drain(self, seconds: float) -> None: ...
 
@@ -32,10 +32,10 @@ class InProcess:
     async def going(self) -> set[str]:
         return set(self._tasks)
 
-    async def wake(self, session: Session, user: str) -> None:
-        self._woken.add(session.id)
-        if session.id not in self._tasks:
-            self._tasks[session.id] = asyncio.create_task(self._work(session, user))
+    async def wake(self, session: Session) -> None:
+        self._woken.add(key := core_of(session).id)
+        if key not in self._tasks:
+            self._tasks[key] = asyncio.create_task(self._work(session, key))
 
     async def drain(self, seconds: float) -> None:
         if tasks := set(self._tasks.values()):
@@ -44,17 +44,17 @@ class InProcess:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    async def _work(self, session: Session, user: str) -> None:
+    async def _work(self, session: Session, key: str) -> None:
         try:
-            while session.id in self._woken:
-                self._woken.discard(session.id)
-                await carry_on(session, {"user_id": user}, self._failures[session.id] + 1)
-                del self._failures[session.id]
+            while key in self._woken:
+                self._woken.discard(key)
+                await carry_on(session, {"user_id": session.owner}, self._failures[key] + 1)
+                del self._failures[key]
         except Exception as error:  # it is still interrupted, so a sweep will find it
-            self._failures[session.id] += 1
+            self._failures[key] += 1
             log_failure("resume_failed", error)
         finally:
-            del self._tasks[session.id]
+            del self._tasks[key]
 
 
 class OnWorkers:
@@ -68,10 +68,10 @@ class OnWorkers:
     async def going(self) -> set[str]:
         return await self._unfinished()
 
-    async def wake(self, session: Session, user: str) -> None:
+    async def wake(self, session: Session) -> None:
         try:
             self._client = self._client or await self._workflow.connect(self._settings, lazy=True)
-            assignment = self._workflow.Assignment(session.id, user)
+            assignment = self._workflow.Assignment(core_of(session).id, session.owner or "")
             await self._workflow.dispatch(
                 self._client, self._settings.temporal_task_queue, assignment
             )

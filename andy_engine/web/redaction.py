@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from andy_engine.events import types as events
-from andy_engine.journal.entries import Checkpoint, ChildEntry, Entry, RunEnded
+from andy_engine.journal.entries import Checkpoint, ChildEntry, Entry, Prompted, RunEnded
 from andy_engine.journal.identity import Activation
 from andy_engine.journal.messages import ToolMessage
 from andy_engine.llm.errors import ProviderError
@@ -36,6 +36,8 @@ def discreet_entry(entry: Entry) -> Entry:
             return replace(entry, result=_result(entry.result))
         case Checkpoint():
             return replace(entry, text=_text(entry.text))
+        case Prompted():
+            return Prompted("")
         case RunEnded():
             return replace(entry, detail="")
         case Activation():

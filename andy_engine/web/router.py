@@ -6,51 +6,61 @@ from typing import Annotated, Any
 from uuid import UUID
 
 from ag_ui.core import RunAgentInput
-from fastapi import APIRouter, Depends, Header, HTTPException, Response
+from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ConfigDict, StrictBool
 from pydantic_core import to_json
 from sse_starlette import EventSourceResponse
 
 from andy_engine.container import AndyContainer
 from andy_engine.events.json_data import as_json
+from andy_engine.events.result import SimpleAgentResult
+from andy_engine.policies.continuation import require_count
 from andy_engine.runtime.budget import Budget
+from andy_engine.runtime.definition import AgentDefinition
 from andy_engine.sessions import Session
 from andy_engine.sessions.answers import Reply
 from andy_engine.sessions.export import ExportFormat
 from andy_engine.sessions.staging import Staged
 from andy_engine.stores.errors import SessionBusyError
-from andy_engine.web import agui
+from andy_engine.stores.spaces import DEFAULT_NAMESPACE
+from andy_engine.web import agui, schemas
+from andy_engine.web.approvals import Caller
 from andy_engine.web.guard import guarded_route
+from andy_engine.web.schemas import responses
 from andy_engine.web.service import Service
 from andy_engine.web.waiting import consequences, result_of
+from andy_tools.support.text import clean
 
 HEARTBEAT_SECONDS = 15
 _SEND_TIMEOUT_SECONDS = 60
-
-
-class Message(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-    text: str
-
-
-class AnswerBody(BaseModel):
-    model_config = ConfigDict(extra="forbid", title="Answer")
-    approve: StrictBool | None = None
-    text: str = ""
+_RUN = responses({200: schemas.RunResult, 202: schemas.Receipt}, 404, 409, 413, 429)
+_EVENTS = schemas.text_of("text/event-stream")
 
 
 def create_router(
     container: AndyContainer,
     *,
     authenticate: Callable[..., Any],
-    agent: str | None = None,
-    namespace: str = "web",
+    agent: AgentDefinition | str | Callable[..., Any] | None = None,
+    namespace: str = DEFAULT_NAMESPACE,
     session_budget: Budget | None = None,
     show_errors: bool = False,
+    may_approve: Callable[..., Any] | None = None,
+    max_runs_per_owner: int | None = None,
 ) -> APIRouter:
-    """`authenticate` is a FastAPI dependency for the user's id. `agent` names a definition."""
-    service = Service(container, agent, namespace, session_budget, show_errors)
+    """The routes of a container's sessions.
+
+    Args:
+        authenticate: A FastAPI dependency that gives the caller's id, which owns its sessions.
+        agent: A definition or its name; or a dependency that gives one for each message.
+        may_approve: A dependency that gives the caller's rule, a function from a `WaitingRequest`
+            to whether the caller may see and answer it. By default each owner answers its own.
+        max_runs_per_owner: How many of one owner's sessions may be running, on all replicas.
+    """
+    if max_runs_per_owner is not None:
+        require_count("max_runs_per_owner", max_runs_per_owner)
+    fixed, choose = (None, agent) if callable(agent) else (agent, _nothing)
+    service = Service(container, fixed, namespace, session_budget, show_errors, max_runs_per_owner)
     route = guarded_route(lambda: container.settings().max_request_bytes)
     router = APIRouter(route_class=route, lifespan=service.lifespan)
 
@@ -59,57 +69,75 @@ def create_router(
             raise HTTPException(401, "Not authenticated.")
         if type(found) is not int and not isinstance(found, str | UUID):
             raise TypeError("`authenticate` must give the user's id as a str, an int or a UUID.")
-        return str(found)
+        return clean(str(found))
 
     User = Annotated[str, Depends(user_id)]
 
-    @router.get("/sessions")
+    async def caller_of(
+        user: User, rule: Annotated[Any, Depends(may_approve or _nothing)]
+    ) -> Caller:
+        if rule and not callable(rule):
+            raise TypeError("`may_approve` must give a function of a WaitingRequest, or None.")
+        return Caller(user, may_approve and (rule or (lambda _: False)))
+
+    async def agent_name(_: User, chosen: Annotated[Any, Depends(choose)]) -> str | None:
+        return service.definitions.name_of(chosen)
+
+    Approver = Annotated[Caller, Depends(caller_of)]
+    Agent = Annotated[str | None, Depends(agent_name)]
+
+    @router.get("/sessions", responses=responses({200: list[schemas.SessionSummary]}))
     async def list_sessions(user: User) -> Any:
-        prefix = service.stored_id(user)
-        return [
-            {**as_json(info), "id": info.id.removeprefix(prefix), "status": _status(info.status)}
-            for info in await container.sessions().list(prefix=prefix)
-        ]
+        found = await service.sessions_of(user).list()
+        return [{**as_json(info), "status": _status(info.status)} for info in found]
 
-    @router.put("/sessions/{id}", status_code=204)
-    async def create_session(id: str, user: User) -> None:
-        await service.open(user, id)
+    @router.put("/sessions/{id}", status_code=204, responses=responses({}))
+    async def create_session(id: str, user: User, agent: Agent) -> None:
+        await service.open(user, id, agent)
 
-    @router.get("/sessions/{id}")
+    @router.get("/sessions/{id}", responses=responses({200: schemas.SessionState}, 404))
     async def get_state(id: str, user: User) -> Any:
         state = await (await service.get(user, id)).state()
         return {**as_json(state), "status": _status(state.status)}
 
-    @router.delete("/sessions/{id}", status_code=204)
+    @router.delete("/sessions/{id}", status_code=204, responses=responses({}, 404, 409))
     async def delete_session(id: str, user: User) -> None:
         session = await service.get(user, id)
         with suppress(SessionBusyError):
             if (await session.info()).status != "interrupted":
-                return await container.sessions().delete(session.id)
+                return await service.sessions_of(user).delete(id)
         raise HTTPException(409, "A run is going. Cancel it first.")
 
-    @router.post("/sessions/{id}/messages", status_code=202)
-    async def send_message(id: str, message: Message, user: User, wait: bool = False) -> Response:
-        return await _receipt(service, *await service.send(user, id, message.text), wait)
+    @router.post("/sessions/{id}/messages", status_code=202, responses=_RUN)
+    async def send_message(
+        id: str, message: schemas.Message, user: User, agent: Agent, wait: bool = False
+    ) -> Response:
+        return await _receipt(service, *await service.send(user, id, message.text, agent), wait)
 
-    @router.post("/sessions/{id}/answers/{request_id}", status_code=202)
+    @router.post(
+        "/sessions/{id}/answers/{request_id}", status_code=202, responses=responses({}, 403) | _RUN
+    )
     async def answer_request(
-        id: str, request_id: str, answer: AnswerBody, user: User, wait: bool = False
+        id: str, request_id: str, answer: schemas.AnswerBody, caller: Approver, wait: bool = False
     ) -> Response:
         reply = Reply(request_id, answer.approve, answer.text)
-        return await _receipt(service, *await service.answer(user, id, [reply]), wait)
+        return await _receipt(service, *await service.answer(caller, id, [reply]), wait)
 
-    @router.post("/sessions/{id}/cancel")
+    @router.post("/sessions/{id}/cancel", responses=responses({200: schemas.Cancelled}, 404))
     async def cancel_run(id: str, user: User) -> Any:
         return {"queued": await (await service.get(user, id)).cancel()}
 
-    @router.get("/sessions/{id}/transcript")
+    @router.get(
+        "/sessions/{id}/transcript",
+        response_class=Response,
+        responses=schemas.text_of("application/json", "text/markdown"),
+    )
     async def get_transcript(id: str, user: User, format: ExportFormat = "json") -> Response:
         text = await service.transcript(await service.get(user, id), format)
         kind = "application/json" if format == "json" else "text/markdown"
         return Response(text, media_type=kind, headers={"X-Content-Type-Options": "nosniff"})
 
-    @router.get("/sessions/{id}/events")
+    @router.get("/sessions/{id}/events", response_class=Response, responses=_EVENTS)
     async def follow_events(
         id: str,
         user: User,
@@ -121,20 +149,49 @@ def create_router(
             _frames(service, session, after if last_event_id is None else last_event_id)
         )
 
-    @router.post("/ag-ui")
-    async def run_ag_ui(run: RunAgentInput, user: User) -> Response:
+    @router.post("/ag-ui", response_class=Response, responses=_EVENTS)
+    async def run_ag_ui(run: RunAgentInput, caller: Approver, agent: Agent) -> Response:
         grace = container.settings().drain_timeout + 1  # it has no reconnect, so it must drain
-        return _event_stream(await agui.run(service, user, run), grace)
+        return _event_stream(await agui.run(service, caller, agent, run), grace)
+
+    @router.get("/approvals", responses=responses({200: list[schemas.WaitingApproval]}))
+    async def list_approvals(
+        caller: Approver, limit: Annotated[int, Query(ge=1, le=1000)] = 100
+    ) -> Any:
+        return [*map(as_json, await service.approvals_for(caller, limit))]
+
+    @router.post(
+        "/approvals/{request_id}",
+        status_code=202,
+        responses=responses(dict.fromkeys((200, 202), schemas.ApprovalOutcome), 404, 409, 429),
+    )
+    async def answer_approval(
+        request_id: str, answer: schemas.AnswerBody, caller: Approver, wait: bool = False
+    ) -> Response:
+        session, staged = await service.approve(
+            caller, Reply(request_id, answer.approve, answer.text)
+        )
+        result = await _outcome(service, session, staged) if wait else None
+        return JSONResponse({"stop_reason": result and result.stop_reason}, 200 if result else 202)
 
     return router
 
 
+async def _nothing() -> None:
+    pass
+
+
+async def _outcome(service: Service, session: Session, staged: Staged) -> SimpleAgentResult | None:
+    async with aclosing(consequences(session, staged)) as events:
+        async for event in events:
+            if result := result_of(service.shown(event)):
+                return result
+    return None
+
+
 async def _receipt(service: Service, session: Session, staged: Staged, wait: bool) -> Response:
-    if wait:
-        async with aclosing(consequences(session, staged)) as events:
-            async for event in events:
-                if result := result_of(service.shown(event)):
-                    return JSONResponse(result.to_dict())
+    if wait and (result := await _outcome(service, session, staged)):
+        return JSONResponse(result.to_dict())
     return JSONResponse({"status": staged.status, "after": staged.after}, 202)
 
 

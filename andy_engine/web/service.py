@@ -1,10 +1,10 @@
 """What the routes do, apart from HTTP: whose session is whose, and which runs are let in."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
-from urllib.parse import quote, unquote
 
 from fastapi import HTTPException
 from sse_starlette.sse import AppStatus
@@ -12,14 +12,24 @@ from sse_starlette.sse import AppStatus
 from andy_engine.container import AndyContainer
 from andy_engine.events.types import Event
 from andy_engine.journal.entries import Configured
+from andy_engine.journal.identity import MAX_NAME_CHARS
 from andy_engine.runtime.budget import Budget
+from andy_engine.runtime.definition import AgentDefinition, Definitions
 from andy_engine.sessions import Session, SessionInfo, staging, stored_options
 from andy_engine.sessions.answers import Reply
 from andy_engine.sessions.export import ExportFormat, exported
-from andy_engine.sessions.manager import MAX_ID_CHARS, services_of
+from andy_engine.sessions.manager import (
+    Sessions,
+    WaitingRequest,
+    get_owned,
+    services_of,
+    waiting_in,
+)
 from andy_engine.sessions.services import SessionServices
 from andy_engine.sessions.session import core_of
 from andy_engine.stores.errors import SessionBusyError
+from andy_engine.stores.spaces import Space, namespace_prefix, space_of
+from andy_engine.web.approvals import Caller, approvals_in
 from andy_engine.web.dispatch import Dispatcher, InProcess, OnWorkers
 from andy_engine.web.redaction import discreet_entry, discreet_event
 from andy_tools.support.logs import log_failure
@@ -27,24 +37,26 @@ from andy_tools.support.text import clean
 
 _SIGNAL_POLL_SECONDS = 0.2
 _RETRY = {"Retry-After": "1"}
+Started = tuple[Session, staging.Staged]
 
 
 class Service:
-    """A session is stored as `namespace/user/id`, so a request cannot even name another user's."""
-
     def __init__(
         self,
         container: AndyContainer,
-        agent: str | None,
+        agent: AgentDefinition | str | None,
         namespace: str,
         budget: Budget | None,
         show_errors: bool,
+        max_runs_per_owner: int | None,
     ) -> None:
         self.container = container
         self._show_errors = show_errors
         self._agent = agent
         self._limits = {} if budget is None else {"budget": budget}
-        self._prefix = f"{quote(namespace, safe='')}/"
+        self._namespace = namespace
+        self._everyone = Space(namespace_prefix(namespace))
+        self._max_runs_per_owner = max_runs_per_owner
         self._admitted: list[str] = []
         self._is_draining = False
 
@@ -52,10 +64,14 @@ class Service:
     def _shared(self) -> SessionServices:
         return services_of(self.container.sessions())
 
+    @property
+    def definitions(self) -> Definitions:
+        return self._shared.definitions
+
     @cached_property
     def _dispatcher(self) -> Dispatcher:
         async def unfinished() -> set[str]:
-            return {info.id for info in await self._unfinished()}
+            return {info.id for info in await self._unfinished(self._everyone)}
 
         settings = self.container.settings()
         return OnWorkers(settings, unfinished) if settings.temporal_address else InProcess()
@@ -63,9 +79,10 @@ class Service:
     @asynccontextmanager
     async def lifespan(self, _: object) -> AsyncIterator[None]:
         async with self.container.lifespan():
-            definition = self._shared.definition(self._agent)
+            definition = self.definitions.options(self.definitions.name_of(self._agent))
             self._shared.set_up(**{**definition, **self._limits})  # a mistake shows at start-up
             self._is_draining = False
+            await self._shared.store.write(lambda db: db.adopt(self._namespace))
             await self._sweep()
             sweeping = asyncio.create_task(self._keep_sweeping())
             closing = asyncio.create_task(self._close(is_ending := asyncio.Event()))
@@ -93,93 +110,132 @@ class Service:
         shown = entries if self._show_errors else [*map(discreet_entry, entries)]
         return await asyncio.to_thread(exported, session.id, shown, format)
 
-    def stored_id(self, user: str, name: str = "") -> str:
-        stored = f"{self._prefix}{quote(clean(user), safe='@:|+')}/{name}"
-        if len(stored) > MAX_ID_CHARS or not name.isprintable():
-            raise HTTPException(422, "The session's id is too long, or is not printable.")
-        return stored
+    def sessions_of(self, user: str) -> Sessions:
+        with _unprocessable():
+            return self.container.sessions().owned_by(user, namespace=self._namespace)
 
-    async def open(self, user: str, name: str) -> Session:
+    async def open(self, user: str, name: str, agent: str | None) -> Session:
         if not name or "/" in name:  # the other routes could not address it
             raise HTTPException(422, "A session's id cannot be empty or hold a slash.")
-        sessions, stored = self.container.sessions(), self.stored_id(user, name)
         with suppress(LookupError):
-            return await sessions.get(stored)
+            return await self.get(user, name)
+        if len(key := self._space(user).prefix + name) > MAX_NAME_CHARS:
+            raise HTTPException(422, "The session's id is too long.")
         # Not by `open`, which would have every session spend from the one Budget object.
         limits, _ = stored_options.dump(self._limits)
-        await self._shared.create(stored, [Configured(self._agent, limits)])
-        return await sessions.get(stored)
+        config = Configured(agent or self.definitions.name_of(self._agent), limits)
+        await self._shared.create(key, user, [config])
+        return await self.get(user, name)
 
     async def get(self, user: str, name: str) -> Session:
-        return await self.container.sessions().get(self.stored_id(user, name))
+        with _unprocessable():
+            return await self.sessions_of(user).get(name)
 
-    async def send(self, user: str, name: str, text: str) -> tuple[Session, staging.Staged]:
+    async def send(self, user: str, name: str, text: str, agent: str | None) -> Started:
         if not text.strip():
             raise HTTPException(422, "The message is empty.")
 
-        async def stage() -> tuple[Session, staging.Staged]:
-            session = await self._runnable(await self.open(user, name))
+        async def stage() -> Started:
+            session = await self.open(user, name, agent)
+            if agent is None:
+                await self._require_agent(session)
             try:
-                return session, await staging.stage_message(session, text)
+                return session, await staging.stage_message(session, text, agent)
             except SessionBusyError:
                 raise HTTPException(429, "Too many messages are queued.", _RETRY) from None
 
         return await self._admit(user, name, stage)
 
-    async def answer(
-        self, user: str, name: str, replies: Sequence[Reply]
-    ) -> tuple[Session, staging.Staged]:
-        async def stage() -> tuple[Session, staging.Staged]:
-            session = await self._runnable(await self.get(user, name))
+    async def answer(self, caller: Caller, name: str, replies: Sequence[Reply]) -> Started:
+        """The owner's answers. A question is always theirs, and an approval if the host says so."""
+        for reply in replies if caller.rule is not None else ():
+            waiting = await self._pending(await self.get(caller.owner, name), reply.request_id)
+            if waiting.request.type == "approval" and not await caller.may_answer(waiting):
+                raise HTTPException(403, "This approval is for someone else to answer.")
+        return await self._answer(caller.owner, name, replies)
+
+    async def approvals_for(
+        self, caller: Caller, limit: int, request_id: str | None = None
+    ) -> list[WaitingRequest]:
+        space = self._space(caller.owner) if caller.rule is None else self._everyone
+        found: list[WaitingRequest] = []
+        async with aclosing(approvals_in(self._shared.store, space, request_id)) as approvals:
+            async for waiting in approvals:
+                found += [waiting] if await caller.may_answer(waiting) else []
+                if len(found) == limit:
+                    break
+        return found
+
+    async def approve(self, caller: Caller, reply: Reply) -> Started:
+        if not (found := await self.approvals_for(caller, 1, clean(reply.request_id))):
+            raise HTTPException(404, "No such approval waits for you.")
+        return await self._answer(found[0].owner or "", found[0].session_id, [reply])
+
+    async def _pending(self, session: Session, request_id: str) -> WaitingRequest:
+        space = self._space(session.owner or "")
+        for waiting in await waiting_in(self._shared.store, space, clean(request_id), 0, 1):
+            return replace(waiting, session_id=waiting.session_id.removeprefix(space.prefix))
+        raise HTTPException(404, "That request is not pending.")
+
+    async def _answer(self, user: str, name: str, replies: Sequence[Reply]) -> Started:
+        async def stage() -> Started:
+            await self._require_agent(session := await self.get(user, name))
             try:
-                return session, await staging.stage_answers(session, replies)
+                with _unprocessable():
+                    return session, await staging.stage_answers(session, replies)
             except LookupError as error:
                 raise HTTPException(404, str(error)) from None
-            except ValueError as error:
-                raise HTTPException(422, str(error)) from None
 
         return await self._admit(user, name, stage)
 
-    async def _runnable(self, session: Session) -> Session:
-        if (await core_of(session).configuration()).agent not in (None, *self.container.agents()):
+    def _space(self, user: str) -> Space:
+        return space_of(user, self._namespace)
+
+    async def _require_agent(self, session: Session) -> None:
+        if (await core_of(session).configuration()).agent not in (None, *self.definitions.names):
             raise HTTPException(409, "This session's agent is no longer defined. Start another.")
-        return session
 
     async def _admit(
-        self, user: str, name: str, stage: Callable[[], Awaitable[tuple[Session, staging.Staged]]]
-    ) -> tuple[Session, staging.Staged]:
+        self, user: str, name: str, stage: Callable[[], Awaitable[Started]]
+    ) -> Started:
         if self._is_draining:
             raise HTTPException(503, "The server is shutting down.", _RETRY)
-        stored, limit = self.stored_id(user, name), self.container.settings().max_concurrent_runs
-        going = await self._dispatcher.going() | {*self._admitted}
-        if stored not in going and len(going) >= limit:
+        space, limit = self._space(user), self.container.settings().max_concurrent_runs
+        key, going = space.prefix + name, await self._dispatcher.going() | {*self._admitted}
+        if key not in going and len(going) >= limit:
             raise HTTPException(429, f"{limit} runs are going, which is the limit.", _RETRY)
-        self._admitted.append(stored)
+        ahead = {other for other in self._admitted if other.startswith(space.prefix)}
+        self._admitted.append(key)
         try:
+            if (limit := self._max_runs_per_owner or 0) > 0:
+                own = ahead | {info.id for info in await self._unfinished(space)}
+                if key not in own and len(own) >= limit:
+                    raise HTTPException(429, f"You have {limit} runs going, the limit.", _RETRY)
             session, staged = await stage()
             if staged.status == "started":
-                await self._dispatcher.wake(session, user)
+                await self._dispatcher.wake(session)
             return session, staged
         finally:
-            self._admitted.remove(stored)
+            self._admitted.remove(key)
 
-    async def _unfinished(self) -> list[SessionInfo]:
+    async def _unfinished(self, space: Space) -> list[SessionInfo]:
         now = self.container.clock().now()
-        return await self.container.store().read(lambda db: db.unfinished(now, self._prefix))
+        return await self._shared.store.read(lambda db: db.unfinished(space, now))
 
     async def _sweep(self) -> None:
         """Find the runs that a shutdown, a crash or a lost dispatch left with no process."""
         limit = self.container.settings().max_concurrent_runs
-        for info in (info for info in await self._unfinished() if info.status == "interrupted"):
+        for info in (
+            info for info in await self._unfinished(self._everyone) if info.status == "interrupted"
+        ):
             is_full = (
                 isinstance(self._dispatcher, InProcess)
                 and len(await self._dispatcher.going()) >= limit
             )
             if is_full or self._is_draining:
                 break
-            user = unquote(info.id.split("/")[1])
             with suppress(LookupError):  # it has just been deleted
-                await self._dispatcher.wake(await self.container.sessions().get(info.id), user)
+                await self._dispatcher.wake(await get_owned(self.container.sessions(), info.id))
 
     async def _keep_sweeping(self) -> None:
         clock, lease = self.container.clock(), self.container.settings().session_lease
@@ -192,3 +248,11 @@ class Service:
                 log_failure("sweep_failed", error)
             finally:
                 timer.cancel()
+
+
+@contextmanager
+def _unprocessable() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise HTTPException(422, str(error)) from None

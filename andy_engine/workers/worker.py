@@ -7,6 +7,7 @@ from temporalio import activity
 from temporalio.worker import Worker
 
 from andy_engine.container import AndyContainer
+from andy_engine.sessions.manager import get_owned
 from andy_engine.sessions.staging import carry_on
 from andy_engine.workers.workflow import ACTIVITY, Assignment, RunWorkflow, connect
 
@@ -22,7 +23,7 @@ async def run_worker(container: AndyContainer, stop: asyncio.Event) -> None:
         beating = asyncio.create_task(_beat())
         try:
             try:
-                session = await container.sessions().get(assignment.session_id)
+                session = await get_owned(container.sessions(), assignment.session_id)
             except LookupError:  # it has been deleted
                 return
             await carry_on(session, {"user_id": assignment.user_id}, activity.info().attempt)

@@ -299,6 +299,9 @@ async def test_each_user_logs_in_for_themselves(guarded, authority, host):
     await use("s_login", "ada")
     assert [await use("s_whoami", user) for user in ("bob", "ada", "bob")] == ["bob", "ada", "bob"]
     assert len(authority.grants) == 2 and "user_id" in await use("s_whoami", None)
+    await container.sessions().owned_by("bob").forget()
+    assert [await use("s_whoami", user) for user in ("ada", "bob")] == ["ada", "bob"]
+    assert len(authority.grants) == 3
 
 
 async def test_the_host_supplies_each_users_token(guarded, authority, host):
@@ -314,6 +317,18 @@ async def test_the_host_supplies_each_users_token(guarded, authority, host):
     ]
     ada, bob, eve = await asyncio.gather(*calls)
     assert (ada.text, bob.text) == ("ada", "bob") and "no token for this user" in eve.text
+
+
+async def test_an_owner_is_the_user_and_a_failing_token_function_is_named(guarded, authority, host):
+    tokens = {user: authority.token(guarded, sub=user or "lister") for user in (None, "ada", "bob")}
+    servers = {"s": {"url": guarded, "perUser": True, "oauth": False}}
+    container = await host(servers, mcp_credentials=lambda _, user: tokens[user])
+    context = ToolContext(owner="ada", values={"user_id": "bob"})
+    assert (await container.tool_executor().execute("s_whoami", {}, context)).text == "ada"
+    del tokens["ada"]
+    for owner in ("ada", "eve"):
+        result = await container.tool_executor().execute("s_whoami", {}, ToolContext(owner=owner))
+        assert "mcp_credentials raised KeyError" in result.text
 
 
 async def test_a_bearer_header_and_client_credentials(guarded, authority, host):

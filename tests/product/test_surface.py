@@ -21,7 +21,7 @@ from andy_engine.web import create_router
 PINNED = Path(__file__).with_name("surface.txt")
 REFERENCE = (Path(__file__).parents[2] / "docs/api.md").read_text()
 MODULES = re.findall(r"^## `(.*)`", REFERENCE, re.MULTILINE)
-GIVEN_OUT = ("AgentIdentity", "Session", "Sessions")
+GIVEN_OUT = ("AgentIdentity", "OwnedSessions", "Session", "Sessions")
 
 
 def signature(function):

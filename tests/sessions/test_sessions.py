@@ -267,7 +267,7 @@ async def test_markdown_is_readable_or_full(replica):
 @pytest.mark.parametrize(
     "damage, message",
     [
-        ("update andy_meta set version = 2", "Upgrade andy-engine"),
+        ("update andy_meta set version = 3", "Upgrade andy-engine"),
         ("drop table andy_meta", "damaged"),
         ("drop table andy_inbox", "damaged"),
         ("delete from andy_entries where ref = 3", "entries are missing"),
@@ -281,20 +281,6 @@ async def test_a_newer_or_damaged_store_is_refused_and_left_as_it_is(replica, sq
     with pytest.raises(StoreError, match=message):
         await (await (await replica())[0].open("s")).run("again")
     assert sql("select * from andy_entries order by ref") == before
-
-
-async def test_an_older_schema_is_migrated_in_place(replica, sql, monkeypatch):
-    from andy_engine.stores import schema
-
-    await (await (await replica(["ok"]))[0].open("s")).run("go")
-    monkeypatch.setattr(schema, "VERSION", 2)
-    monkeypatch.setitem(
-        schema.MIGRATIONS,
-        1,
-        lambda db: db.exec_driver_sql("alter table andy_sessions add note text"),
-    )
-    assert len(await (await (await replica())[0].open("s")).messages()) == 2
-    assert sql("select version, note from andy_meta, andy_sessions") == [(2, None)]
 
 
 async def test_later_options_are_stored_at_once(replica):

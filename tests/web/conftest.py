@@ -68,20 +68,24 @@ async def replica():
             aiohttp.ClientSession(read_bufsize=1 << 22, timeout=aiohttp.ClientTimeout(60))
         )
 
-        async def start(steps=(), tools=(look,), settings=None, options=None, **router):
+        async def start(
+            steps=(), tools=(look,), settings=None, options=None, agents=None, **router
+        ):
             llm = steps if hasattr(steps, "complete") else ScriptedProvider(steps)
             container = AndyContainer(
                 settings=Settings(**{"drain_timeout": 0} | (settings or {})),
                 tools=tools,
                 llm_provider=llm,
-                agents={"a": options or {}},
+                agents=agents or {"a": options or {}},
             )
 
             def user(request: Request):
                 return request.headers.get("X-User")
 
             app = FastAPI(lifespan=lambda _: container.lifespan())
-            app.include_router(create_router(container, authenticate=user, agent="a", **router))
+            app.include_router(
+                create_router(container, authenticate=user, **{"agent": "a"} | router)
+            )
             stack = await everything.enter_async_context(AsyncExitStack())
             return Replica(
                 await stack.enter_async_context(serving(lambda _: app)), http, container, stack

@@ -13,6 +13,7 @@ from andy_engine.journal.entries import Checkpoint
 from andy_engine.journal.messages import ToolMessage
 from andy_engine.runtime.actions.summary import summarise
 from andy_engine.runtime.run import Run
+from andy_engine.runtime.scoping import in_scope
 from andy_tools.calls import resolved
 from andy_tools.support.logs import log_failure
 from andy_tools.support.text import clean, shorten
@@ -30,7 +31,7 @@ async def compact_now(run: Run) -> None:
     """On the host's demand, between runs."""
     if len(run.conversation.view.rows) > 1:
         run.conversation.settle(run.setup.clock.now())
-        await write_checkpoint(run)
+        await in_scope(run, partial(write_checkpoint, run))
 
 
 async def write_checkpoint(run: Run) -> None:

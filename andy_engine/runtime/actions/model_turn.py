@@ -39,12 +39,12 @@ async def ask_model(run: Run, fit: Fit) -> None:
             await work
             fit = run.fit()
     drafted = ModelRequest(
-        system_prompt=options.system_prompt,
+        system_prompt=run.system_prompt,
         messages=fit.view.messages,
         tools=run.toolbox.declared,
         max_output_tokens=fit.output_tokens,
-        extra_body=options.extra_body,
-        cache_key=run.info.identity.id if options.enable_prompt_caching else None,
+        extra_body=options["extra_body"],
+        cache_key=run.cache_key,
         memo=run.conversation.memo,
     )
     request = await through_hooks(run, drafted) if setup.hooks.before_model else drafted
@@ -127,7 +127,7 @@ class _Turn:
                 return await with_retries(
                     self._attempt,
                     run.providers[0],
-                    setup.options.retry or RetryPolicy(),
+                    setup.options["retry"] or RetryPolicy(),
                     setup.clock,
                     run.time_left,
                     self._announce_retry,

@@ -27,7 +27,7 @@ _INSTRUCTIONS = (
 
 async def summarise(run: Run, keep_from: int, max_chars: int) -> str | None:
     """Summarise what is about to leave the view, if that is large enough to be worth a request."""
-    provider, conversation = run.setup.options.summarizer, run.conversation
+    provider, conversation = run.setup.options["summarizer"], run.conversation
     if provider is None or max_chars < _MIN_SUMMARY_CHARS:
         return None
     digest = conversation.digest

@@ -69,19 +69,16 @@ async def _run_call(run: Run, call: ToolCall, is_held: bool) -> None:
         if is_held:
             raise CallDeferred
         if setup.hooks.before_tool and invocation.given != parse(call.arguments):
-            changed = map_strings(as_data(dict(invocation.given)), executor.redacted)
+            changed = map_strings(as_data(dict(invocation.given)), run.redacted)
             _revise(run, call, to_json(changed).decode())
         run.record(CallStarted(call.key, invocation.tool.effect, invocation.tool.polling))
         await run.commit()
 
-    setup, executor = run.setup, run.setup.options.executor
+    setup, executor = run.setup, run.setup.options["executor"]
     _revise(run, call, call.arguments)
-    context = RunToolContext(
+    context = run.tool_context(
+        RunToolContext,
         call_key=call.key,
-        run_id=run.id,
-        working_directory=setup.working_directory,
-        identity=run.info.identity,
-        values=run.info.values,
         on_progress=partial(_report, run, call, asyncio.get_running_loop()),
         _state=CallState(parked=run.conversation.calls.parked.get(call.key)),
         _run=run,
@@ -111,7 +108,7 @@ def _report(
 ) -> None:
     def emit() -> None:
         if call.key in run.conversation.calls.open:  # an abandoned thread may report late
-            text = run.setup.options.executor.redacted(clean(str(message)))
+            text = run.redacted(clean(str(message)))
             ran = run.conversation.calls.as_run[call.key]
             run.listeners.emit(ToolProgress(run.id, run.setup.clock.now(), ran, text, fraction))
 

@@ -1,0 +1,83 @@
+"""Creating the tables, and the way from an older version. Either is one transaction."""
+
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from andy_engine.journal import transcript
+from andy_engine.journal.calls import Calls
+from andy_engine.stores.errors import StoreError
+from andy_engine.stores.schema import VERSION, entries, meta, metadata, requests, sessions
+from andy_engine.stores.spaces import DEFAULT_NAMESPACE
+from andy_engine.stores.tables import Tables
+
+_SETUP_LOCK = 0x616E6479
+_TABLES = {
+    1: {"andy_meta", "andy_sessions", "andy_entries", "andy_inbox"},
+    VERSION: set(metadata.tables),
+}
+
+
+def stored_version(connection: sa.Connection) -> int | None:
+    """None if the database has no store yet. Only reads, so a refused store is left untouched."""
+    present = set(sa.inspect(connection).get_table_names()) & metadata.tables.keys()
+    if not present:
+        return None
+    versions = connection.scalars(sa.select(meta.c.version)).all() if meta.name in present else []
+    version = versions[0] if len(versions) == 1 else None
+    if isinstance(version, int) and version > VERSION:
+        raise StoreError(
+            f"The store has schema version {version}, and this release knows up to {VERSION}. "
+            "Upgrade andy-engine."
+        )
+    if version == VERSION:  # another process may have upgraded it since the first look
+        present = set(sa.inspect(connection).get_table_names())
+    if version not in _TABLES or not present >= _TABLES[version]:
+        raise StoreError("The store is damaged: a table or its version is missing. Restore it.")
+    return int(version)
+
+
+def upgrade(connection: sa.Connection) -> None:
+    if connection.dialect.name == "postgresql":  # replicas may start together
+        connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '2min'")
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SETUP_LOCK)))
+    if (version := stored_version(connection)) is None:
+        metadata.create_all(connection)
+        connection.execute(meta.insert().values(version=VERSION))
+    elif version < VERSION:
+        _add_what_is_missing(connection)
+        Tables(connection).adopt(DEFAULT_NAMESPACE)
+        _list_pending_requests(connection)
+        connection.execute(meta.update().values(version=VERSION))
+
+
+def _add_what_is_missing(connection: sa.Connection) -> None:
+    metadata.create_all(connection)
+    for table in metadata.tables.values():
+        known = {column["name"] for column in sa.inspect(connection).get_columns(table.name)}
+        for column in (column for column in table.columns if column.name not in known):
+            described = sa.schema.CreateColumn(column).compile(connection)
+            connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {described}")
+        for index in table.indexes:
+            index.create(connection, checkfirst=True)
+
+
+def _list_pending_requests(connection: sa.Connection) -> None:
+    unfinished = sa.select(sessions.c.id, sessions.c.updated).where(sessions.c.status != "idle")
+    for session, at in connection.execute(unfinished).all():
+        own = entries.c.session_id == session
+        starts = entries.c.data.like('{"run_id":"%","kind":"run_started"}')
+        start = connection.scalar(sa.select(sa.func.max(entries.c.ref)).where(own, starts)) or 0
+        last_run = sa.select(entries.c.data).where(own, entries.c.ref >= start)
+        calls = Calls()
+        with suppress(ValueError):  # a damaged session must not keep the others from opening
+            for entry in transcript.decode(connection.scalars(last_run.order_by("ref")).all()):
+                calls.apply(entry)
+        for request in calls.pending:
+            row = {
+                "call_key": request.call_key,
+                "id": request.id,
+                "data": transcript.encode(request),
+            }
+            connection.execute(requests.insert(), {"session_id": session, "at": at, **row})

@@ -1,0 +1,31 @@
+"""Whose a session is. An owner's is stored as `namespace/owner/id`, so no id can name another's."""
+
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+DEFAULT_NAMESPACE = "web"  # the router's, whose sessions had such ids before there were owners
+
+
+class Space(NamedTuple):
+    """The sessions that a view can see."""
+
+    prefix: str = ""
+    owner: str | None = None
+
+
+EVERYTHING = Space()
+
+
+def namespace_prefix(namespace: str) -> str:
+    return f"{quote(namespace, safe='')}/"
+
+
+def space_of(owner: str, namespace: str) -> Space:
+    return Space(f"{namespace_prefix(namespace)}{quote(owner, safe='@:|+')}/", owner)
+
+
+def space_around(key: str, namespace: str | None = None) -> Space | None:
+    """That of the owner whom a stored id names, if it has the form of an owner's."""
+    first, owner, *rest = (*key.split("/", 2), "")
+    space = space_of(unquote(owner), unquote(first) if namespace is None else namespace)
+    return space if owner and rest and rest[0] and key.startswith(space.prefix) else None

@@ -1,0 +1,117 @@
+"""The bodies of requests and responses, as OpenAPI describes them."""
+
+from decimal import Decimal
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, StrictBool
+
+from andy_engine.journal.plan import Plan
+from andy_engine.journal.requests import PendingRequest
+from andy_engine.journal.stop_reason import StopReason
+
+Status = Literal["idle", "running", "awaiting_input"]
+
+
+class _Exact(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Message(_Exact):
+    text: str
+
+
+class AnswerBody(_Exact):
+    model_config = ConfigDict(title="Answer")
+    approve: StrictBool | None = None
+    text: str = ""
+
+
+class Problem(_Exact):
+    detail: str
+
+
+class Receipt(_Exact):
+    status: Literal["started", "queued"]
+    after: int
+
+
+class Cancelled(_Exact):
+    queued: list[str]
+
+
+class SessionSummary(_Exact):
+    id: str
+    title: str
+    agent: str | None
+    status: Status
+    created: float
+    updated: float
+    folder: str | None
+    owner: str | None
+
+
+class TokenUsage(_Exact):
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    reasoning_tokens: int
+    total_tokens: int
+    cost: Decimal | None
+    estimated: bool
+
+
+class SessionState(_Exact):
+    status: Status
+    pending: list[PendingRequest]
+    plan: Plan | None
+    usage: TokenUsage
+    queued: list[str]
+    max_total_tokens: int | None
+    max_cost: Decimal | None
+
+
+class ProviderFailure(_Exact):
+    message: str
+    kind: str
+    status: int | None
+
+
+class RunResult(_Exact):
+    success: bool
+    response: str
+    stop_reason: StopReason
+    turn_count: int
+    duration: float
+    usage: TokenUsage
+    run_id: str
+    output: Any
+    provider_error: ProviderFailure | None
+    error: str | None
+    pending: list[PendingRequest]
+    files: list[str]
+
+
+class WaitingApproval(_Exact):
+    owner: str
+    session_id: str
+    request: PendingRequest
+    since: float
+
+
+class ApprovalOutcome(_Exact):
+    """An approver is told how the run ended, and nothing of the conversation."""
+
+    stop_reason: StopReason | None
+
+
+def responses(models: dict[int, Any], *refusals: int) -> dict[int | str, dict[str, Any]]:
+    described = models | dict.fromkeys((401, 422, 503, *refusals), Problem)
+    return {status: {"model": model} for status, model in sorted(described.items())}
+
+
+def text_of(*media_types: str) -> dict[int | str, dict[str, Any]]:
+    content = {
+        name: {"schema": {"type": "object" if "json" in name else "string"}} for name in media_types
+    }
+    return {200: {"content": content}, **responses({}, 404)}

@@ -1,0 +1,1 @@
+from tests.sessions.conftest import engine, replica, sql, url  # noqa: F401
