@@ -1,39 +1,57 @@
-"""An order-support service. Run it with `./dev service`, and open the address that it prints."""
+"""Order support for two shops. Run `./dev service`, and open the address that it prints."""
 
 import sys
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import uvicorn
-from fastapi import FastAPI, Header
+from database import Database, User
+from fastapi import Cookie, Depends, FastAPI
 from fastapi.responses import FileResponse
-from shop import Shop
+from shop import build_container, support
 
-from andy_engine import Budget
+from andy_engine import AndyContainer, Budget
+from andy_engine.sessions import WaitingRequest
 from andy_engine.web import create_router
 
 
-def current_user(x_user: Annotated[str, Header()] = "ada") -> str:
-    """It believes anyone. Put your service's own authentication here."""
-    return x_user
+def create_app(container: AndyContainer, path: Path) -> FastAPI:
+    def find_user(name: str | None) -> User | None:
+        with closing(Database(path)) as db:
+            return db.user(name)
 
+    def current_user(user: Annotated[str, Cookie()] = "ada") -> str | None:
+        """It believes anyone. Put your service's own authentication here."""
+        return user if find_user(user) else None
 
-def create_app(shop: Shop) -> FastAPI:
-    app = FastAPI(title="Order support")
+    def approver(name: Annotated[str, Depends(current_user)]) -> Callable[[WaitingRequest], bool]:
+        """A manager answers for the customers of their own shop, and never for themselves."""
+        me = find_user(name)
+
+        def may_answer(waiting: WaitingRequest) -> bool:
+            if me is None or not me.is_manager or (asker := find_user(waiting.owner)) is None:
+                return False
+            return asker != me and asker.tenant == me.tenant
+
+        return may_answer
+
     router = create_router(
-        shop.andy(),
+        container,
         authenticate=current_user,
-        agent="support",
+        agent=support,
+        may_approve=approver,
         session_budget=Budget(max_total_tokens=50_000),
+        max_runs_per_owner=3,
     )
+    app = FastAPI(title="Order support")
     app.include_router(router, prefix="/api")
-
-    @app.get("/", include_in_schema=False)
-    async def page() -> FileResponse:
-        return FileResponse(Path(__file__).with_name("index.html"))
-
+    page = Path(__file__).with_name("index.html")
+    app.add_api_route("/", lambda: FileResponse(page), include_in_schema=False)
     return app
 
 
 if __name__ == "__main__":
-    uvicorn.run(create_app(Shop()), port=int(sys.argv[1]) if sys.argv[1:] else 8000)
+    shop = Path("shop.db")
+    uvicorn.run(create_app(build_container(shop), shop), port=int([*sys.argv, "8000"][1]))

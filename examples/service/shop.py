@@ -1,51 +1,72 @@
-"""The shop's container, and the tools that take its repository."""
+"""The shop's agent: its tools, its definition, and the scope of each run."""
 
-from dependency_injector import containers, providers
-from orders import Order, OrderRepository
+from collections.abc import Generator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from database import Database, Order, User
 from stand_in import StandIn
 
-from andy_engine import AgentContinuationPolicy, AndyContainer, Settings
-from andy_tools import Tool, ToolContext, ToolError, tool
+from andy_engine import (
+    AgentContinuationPolicy,
+    AgentDefinition,
+    AndyContainer,
+    Budget,
+    RunInfo,
+    RunScope,
+)
+from andy_tools import ToolContext, ToolError, tool
 
 
-def support_tools(orders: OrderRepository) -> list[Tool]:
-    @tool(effect="read")
-    async def find_order(order_id: str, context: ToolContext) -> Order:
-        """Look up one of the customer's orders."""
-        if (order := orders.find(context.values["user_id"], order_id)) is None:
-            raise ToolError(f"This customer has no order {order_id}.")
-        return order
-
-    @tool(effect="idempotent", needs_approval=True)
-    async def refund(order_id: str, reason: str, context: ToolContext) -> str:
-        """Refund an order in full."""
-        order = await find_order(order_id, context)
-        if not orders.refund(order, key=context.call_key):
-            raise ToolError(f"{order_id} was refunded before.")
-        return f"Refunded {order.price} for {order_id}."
-
-    return [find_order, refund]
+@dataclass
+class Deps:
+    db: Database
+    user: User
 
 
-SUPPORT = {
-    "system_prompt": "You help a shop's customers with their orders. Look before you refund.",
-    "enable_planning": True,
-    "max_turns": 3,
-    "max_output_tokens": 1000,
-    "continuation_policy": AgentContinuationPolicy(max_total_turns=20, max_continuation_windows=6),
-}
+@tool(effect="read")
+def find_order(order_id: str, context: ToolContext[Deps]) -> Order:
+    """Look up one of the customer's orders."""
+    if (order := context.deps.db.order(context.deps.user, order_id)) is None:
+        raise ToolError(f"This customer has no order {order_id}.")
+    return order
 
 
-def build_andy(orders: OrderRepository) -> AndyContainer:
-    settings = Settings()
-    andy = AndyContainer(
-        settings=settings, tools=support_tools(orders), agents={"support": SUPPORT}
-    )
-    if settings.model_name is None:
-        andy.llm_provider.override(StandIn())
-    return andy
+@tool(effect="idempotent", needs_approval=True)
+def refund(order_id: str, reason: str, context: ToolContext[Deps]) -> str:
+    """Refund an order in full. A manager must approve it."""
+    order = find_order(order_id, context)
+    if not context.deps.db.refund(order, reason, key=context.call_key):
+        raise ToolError(f"{order_id} was refunded before.")
+    return f"Refunded ${order.cents / 100:.2f} for {order_id}."
 
 
-class Shop(containers.DeclarativeContainer):
-    orders = providers.Singleton(OrderRepository)
-    andy = providers.Singleton(build_andy, orders)
+def briefing(run: RunInfo[Deps]) -> str:
+    user = run.deps.user
+    return f"You help {user.name} with orders from the shop {user.tenant}. Look before you refund."
+
+
+support = AgentDefinition(
+    "support",
+    system_prompt=briefing,
+    enable_planning=True,
+    max_turns=3,
+    max_output_tokens=1000,
+    continuation_policy=AgentContinuationPolicy(max_total_turns=20, max_continuation_windows=6),
+)
+
+
+def build_container(path: Path) -> AndyContainer:
+    @contextmanager
+    def run_scope(run: RunInfo) -> Generator[RunScope[Deps]]:
+        with closing(Database(path)) as db:
+            if (user := db.user(run.owner)) is None:
+                raise LookupError("The session's owner has left the shop.")
+            monthly = Budget(max_total_tokens=2_000_000, key=user.tenant, period="month")
+            yield RunScope(deps=Deps(db, user), budget=monthly)
+
+    container = AndyContainer(tools=[find_order, refund], agents=[support], run_scope=run_scope)
+    if container.settings().model_name is None:
+        container.llm_provider.override(StandIn())
+    return container

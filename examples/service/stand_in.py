@@ -29,7 +29,7 @@ class StandIn:
 def _next_step(request: ModelRequest) -> str | ToolCall | list[ToolCall]:
     said = [message.text for message in request.messages if isinstance(message, UserMessage)]
     results = [message.result for message in request.messages if isinstance(message, ToolMessage)]
-    if not (found := re.findall(r"[A-Z]-\d+", said[-1] if said else request.messages[0].text)):
+    if not (found := re.findall(r"[A-Z]-\d+", said[-1])):
         return "No model is set, so I only follow a script. Try: Please refund A-1042."
     if isinstance(request.messages[-1], UserMessage):
         return [_plan("in_progress", "pending"), call("find_order", order_id=found[0])]

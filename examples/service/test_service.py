@@ -1,30 +1,34 @@
 """How a host tests its service: the real routes and tools, and a scripted model."""
 
 from app import create_app
+from database import Database
 from fastapi.testclient import TestClient
-from shop import Shop
+from shop import build_container
 
 from andy_engine.testing import ScriptedProvider, call
 
 
-def test_a_refund_waits_for_approval_and_only_reaches_the_customers_own_order(monkeypatch):
+def test_only_the_shops_own_manager_approves_a_refund(monkeypatch, tmp_path):
     monkeypatch.setenv("ANDY_STORE", "sqlite://")
-    shop = Shop()
+    container = build_container(path := tmp_path / "shop.db")
     calls = [
         call("find_order", order_id="B-2001"),
         call("refund", order_id="A-1042", reason="broken"),
     ]
-    shop.andy().llm_provider.override(model := ScriptedProvider([calls, "Done."]))
+    container.llm_provider.override(model := ScriptedProvider([calls, "Done."]))
+    with TestClient(create_app(container, path)) as client:
 
-    with TestClient(create_app(shop)) as client:
-        paused = client.post("/api/sessions/s/messages?wait=true", json={"text": "Refund"}).json()
-        assert paused["stop_reason"] == "awaiting_input" and not shop.orders().refunds
-        answer = f"/api/sessions/s/answers/{paused['pending'][0]['id']}?wait=true"
-        assert (
-            client.post(answer, json={"approve": True}, headers={"X-User": "bob"}).status_code
-            == 404
-        )
-        assert client.post(answer, json={"approve": True}).json()["response"] == "Done."
+        def post(user, route, **body):
+            headers = {"Cookie": f"user={user}"}
+            return client.post(f"/api/{route}?wait=true", json=body, headers=headers)
 
-    assert list(shop.orders().refunds) == ["A-1042"]
+        request = post("ada", "sessions/s/messages", text="Refund").json()["pending"][0]["id"]
+        assert post("ada", f"sessions/s/answers/{request}", approve=True).status_code == 403
+        for other in ("ada", "bob", "mia"):
+            assert post(other, f"approvals/{request}", approve=True).status_code == 404
+        approved = post("max", f"approvals/{request}", approve=True)
+        assert approved.json() == {"stop_reason": "completed"}
+
+    assert Database(path).sql.execute("select order_id from refunds").fetchall() == [("A-1042",)]
+    assert "ada" in model.requests[0].system_prompt
     assert "no order B-2001" in model.requests[1].messages[-2].result.text

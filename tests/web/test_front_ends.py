@@ -3,8 +3,9 @@ import json
 import shutil
 
 from app import create_app
+from database import Database
 from playwright.async_api import async_playwright, expect
-from shop import Shop
+from shop import build_container
 
 from andy_engine import AssistantMessage, ProviderError
 from andy_engine.testing import ScriptedProvider, call
@@ -70,11 +71,12 @@ async def test_ag_ui_reports_a_limit_as_an_error_and_refuses_a_run_with_nothing_
 
 
 async def test_the_example_page_through_an_approval(tmp_path):
-    chromium, shop = need(shutil.which("chromium"), "Chromium"), Shop()
+    chromium, db = need(shutil.which("chromium"), "Chromium"), Database(path := tmp_path / "db")
     markup = "<img src=x onerror=alert(1)>"
-    shop.orders().orders[0].item = markup
+    db.sql.execute("update orders set item = ?", [markup])
+    app = create_app(build_container(path), path)
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    async with serving(lambda _: create_app(shop)) as url, async_playwright() as driver:
+    async with serving(lambda _: app) as url, async_playwright() as driver:
         page = await (await driver.chromium.launch(executable_path=chromium, args=quiet)).new_page()
         expect.set_options(timeout=30_000)
         await page.goto(url)
@@ -84,10 +86,14 @@ async def test_the_example_page_through_an_approval(tmp_path):
         await expect(page.locator("#plan")).to_contain_text("▸ Refund it")
         await expect(page.locator("#budget")).to_contain_text("of 50,000")
         await page.screenshot(path=tmp_path / "approval.png")
-        assert not shop.orders().refunds
+        assert await page.get_by_role("button", name="Approve").count() == 0
+        await page.get_by_label("Signed in as").select_option("max")
         await page.get_by_role("button", name="Approve").click()
+        await expect(page.locator("#approvals")).to_be_empty()
+        await page.get_by_label("Signed in as").select_option("ada")
         await expect(page.locator("#status")).to_have_text("completed")
         await expect(page.locator("#log")).to_contain_text("A-1042 is refunded")
         await expect(page.locator("#log")).to_contain_text(markup)
         await expect(page.locator("#window")).to_contain_text("window 2")
-        assert await page.locator("img").count() == 0 and list(shop.orders().refunds) == ["A-1042"]
+        assert await page.locator("img").count() == 0
+    assert db.sql.execute("select order_id from refunds").fetchall() == [("A-1042",)]

@@ -1,0 +1,52 @@
+"""The shop's own database, which two tenants share."""
+
+import sqlite3
+from dataclasses import dataclass
+from pathlib import Path
+
+SEED = """
+create table users (name primary key, tenant, is_manager);
+create table orders (id primary key, customer, item, cents);
+create table refunds (order_id primary key, reason, call_key);
+insert into users values
+    ('ada', 'acme', 0), ('max', 'acme', 1), ('bob', 'zed', 0), ('mia', 'zed', 1);
+insert into orders values ('A-1042', 'ada', 'Desk lamp', 4900), ('B-2001', 'bob', 'Rug', 12000);
+"""
+
+
+@dataclass
+class User:
+    name: str
+    tenant: str
+    is_manager: bool
+
+
+@dataclass
+class Order:
+    id: str
+    item: str
+    cents: int
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.sql = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        if not self.sql.execute("select 1 from sqlite_master").fetchall():
+            self.sql.executescript(SEED)
+
+    def close(self) -> None:
+        self.sql.close()
+
+    def user(self, name: str | None) -> User | None:
+        row = self.sql.execute("select * from users where name = ?", [name]).fetchone()
+        return User(*row) if row else None
+
+    def order(self, customer: User, id: str) -> Order | None:
+        query = "select id, item, cents from orders where customer = ? and id = ?"
+        row = self.sql.execute(query, [customer.name, id]).fetchone()
+        return Order(*row) if row else None
+
+    def refund(self, order: Order, reason: str, key: str) -> bool:
+        """False if another call has refunded it. The same `key` again changes nothing."""
+        self.sql.execute("insert or ignore into refunds values (?, ?, ?)", [order.id, reason, key])
+        return bool(self.sql.execute("select 1 from refunds where call_key = ?", [key]).fetchone())
