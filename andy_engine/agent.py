@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import threading
+import warnings
 from collections.abc import Callable
 from copy import copy
 from functools import partial
@@ -41,6 +42,10 @@ from andy_tools.registry import ToolRegistry
 from andy_tools.support.signals import Listeners, Signal
 from andy_tools.tool import Tool
 
+_ANOTHER_OWNER = (
+    "This agent holds another owner's conversation, which the model will be shown. Build an agent "
+    "for each owner."
+)
 F = TypeVar("F", bound=Callable[..., None])
 
 
@@ -204,6 +209,8 @@ class SimpleAgent(Generic[OutputT]):
         self, message: UserInput, options: RunOptions, reader: Reader | None
     ) -> SimpleAgentResult:
         request = user_message(message)
+        if self._owner not in (None, options.owner) and self._conversation.view.rows:
+            warnings.warn(_ANOTHER_OWNER, stacklevel=3)
         await self._claim_after_dropped_stream()
         try:
             run = self._new_run(options, streamed=reader is not None)

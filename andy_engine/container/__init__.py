@@ -1,6 +1,6 @@
 """Wires settings, tools and providers into agents. It holds no run state."""
 
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from dependency_injector import containers, providers
 from typing_extensions import TypeVar
@@ -28,12 +28,16 @@ T = TypeVar("T", default=None)
 class _AgentFactory(providers.Factory[SimpleAgent]):
     if TYPE_CHECKING:
 
-        def __call__(  # type: ignore[override]
+        @overload  # type: ignore[override]
+        def __call__(
             self,
-            definition: AgentDefinition[T] | str | None = None,
+            definition: AgentDefinition[T] | None = None,
             /,
             **options: Unpack[AgentOptions[T]],
         ) -> SimpleAgent[T]: ...
+        @overload
+        def __call__(self, name: str, /, **options: Unpack[AgentOptions[Any]]) -> SimpleAgent: ...
+        def __call__(self, *given: Any, **options: Any) -> SimpleAgent: ...
 
 
 class AndyContainer(containers.DeclarativeContainer):

@@ -44,6 +44,7 @@ def of_agent(parent: Run, own: Setup) -> Setup:
     above, permissions = parent.setup, parent.scope.permissions or Permissions()
     for more in filter(None, (own.options["executor"].permissions, own.options["permissions"])):
         permissions = permissions.plus(restrictions_of(more))
+    own_scope = own.options["run_scope"]
     guards = [replace(h, before_finish=None) for h in above.host_hooks if h not in own.host_hooks]
     uses_files = any(tool.accesses for tool in own.options["registry"])
     if uses_files and own.working_directory != above.working_directory:
@@ -54,7 +55,7 @@ def of_agent(parent: Run, own: Setup) -> Setup:
         "hooks": [*own.host_hooks, *guards],
         "permissions": permissions,
         "clock": above.clock,
-        "run_scope": None,
+        "run_scope": None if _is_inside(parent, own_scope) else own_scope,
     }
     if shares_model := above.has_scopes_model and own.wiring.has_default_model:
         options["llm"], options["fallbacks"] = above.options["llm"], above.options["fallbacks"]
@@ -65,6 +66,12 @@ def of_agent(parent: Run, own: Setup) -> Setup:
         ceiling=_ceiling(parent),
         fallback_prompt=above.fallback_prompt,
         has_scopes_model=shares_model,
+    )
+
+
+def _is_inside(run: Run | None, scope: object) -> bool:
+    return run is not None and (
+        run.setup.options["run_scope"] == scope or _is_inside(run.parent, scope)
     )
 
 

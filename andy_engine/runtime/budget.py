@@ -31,17 +31,33 @@ class Budget:
         key: str | None = None,
         period: Period | None = None,
     ) -> None:
-        if max_total_tokens is not None:
-            require_count("max_total_tokens", max_total_tokens, 0)
         if period not in (None, *get_args(Period)):
             raise ValueError(f"period must be 'day', 'month' or None, not {period!r}.")
         if period is not None and key is None:
             raise ValueError("A budget with a period is kept in the store, so give it a key.")
-        self.max_total_tokens = max_total_tokens
-        self.max_cost = None if max_cost is None else _dollars(max_cost)
+        self._ledger = LocalLedger(Cap(None, None))
+        self.max_total_tokens, self.max_cost = max_total_tokens, max_cost
         self.key = None if key is None else checked_name("A budget's key", key)
         self.period = period
-        self._ledger = LocalLedger(Cap(max_total_tokens, self.max_cost))
+
+    @property
+    def max_total_tokens(self) -> int | None:
+        return self._ledger.cap.tokens
+
+    @max_total_tokens.setter
+    def max_total_tokens(self, tokens: int | None) -> None:
+        if tokens is not None:
+            require_count("max_total_tokens", tokens, 0)
+        self._ledger.cap = self._ledger.cap._replace(tokens=tokens)
+
+    @property
+    def max_cost(self) -> Decimal | None:
+        return self._ledger.cap.cost
+
+    @max_cost.setter
+    def max_cost(self, amount: Decimal | str | float | None) -> None:
+        cost = None if amount is None else _dollars(amount)
+        self._ledger.cap = self._ledger.cap._replace(cost=cost)
 
     @property
     def usage(self) -> Usage:

@@ -73,4 +73,5 @@ def _by_name(agents: Iterable[AgentDefinition]) -> dict[str, AgentDefinition]:
 
 
 def _without_code(options: Mapping[str, Any]) -> dict[str, object]:
-    return {name: isinstance(value, str | int) and value for name, value in options.items()}
+    plain = {name: isinstance(value, str | int) and value for name, value in options.items()}
+    return plain | {"output_type": repr(options.get("output_type"))}

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from copy import copy
 from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
@@ -73,8 +74,11 @@ def joined(*ledgers: Ledger) -> tuple[Ledger, ...]:
     found: dict[Hashable, Ledger] = {}
     for ledger in ledgers:
         first = found.setdefault(ledger.account or ledger, ledger)
-        first.cap = first.cap.within(ledger.cap)
-    return tuple(found.values())
+        if (cap := first.cap.within(ledger.cap)) != first.cap:
+            found[ledger.account] = stricter = copy(first)
+            stricter.cap = cap
+    # Always reserved in the same order, so that two runs cannot each hold what the other awaits.
+    return tuple(sorted(found.values(), key=lambda ledger: str(ledger.account or id(ledger))))
 
 
 class _Waiter:

@@ -83,7 +83,7 @@ class Run:
         self.shortfall: BudgetExceededError | None = None
         self.scope_error: Exception | None = None
         self.asking: asyncio.Lock = asyncio.Lock() if parent is None else parent.asking
-        self.is_live = self.has_ended = False
+        self.is_live = self.has_ended = self.is_leaving_scope = False
         self.helpers: Helpers | None = None
         self.deferred: set[str] = set()
         """Calls of the open round that wait for a person, or for a call that does."""

@@ -21,6 +21,7 @@ from andy_engine.runtime.options import combined, selection
 from andy_engine.runtime.run import Run
 from andy_engine.runtime.run_scope import RunScope
 from andy_tools.calls import resolved
+from andy_tools.permissions.rules import restrictions_of
 from andy_tools.selection import check_names
 from andy_tools.support.clock import Timeout
 from andy_tools.support.logs import log_failure
@@ -35,11 +36,29 @@ def in_scope(run: Run, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
     options = run.setup.options
     if options["run_scope"] is None and isinstance(options["system_prompt"], str):
         return work()
-    # A task of its own, so that what the scope sets in context variables stays in the run.
-    return asyncio.create_task(_scoped(run, work))
+    return _in_own_task(run, work)
+
+
+async def _in_own_task(run: Run, work: Callable[[], Awaitable[T]]) -> T:
+    """The scope's context variables stay in the run, and no cancellation cuts its exit short."""
+    task = asyncio.create_task(_scoped(run, work))
+    cancellation = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+            if not run.is_leaving_scope:
+                task.cancel()
+    if cancellation is not None:
+        if not task.cancelled() and (failure := task.exception()) is not None:
+            log_failure("run_failed", failure)
+        raise cancellation
+    return task.result()
 
 
 async def _scoped(run: Run, work: Callable[[], Awaitable[T]]) -> T:
+    run.is_leaving_scope = False
     run.setup = copy(run.setup)
     run.setup.options = options = run.setup.options.copy()
     with _hosts_code(run, "run_scope", run.time_left()):
@@ -67,6 +86,7 @@ async def _scoped(run: Run, work: Callable[[], Awaitable[T]]) -> T:
 
 async def _leave(run: Run, manager: AbstractAsyncContextManager[Any]) -> None:
     """No exception is thrown in: it would roll back work that the journal says is done."""
+    run.is_leaving_scope = True
     with Timeout(run.setup.clock, SCOPE_SECONDS):
         await manager.__aexit__(None, None, None)
 
@@ -114,7 +134,9 @@ async def _adopt(run: Run, scope: object) -> None:
         secrets = [key for key in pool.secrets_in(scope.model) if len(key) >= SHORTEST_SECRET]
         run.options = run.options._replace(secrets=secrets)
         setup.has_scopes_model = True
-    options["permissions"] = combined(options["permissions"], scope.permissions)
+    if (added := combined(scope.permissions, None)) is not None:
+        added = added if run.parent is None else restrictions_of(added)  # never above its parent
+        options["permissions"] = combined(options["permissions"], added)
     if (narrowing := selection(scope.tool_selection)) is not None:
         check_names(narrowing, {*setup.reserved_names, *options["registry"].toolbox.by_name})
         setup.ceiling = (*setup.ceiling, narrowing)

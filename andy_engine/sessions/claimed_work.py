@@ -109,7 +109,8 @@ class ClaimedWork:
                 self._has_outcome.set()
                 if self._is_interrupted or not self.claim.is_held:
                     return
-                opening, reader = await self.new_run(None, opening[0].options, True), None
+                again = opening[0].options._replace(deps=None, secrets=())
+                opening, reader = await self.new_run(None, again, True), None
             await self.claim.commit()
         except Exception as error:
             if self._has_outcome.is_set():

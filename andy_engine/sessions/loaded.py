@@ -12,7 +12,7 @@ from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.transcript import TranscriptError
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.runtime.budget import Budget, local_ledger
-from andy_engine.runtime.ledger import Cap
+from andy_engine.runtime.ledger import Cap, joined
 from andy_engine.runtime.lifecycle import resume, start
 from andy_engine.runtime.options import RunOptions, Setup, Values
 from andy_engine.runtime.pausing import ask_later
@@ -173,7 +173,7 @@ class LoadedSession:
                 # The host's Budget began afresh with this process, so the old one is rebuilt too.
                 stood = local_ledger(Budget(**terms.budget))
                 stood.usage = terms.spent_before + run.state.usage
-                run.ledgers = (stood, *run.ledgers)
+                run.ledgers = joined(stood, *run.ledgers)
 
         return run, begin
 
@@ -245,7 +245,8 @@ class LoadedSession:
         run = Run(setup, self.conversation, listeners, self._identity, options, **more)
         if self._own_budget is not None:
             cap, account, spent = self._own_budget
-            run.ledgers += (StoredLedger(self._services.books, cap, account, floor=spent),)
+            own = StoredLedger(self._services.books, cap, account, floor=spent)
+            run.ledgers = joined(own, *run.ledgers)
         return run
 
     def _fold(self, chars: int, entries: Sequence[Entry]) -> tuple[Conversation, Summary]:

@@ -144,7 +144,7 @@ class Sessions:
         name = original.id.removeprefix(space.prefix)
         key = self._key(copy_id) if copy_id else f"{space.prefix}{name[:150]}-{new_id()[:8]}"
         if not (space.owner and key.startswith(space.prefix)):
-            space = space_around(key, DEFAULT_NAMESPACE) or EVERYTHING
+            space = space_around(key, None if space.owner else DEFAULT_NAMESPACE) or EVERYTHING
         kept = await asyncio.to_thread(_settled, _up_to(entries, at), config, now)
         if not await self._services.create(key, space.owner, kept):
             raise ValueError(f"There is already a session {self._name(key)!r}.")
@@ -186,7 +186,7 @@ class Sessions:
                 work.leave()
             await asyncio.wait([work.task for work in going])
         if self.owner is None:
-            await self._services.feeds.aclose()
+            await self._services.aclose()
 
     def _key(self, session_id: str) -> str:
         # From outside, an owner's id is longer by its prefix.
@@ -227,6 +227,10 @@ class OwnedSessions(Sessions):
 
     async def forget(self) -> None:
         """End the owner's runs, and delete its sessions, remembered permissions and MCP logins."""
+        # A tool may call this, and so cancel its own run.
+        await asyncio.shield(self._services.in_background(self._forget()))
+
+    async def _forget(self) -> None:
         while keys := await self._store.read(lambda db: db.owned(self._space, _FORGET_AT_ONCE)):
             for key in keys:
                 with suppress(NoSessionError):

@@ -1,6 +1,8 @@
 """What the sessions of one container share."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextvars import Context
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -27,9 +29,21 @@ class SessionServices:
     forget_elsewhere: Callable[[str], Awaitable[None]]
     """Deletes what is kept for an owner outside the store."""
     feeds: Feeds = field(init=False)
+    _background: set[asyncio.Task[None]] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.feeds = Feeds(self.store)
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Closing waits for it."""
+        self._background.add(task := asyncio.create_task(work, context=Context()))
+        task.add_done_callback(self._background.discard)
+        return task
+
+    async def aclose(self) -> None:
+        while going := [task for task in self._background if not task.done()]:
+            await asyncio.wait(going)
+        await self.feeds.aclose()
 
     async def create(self, session_id: str, owner: str | None, entries: Sequence[Entry]) -> bool:
         """False if there is such a session already."""

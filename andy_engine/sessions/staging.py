@@ -63,6 +63,19 @@ async def stage_answers(session: Session, replies: Sequence[Reply]) -> Staged:
     return Staged("started", lengths[-1] * IDS_PER_ENTRY - 1)
 
 
+async def stage_ending(session: Session) -> Staged:
+    """End a paused run that no agent can carry on."""
+    lengths: list[int] = []
+
+    async def job(work: ClaimedWork) -> None:
+        await work.give_up_run()
+        lengths.append(work.claim.written)
+
+    if not await _try(session, job):
+        raise LookupError("That request is not pending.")
+    return Staged("started", lengths[-1] * IDS_PER_ENTRY - 1)
+
+
 async def carry_on(session: Session, values: Mapping[str, Any], attempt: int) -> None:
     """Return once no run is left to resume. Cancelling leaves the run to another process."""
 

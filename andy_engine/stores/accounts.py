@@ -1,6 +1,7 @@
 """The statements behind stored budgets. Each first locks its account's row."""
 
 import math
+from dataclasses import replace
 from decimal import Decimal
 
 import sqlalchemy as sa
@@ -63,7 +64,7 @@ class Accounts:
             row := self._execute(removal.returning(reservations.c.is_charged, *_WORST)).first()
         ) is not None:
             spent = _less(spent, _worst(*row[1:])) if row.is_charged else spent
-            self._store(account, spent + (used or NO_USAGE))
+            self._store(account, spent + _priced(used or NO_USAGE))
 
     def renew(self, id: str, until: float) -> None:
         self._execute(
@@ -125,8 +126,13 @@ def _is(account: Account, table: sa.Table) -> list[sa.ColumnElement[bool]]:
 
 
 def _worst(input_tokens: int, output_tokens: int, nanodollars: int | None) -> Usage:
-    cost = None if nanodollars is None else Decimal(nanodollars) / _NANO
+    cost = Decimal(nanodollars or 0) / _NANO
     return Usage(int(input_tokens), int(output_tokens), cost=cost, estimated=True)
+
+
+def _priced(used: Usage) -> Usage:
+    """An unpriced model runs only under no `max_cost`, and must not block a later one for good."""
+    return replace(used, cost=Decimal(0), estimated=True) if used.cost is None else used
 
 
 def _less(spent: Usage, part: Usage) -> Usage:

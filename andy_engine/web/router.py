@@ -1,5 +1,6 @@
 """The routes."""
 
+import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from typing import Annotated, Any
@@ -59,6 +60,8 @@ def create_router(
     """
     if max_runs_per_owner is not None:
         require_count("max_runs_per_owner", max_runs_per_owner)
+    if may_approve is not None and _takes_a_request(may_approve):
+        raise TypeError("may_approve is a FastAPI dependency that returns the rule, not the rule.")
     fixed, choose = (None, agent) if callable(agent) else (agent, _nothing)
     service = Service(container, fixed, namespace, session_budget, show_errors, max_runs_per_owner)
     route = guarded_route(lambda: container.settings().max_request_bytes)
@@ -175,6 +178,10 @@ def create_router(
         return JSONResponse({"stop_reason": result and result.stop_reason}, 200 if result else 202)
 
     return router
+
+
+def _takes_a_request(function: Callable[..., Any]) -> bool:
+    return any("WaitingRequest" in str(p) for p in inspect.signature(function).parameters.values())
 
 
 async def _nothing() -> None:

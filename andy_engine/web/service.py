@@ -37,6 +37,7 @@ from andy_tools.support.text import clean
 
 _SIGNAL_POLL_SECONDS = 0.2
 _RETRY = {"Retry-After": "1"}
+_NO_AGENT = "This session's agent is no longer defined. Deny what it asks, or start another."
 Started = tuple[Session, staging.Staged]
 
 
@@ -137,8 +138,8 @@ class Service:
 
         async def stage() -> Started:
             session = await self.open(user, name, agent)
-            if agent is None:
-                await self._require_agent(session)
+            if agent is None and not await self._has_agent(session):
+                raise HTTPException(409, _NO_AGENT)
             try:
                 return session, await staging.stage_message(session, text, agent)
             except SessionBusyError:
@@ -169,7 +170,7 @@ class Service:
     async def approve(self, caller: Caller, reply: Reply) -> Started:
         if not (found := await self.approvals_for(caller, 1, clean(reply.request_id))):
             raise HTTPException(404, "No such approval waits for you.")
-        return await self._answer(found[0].owner or "", found[0].session_id, [reply])
+        return await self._answer(found[0].owner or "", found[0].session_id, [reply], is_own=False)
 
     async def _pending(self, session: Session, request_id: str) -> WaitingRequest:
         space = self._space(session.owner or "")
@@ -177,26 +178,32 @@ class Service:
             return replace(waiting, session_id=waiting.session_id.removeprefix(space.prefix))
         raise HTTPException(404, "That request is not pending.")
 
-    async def _answer(self, user: str, name: str, replies: Sequence[Reply]) -> Started:
+    async def _answer(
+        self, user: str, name: str, replies: Sequence[Reply], is_own: bool = True
+    ) -> Started:
         async def stage() -> Started:
-            await self._require_agent(session := await self.get(user, name))
+            session = await self.get(user, name)
+            if not await self._has_agent(session):
+                if any(reply.approve is not False for reply in replies):
+                    raise HTTPException(409, _NO_AGENT)
+                await self._pending(session, replies[0].request_id)
+                return session, await staging.stage_ending(session)
             try:
                 with _unprocessable():
                     return session, await staging.stage_answers(session, replies)
             except LookupError as error:
                 raise HTTPException(404, str(error)) from None
 
-        return await self._admit(user, name, stage)
+        return await self._admit(user, name, stage, is_own)
 
     def _space(self, user: str) -> Space:
         return space_of(user, self._namespace)
 
-    async def _require_agent(self, session: Session) -> None:
-        if (await core_of(session).configuration()).agent not in (None, *self.definitions.names):
-            raise HTTPException(409, "This session's agent is no longer defined. Start another.")
+    async def _has_agent(self, session: Session) -> bool:
+        return (await core_of(session).configuration()).agent in (None, *self.definitions.names)
 
     async def _admit(
-        self, user: str, name: str, stage: Callable[[], Awaitable[Started]]
+        self, user: str, name: str, stage: Callable[[], Awaitable[Started]], is_own: bool = True
     ) -> Started:
         if self._is_draining:
             raise HTTPException(503, "The server is shutting down.", _RETRY)
@@ -207,10 +214,10 @@ class Service:
         ahead = {other for other in self._admitted if other.startswith(space.prefix)}
         self._admitted.append(key)
         try:
-            if (limit := self._max_runs_per_owner or 0) > 0:
+            if is_own and (limit := self._max_runs_per_owner or 0) > 0:
                 own = ahead | {info.id for info in await self._unfinished(space)}
                 if key not in own and len(own) >= limit:
-                    raise HTTPException(429, f"You have {limit} runs going, the limit.", _RETRY)
+                    raise HTTPException(429, f"Your limit on runs is {limit}.", _RETRY)
             session, staged = await stage()
             if staged.status == "started":
                 await self._dispatcher.wake(session)

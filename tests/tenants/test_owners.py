@@ -10,7 +10,7 @@ from hypothesis import given, settings, strategies as st
 
 from andy_engine import AndyContainer, Settings
 from andy_engine.testing import ScriptedProvider, call
-from andy_tools import tool
+from andy_tools import ToolContext, tool
 from tests.support.agents import until, visible_text
 
 # Chosen to collide if an owner and an id were simply joined, or matched with LIKE.
@@ -146,3 +146,13 @@ async def test_forget_ends_runs_and_leaves_no_word_in_the_store(replica, engine,
         assert b"giraffe" in stored and b"zebra" not in stored
     stored = str([sql(f"select * from {name}") for name in sa.inspect(engine).get_table_names()])
     assert "giraffe" in stored and "zebra" not in stored and "/ada/" not in stored
+
+
+async def test_a_tool_can_forget_its_own_owner(replica):
+    async def delete_account(context: ToolContext) -> None:
+        await sessions.owned_by(context.owner).forget()
+
+    sessions, _ = await replica([call("delete_account")], [delete_account])
+    assert (await (await sessions.owned_by("ada").open()).run("Go")).stop_reason == "cancelled"
+    await sessions.aclose()
+    assert await sessions.list() == []

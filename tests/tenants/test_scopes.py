@@ -345,3 +345,30 @@ async def test_moving_to_another_host_by_default_warns(server, recwarn):
             async with container.lifespan():
                 assert (await container.agent().process_message("Go")).success
             assert any("fallback=[]" in str(w.message) for w in recwarn) is (fallback is None)
+
+
+async def test_cancelling_does_not_cut_the_scopes_exit_short():
+    steps, may_close = [], asyncio.Event()
+
+    async def scope(_):
+        yield RunScope()
+        steps.append("closing")
+        await may_close.wait()
+        steps.append("closed")
+
+    running = asyncio.create_task(scripted(["ok"], run_scope=scope)[0].process_message("Go"))
+    await until(lambda: steps)
+    running.cancel()
+    asyncio.get_running_loop().call_later(0.01, may_close.set)
+    await asyncio.wait([running])
+    assert steps == ["closing", "closed"] and running.cancelled()
+
+
+async def test_an_agent_used_as_a_tool_keeps_the_restrictions_of_its_own_scope():
+    scope = RunScope(permissions=Permissions(deny=["look"]))
+    inner, llm = scripted([call("look", key="a"), "No."], run_scope=lambda _: scope)
+    outer, _ = scripted(
+        [call("ask_agent", task="Look"), "ok"], [inner.as_tool(description="Looks.")]
+    )
+    await outer.process_message("Go")
+    assert "rule look" in results(llm.requests[1])[0].text

@@ -138,3 +138,27 @@ def test_a_stored_budget_needs_a_key_and_a_store():
     parts = ScriptedProvider([]), ToolRegistry(), ToolExecutor(ToolRegistry())
     with pytest.raises(ValueError, match="needs a store"):
         SimpleAgent(*parts, budget=Budget(key="a")).process_message_sync("Go")
+
+
+async def test_two_budgets_taken_in_either_order_cannot_block_each_other(url):
+    async def slow(_):
+        await asyncio.sleep(0.01)
+        return ModelReply(AssistantMessage("ok"), Usage(1, 1))
+
+    both = [Budget(max_total_tokens=7000, key=key) for key in "xy"]
+    container = container_on(
+        url, [slow] * 6, run_scope=lambda run: RunScope(budget=both[run.values["n"]])
+    )
+    async with container.lifespan(), asyncio.timeout(30):
+        runs = (
+            container.agent(budget=both[1 - n]).process_message("Go", values={"n": n})
+            for n in [0, 1] * 3
+        )
+        assert all(result.success for result in await asyncio.gather(*runs))
+
+
+async def test_a_limit_can_be_changed_on_the_object():
+    budget = Budget(max_total_tokens=10**6)
+    budget.max_total_tokens = 0
+    result = await container_on(None, []).agent(budget=budget).process_message("Go")
+    assert result.stop_reason == "token_budget_exceeded"

@@ -111,3 +111,13 @@ async def test_responses_are_as_openapi_describes_them(replica):
     await check("POST", "/approvals/{request_id}", {"approve": True}, request_id=request_id)
     await check("POST", "/sessions/{id}/messages", {"text": "More"})
     await check("POST", "/sessions/{id}/cancel")
+
+
+async def test_a_denial_ends_a_run_whose_definition_is_gone(replica):
+    (asked,) = (await (await replica([call("pay")], [pay])).say("Pay"))["pending"]
+    api, path = await replica(agents=[AgentDefinition("b")], agent="b"), f"/approvals/{asked['id']}"
+    assert (await api("POST", path, {"approve": True}))[0] == 409
+    assert await api("POST", f"{path}?wait=true", {"approve": False}) == (
+        200,
+        {"stop_reason": "cancelled"},
+    )
