@@ -4,7 +4,7 @@ from andy_engine.agent import AgentBusyError as AgentBusyError, SimpleAgent as S
 from andy_engine.container import AndyContainer as AndyContainer
 from andy_engine.container.resources import run_resources as run_resources
 from andy_engine.context.checkpoint import AgentCheckpointContext as AgentCheckpointContext
-from andy_engine.context.digest import CallRecord as CallRecord
+from andy_engine.context.work import CallRecord as CallRecord
 from andy_engine.delegation.children import ChildInfo as ChildInfo
 from andy_engine.delegation.tools import Delegation as Delegation
 from andy_engine.delegation.types import AgentType as AgentType

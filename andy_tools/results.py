@@ -38,6 +38,9 @@ class ToolResult:
             object.__setattr__(self, "images", tuple(self.images))
         if self.images and not all(isinstance(image, Image) for image in self.images):
             raise TypeError("ToolResult.images holds Image objects: wrap bytes in Image(...)")
+        for flag in ("is_error", "outcome_unknown", "ends_run"):
+            if type(value := getattr(self, flag)) is not bool:  # such as an exit status
+                object.__setattr__(self, flag, bool(value))
         if type(self.metadata) is not dict:
             object.__setattr__(self, "metadata", dict(self.metadata or {}))
 

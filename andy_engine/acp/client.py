@@ -14,8 +14,7 @@ from acp import schema
 
 from andy_engine.acp.relay import Relay
 from andy_engine.context.reading import readable
-from andy_engine.journal.entries import RunStarted, TurnStarted
-from andy_engine.journal.messages import AssistantMessage, UserMessage
+from andy_engine.journal.messages import AssistantMessage
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import DeltaSink, ModelProfile, ModelReply, ModelRequest
@@ -169,12 +168,7 @@ async def _quietly_close(agent: Any) -> None:
 
 def _is_asked_again(run: Run) -> bool:
     """A second turn for one message follows a crash, or an answer that a hook refused."""
-    starts = 0
-    for entry in reversed(run.conversation.entries):
-        if isinstance(entry, RunStarted | UserMessage):
-            break
-        starts += isinstance(entry, TurnStarted)
-    return starts > 1
+    return run.state.asks > 1
 
 
 def _as_text(request: ModelRequest) -> str:

@@ -19,7 +19,8 @@ from andy_engine.acp import updates
 from andy_engine.container import AndyContainer
 from andy_engine.events.replay import Replay
 from andy_engine.events.result import SimpleAgentResult
-from andy_engine.sessions import Session, history
+from andy_engine.sessions import Session
+from andy_engine.sessions.feed import replayed
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_tools.calls import Refuse
 from andy_tools.images import Image
@@ -90,10 +91,10 @@ class _Agent:
             container, _options = await self._place(folder := Path(cwd), mcp_servers or ())
             await container.sessions().get(session_id)
             session = await container.sessions().open(session_id, working_directory=folder)
-            past = await history.read(container.store(), session_id)
-        for _id, event in await asyncio.to_thread(Replay().read, past.entries, past.times):
-            for update in updates.updates_of(event, folder, is_replay=True):
-                await self._editor.session_update(session_id, update)
+            async for events in replayed(container.store(), session_id, Replay()):
+                for _id, event in events:
+                    for update in updates.updates_of(event, folder, is_replay=True):
+                        await self._editor.session_update(session_id, update)
         if (known := self._threads.get(session_id)) is None or known.container is not container:
             self._adopt(_Thread(session, container, folder))
         return schema.LoadSessionResponse()

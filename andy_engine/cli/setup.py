@@ -11,11 +11,10 @@ from typing import Any
 import platformdirs
 from dependency_injector import containers, providers
 
-from andy_engine import AgentContinuationPolicy, AndyContainer, Budget, Settings
+from andy_engine import AgentContinuationPolicy, AgentDefinition, AndyContainer, Budget, Settings
 from andy_engine.cli import earlier, stand_ins
 from andy_engine.cli.choices import COMPLETED, Choices, UsageError
 from andy_engine.cli.showing import visible
-from andy_engine.runtime.definition import Definitions
 from andy_engine.sessions import Session
 from andy_tools import Permissions, is_trusted, trust
 
@@ -102,7 +101,7 @@ class Launch:
 
     def definition(self, container: AndyContainer) -> str | None:
         """Passing over a host's only definition would drop its hooks."""
-        names = Definitions(container.agents()).names
+        names = list(_definitions(container))
         if self.choices.agent not in (None, *names) or (
             self.choices.agent is None and len(names) > 1
         ):
@@ -117,7 +116,7 @@ class Launch:
         """An earlier session, or a host's definition, keeps whatever the flags do not set."""
         choices, chosen, is_new = self.choices, dict[str, Any](), stored is None
         if stored is None:
-            stored = Definitions(container.agents()).options(self.definition(container))
+            stored = _definitions(container).get(self.definition(container) or "", {})
         uses_defaults = is_new and self.definition(container) is None
         if uses_defaults:
             chosen = {"enable_planning": True, "max_turns": _TURNS_A_WINDOW}
@@ -149,7 +148,7 @@ class Launch:
 
     def agent_options(self, container: AndyContainer) -> dict[str, Any]:
         return {
-            **Definitions(container.agents()).options(self.definition(container)),
+            **_definitions(container).get(self.definition(container) or "", {}),
             **self.options(container),
         }
 
@@ -233,3 +232,9 @@ def _imported(reference: str) -> AndyContainer:
         )
     container: Any = found
     return container  # type: ignore[no-any-return]
+
+
+def _definitions(container: AndyContainer) -> dict[str, Mapping[str, Any]]:
+    agents = container.agents()
+    named = agents if isinstance(agents, Mapping) else {each.name: each for each in agents}
+    return {n: a.options if isinstance(a, AgentDefinition) else a for n, a in named.items()}

@@ -1,16 +1,16 @@
 """The text that stands in for everything before a cut. Code writes it, so it cannot drift."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from functools import partial
-from operator import attrgetter
 from pathlib import Path
 
-from andy_engine.context.digest import CallRecord, Digest, Said
+from andy_engine.context.digest import Digest
 from andy_engine.context.facts import Fact
 from andy_engine.context.facts_seen import facts_seen
+from andy_engine.context.recent import Said
 from andy_engine.context.room import Room, Section, listing
 from andy_engine.context.view import head_and_tail
+from andy_engine.context.work import CallRecord
 from andy_engine.journal.plan import Plan
 from andy_tools.support.frozen import frozen
 from andy_tools.support.text import one_line, shorten
@@ -56,8 +56,8 @@ class Situation:
     plan: Plan | None
     summary: str
     state: str
-    unread: Sequence[tuple[int, str]]
-    """Results that the cut takes away before the model has seen them, by ref."""
+    unread: Sequence[tuple[int, str, int]]
+    """Results that the cut takes away before the model has seen them: ref, ends and length."""
     unfinished: str
     """Cut-off text that the cut takes away, and that the model must continue."""
 
@@ -82,10 +82,10 @@ def record(digest: Digest, now: Situation, limit: int) -> str:
     said = _user_sections(digest, now.keep_from, room)
     first, rules, earlier = said
     unread = [
-        f"[ref {ref}] {head_and_tail(text, limit // 5 // len(now.unread), ref)}"
-        for ref, text in now.unread
+        f"[ref {ref}] {head_and_tail(text, limit // 5 // len(now.unread), ref, chars)}"
+        for ref, text, chars in now.unread
     ]
-    answers = _before(now.keep_from, digest.earlier_answers)
+    answers = digest.earlier_answers.before(now.keep_from)
     instructions = room.section(partial(_instructions, digest, now.keep_from))
     replies = room.rows("Your earlier answers", answers, _excerpt)
     summary = room.rows("Summary", [now.summary] if now.summary else [])
@@ -98,7 +98,7 @@ def record(digest: Digest, now: Situation, limit: int) -> str:
         lambda n: facts_seen(now.facts, "".join([now.kept, *(s.text for s in said)]), n)
     )
     reads = room.rows("Completed reads and their outcomes", digest.reads)
-    remarks = room.rows("Your remarks so far", _before(now.keep_from, digest.remarks), _excerpt)
+    remarks = room.rows("Your remarks so far", digest.remarks.before(now.keep_from), _excerpt)
     notices = room.rows("Notices that still hold", [] if digest.has_ended else digest.notices)
     latest = room.rows("Results of your latest calls", unread)
     # In order of worth. Each step lets sections grow to a share of the whole, while room is left.
@@ -121,36 +121,35 @@ def record(digest: Digest, now: Situation, limit: int) -> str:
     return shorten(room.text + closing, limit)
 
 
-def work_so_far(digest: Digest, limit: int = 4000) -> str:
-    """The response of a run that was stopped before the model could answer."""
-    room = Room(limit)
-    remarks = room.rows("What the model said", digest.remarks, lambda said: said.text)
-    calls = room.rows("Work so far", digest.calls)
-    room.give(0.5, remarks, calls)
-    room.give(1, remarks, calls)
-    return room.text.strip()
-
-
 def _user_sections(digest: Digest, keep_from: int, room: Room) -> list[Section]:
     """What the user said in previous runs. The first message outlasts the rest."""
-    hidden = _before(keep_from, digest.earlier_requests)
+    said = digest.first_request
 
     def opening(limit: int) -> str:
-        if not hidden or (chars := limit - len(_FIRST) - 2) < _MIN_OPENING_CHARS:
+        if (
+            not said
+            or said.ref >= keep_from
+            or (chars := limit - len(_FIRST) - 2) < _MIN_OPENING_CHARS
+        ):
             return ""
-        return f"{_FIRST}{head_and_tail(hidden[0].text, chars, hidden[0].ref)}\n\n"
+        return f"{_FIRST}{head_and_tail(said.text, chars, said.ref)}\n\n"
 
     def standing(limit: int) -> str:
-        rules = {rule.text: rule for rule in _before(keep_from, digest.rules)}
         shown = first.text + earlier.text
-        unseen = [rule for rule in rules.values() if rule.text not in shown]
+        unseen = [
+            rule
+            for rule in digest.rules.values()
+            if rule.ref < keep_from and rule.text not in shown
+        ]
         return listing("What may be standing instructions from the user", unseen, _quotation, limit)
 
     def later(limit: int) -> str:
         def show(said: Said) -> str:
             return f"- [ref {said.ref}] {head_and_tail(said.text, max(limit // 2, 300), said.ref)}"
 
-        return listing("Earlier messages from the user", hidden[1:], show, limit)
+        return listing(
+            "Earlier messages from the user", digest.earlier_requests.before(keep_from), show, limit
+        )
 
     first, rules, earlier = (room.section(render) for render in (opening, standing, later))
     return [first, rules, earlier]
@@ -166,10 +165,6 @@ def _instructions(digest: Digest, keep_from: int, limit: int) -> str:
         if len("\n".join(rows)) - len(rows[place]) + len(whole) <= limit:
             rows[place] = whole
     return listing(title, rows, str, limit + len(title) + 40)
-
-
-def _before(keep_from: int, said: Sequence[Said]) -> Sequence[Said]:
-    return said[: bisect_left(said, keep_from, key=attrgetter("ref"))]
 
 
 def _quotation(said: Said) -> str:

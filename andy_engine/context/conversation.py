@@ -1,5 +1,6 @@
 """One journal, and the folds that are kept up with it."""
 
+import asyncio
 import threading
 from collections.abc import Iterable
 from typing import Any, Protocol
@@ -33,6 +34,9 @@ _ABOUT_CHILDREN = (ChildEntry, Delegated, Reported, Received)
 class Sink(Protocol):
     """Makes a session's journal durable."""
 
+    has_mail: bool
+    """The latest commit found text queued for the run."""
+
     @property
     def is_leaving(self) -> bool:
         """This process is giving the run up, and another may resume it."""
@@ -42,12 +46,29 @@ class Sink(Protocol):
 
     async def commit(self) -> None: ...
 
+    def commit_soon(self) -> None:
+        """Once the run next waits for anything, unless it has committed by then."""
+
+
+class Past(Protocol):
+    """A session's stored journal, for what has left memory."""
+
+    async def read(self, start: int, end: int) -> list[Entry]: ...
+
+    async def conversation(self, max_result_chars: int) -> "Conversation":
+        """A new fold of it."""
+
+    def archive(self) -> Any: ...
+
 
 class Conversation:
     def __init__(
         self, entries: Iterable[Entry] = (), max_result_chars: int = MAX_RESULT_CHARS
     ) -> None:
         self.entries: list[Entry] = []
+        """From `first_ref` on. Only a session lets go of earlier ones."""
+        self.first_ref = 0
+        self.past: Past | None = None
         self.calls = Calls()
         self.view = View(max_result_chars)
         self.gauges = Gauges()
@@ -62,14 +83,51 @@ class Conversation:
         self._digest: Digest | None = None
         self.cleared_at = 0
         self._lock = threading.Lock()  # a sync tool may rename the agent from its thread
-        for place, entry in enumerate(entries):
-            try:
-                check_arguments(entry)
-                self.append(entry)
-            except ValueError as problem:
-                raise TranscriptError(
-                    f"The transcript is damaged at entry {place}: {problem}."
-                ) from None
+        for entry in entries:
+            self.restore(entry)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"memo": {}} | dict.fromkeys(("archive", "sink", "past", "_lock"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    @property
+    def length(self) -> int:
+        return self.first_ref + len(self.entries)
+
+    def restore(self, entry: Entry) -> None:
+        """Append an entry that comes from outside."""
+        try:
+            check_arguments(entry)
+            self.append(entry)
+        except ValueError as problem:
+            message = f"The transcript is damaged at entry {self.length}: {problem}."
+            raise TranscriptError(message) from None
+
+    async def read(self, start: int, end: int) -> list[Entry]:
+        first = self.first_ref
+        recent = self.entries[max(start - first, 0) : max(end - first, 0)]
+        if self.past is None or start >= first:
+            return recent
+        return [*await self.past.read(start, min(end, first)), *recent]
+
+    def let_go(self, before: int) -> None:
+        """Drop the entries before this ref, which are stored."""
+        _ = self.digest
+        with self._lock:
+            del self.entries[: before - self.first_ref]
+            self.first_ref = before
+
+    async def copy(self) -> "Conversation":
+        """Nothing that is added to it is stored."""
+        chars = self.view.max_result_chars
+        if self.past is None:
+            return await asyncio.to_thread(Conversation, self.entries.copy(), chars)
+        copy = await self.past.conversation(chars)
+        for entry in await self.read(copy.length, self.length):
+            copy.append(entry)
+        return copy
 
     def append(self, entry: Entry) -> float | None:
         """Returns the time that is stored with the entry, if it is stored."""
@@ -109,14 +167,14 @@ class Conversation:
             return
         self.calls.apply(entry)
         if entry.kind != "call_started":
-            self.view.apply(entry, len(self.entries))
+            self.view.apply(entry, self.first_ref + len(self.entries))
         if entry.kind in _OF_A_ROUND:
             return
         if isinstance(entry, PlanRevised):
             self.plan = entry.plan
         elif isinstance(entry, Cleared):
             self.view, self.plan, self._digest = View(self.view.max_result_chars), None, None
-            self.cleared_at, self.archive = len(self.entries), None
+            self.cleared_at, self.archive = self.length, None
         elif isinstance(entry, _ABOUT_CHILDREN):
             self._fold_into_child(entry)
 
@@ -136,5 +194,5 @@ class Conversation:
     @property
     def digest(self) -> Digest:
         self._digest = self._digest or Digest(self.cleared_at)
-        self._digest.catch_up(self.entries)
+        self._digest.catch_up(self.entries, self.first_ref)
         return self._digest

@@ -5,12 +5,13 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from andy_engine.context.facts import Fact, facts_in
-from andy_engine.context.view import gives_instructions
+from andy_engine.context.recent import Recent, Said
+from andy_engine.context.view import ends_of, gives_instructions
+from andy_engine.context.work import ARGUMENT_CHARS, OUTCOME_CHARS, CallRecord, Work
 from andy_engine.journal.entries import (
-    CallStarted,
     Checkpoint,
     Entry,
     Filtered,
@@ -22,17 +23,16 @@ from andy_engine.journal.entries import (
 from andy_engine.journal.messages import (
     AssistantMessage,
     Notice,
-    ToolCall,
     ToolMessage,
     UserMessage,
 )
 from andy_tools.arguments import parse
-from andy_tools.support.frozen import frozen
-from andy_tools.support.text import one_line
-from andy_tools.tool import Effect
+from andy_tools.support.text import one_line, shorten
 
-_ARGUMENT_CHARS = 200
-_OUTCOME_CHARS = 200
+_MAX_ROWS = 300  # of each list: more than a checkpoint has room for
+_SOURCE_CHARS = 64_000
+_EARLIER_MESSAGES = 4
+_MAX_EARLIER_CHARS = 1000
 _MAX_SOURCES = 300
 _MAX_RULE_CHARS = 300
 _SENTENCE = re.compile(r"(?:[^.!?\n。]|[.!?](?=\S))+[.!?。]?")
@@ -43,28 +43,6 @@ _RULE = re.compile(
     re.I,
 )
 _PATH_PARAMETER = re.compile(r"(^|_)(path|file|filename|filepath|file_name)s?$", re.I)
-
-
-@frozen
-class CallRecord:
-    """One finished call, with excerpts of its arguments and its outcome."""
-
-    ref: int
-    name: str
-    arguments: str
-    outcome: str
-    status: Literal["ok", "failed", "outcome unknown"]
-    effect: Effect | None
-    """None if the call was never started."""
-
-    def __str__(self) -> str:
-        return f"- [ref {self.ref}] {self.name}({self.arguments}) -> {self.status}: {self.outcome}"
-
-
-@frozen
-class Said:
-    ref: int
-    text: str
 
 
 @dataclass
@@ -81,23 +59,27 @@ class Source:
         return facts_in(self.text)
 
 
-class Digest:
+class Digest(Work):
     def __init__(self, start: int = 0) -> None:
-        self.calls: list[CallRecord] = []
-        self.side_effects: list[CallRecord] = []
-        self.failures: list[CallRecord] = []
-        self.reads: list[CallRecord] = []
-        self.earlier_requests: list[Said] = []
-        self.earlier_answers: list[Said] = []
-        self.rules: list[Said] = []
+        super().__init__(_MAX_ROWS)
+        self.side_effects: Recent[CallRecord] = Recent(_MAX_ROWS)
+        self.failures: Recent[CallRecord] = Recent(_MAX_ROWS)
+        self.reads: Recent[CallRecord] = Recent(_MAX_ROWS)
+        self.first_request: Said | None = None
+        self.earlier_requests: Recent[Said] = Recent(_MAX_ROWS)
+        """Of previous runs, after the first."""
+        self.earlier_answers: Recent[Said] = Recent(_MAX_ROWS)
+        self.rules: dict[str, Said] = {}
         """Sentences of the user's in previous runs that read like standing instructions."""
+        self.lead_up: tuple[tuple[str, str], ...] = ()
+        """The last few things said before this run, each with who said it."""
+        self._spoken: deque[tuple[str, str]] = deque(maxlen=_EARLIER_MESSAGES)
+        self.run_start = start
         self.instructions: dict[str, Said] = {}
         """What the model loaded, such as a skill, by the call that loads it."""
         self.sources: deque[Source] = deque(maxlen=_MAX_SOURCES)
         self.requests: list[Said] = []
         """This run's user messages: the request, then any corrections."""
-        self.remarks: list[Said] = []
-        """This run's model text."""
         self.notices: list[str] = []
         """What the engine told the model in this run, and still holds."""
         self.has_ended = False
@@ -109,35 +91,30 @@ class Digest:
         self.summary = ""
         self.summarised_to = start
         self._seen = self._last_reply = start
-        self._open: dict[str, ToolCall] = {}
-        self._effects: dict[str, Effect] = {}
 
-    def catch_up(self, entries: Sequence[Entry]) -> None:
-        for ref in range(self._seen, len(entries)):
-            self._apply(entries[ref], ref)
-        self._seen = len(entries)
+    def catch_up(self, entries: Sequence[Entry], first_ref: int) -> None:
+        for ref in range(self._seen, end := first_ref + len(entries)):
+            self.apply(entries[ref - first_ref], ref)
+        self._seen = end
 
-    def _apply(self, entry: Entry, ref: int) -> None:
+    def apply(self, entry: Entry, ref: int) -> None:
+        if isinstance(entry, RunStarted):
+            self._close_run()
+            self.run_start = ref
+        super().apply(entry, ref)
         match entry:
-            case RunStarted():
-                self.earlier_requests += self.requests
-                self.earlier_answers += self.remarks[-1:]
-                self.rules += (rule for said in self.requests for rule in _rules_in(said))
-                self.calls, self.requests, self.remarks, self.notices = [], [], [], []
-                self.has_ended = False
-            case UserMessage():
-                self.requests.append(Said(ref, entry.text))
-                self.sources.append(Source(ref, "the user", entry.text))
-            case AssistantMessage():
-                self._last_reply = ref
-                self._open = {call.key: call for call in entry.tool_calls}
-                if entry.text.strip():
-                    self.remarks.append(Said(ref, entry.text))
-                    self.sources.append(Source(ref, "you", entry.text))
-            case CallStarted():
-                self._effects[entry.call_key] = entry.effect
             case ToolMessage():
-                self._add_call(entry, ref)
+                self._add_call(entry, self.calls.kept[-1])
+            case UserMessage() | AssistantMessage():
+                if entry.text:
+                    self._spoken.append((entry.kind, shorten(entry.text, _MAX_EARLIER_CHARS)))
+                if isinstance(entry, UserMessage):
+                    self.requests.append(Said(ref, entry.text))
+                    self._add_source(ref, "the user", entry.text)
+                else:
+                    self._last_reply = ref
+                    if entry.text.strip():
+                        self._add_source(ref, "you", entry.text)
             case Notice(topic="answer_refused" | "soft_deadline"):
                 self.notices.append(entry.text)
                 while entry.topic == "answer_refused" and self._is_of_last_reply():
@@ -159,18 +136,26 @@ class Digest:
     def _is_of_last_reply(self) -> bool:
         return bool(self.sources) and self.sources[-1].ref >= self._last_reply
 
-    def _add_call(self, message: ToolMessage, ref: int) -> None:
-        call, result = self._open[message.call_key], message.result
-        images = f" (with {len(result.images)} images)" if result.images else ""
-        record = CallRecord(
-            ref,
-            one_line(call.name, 64),
-            one_line(call.readable_arguments, _ARGUMENT_CHARS),
-            one_line(result.text, _OUTCOME_CHARS) + images,
-            "outcome unknown" if result.outcome_unknown else "failed" if result.is_error else "ok",
-            self._effects.pop(call.key, None),
-        )
-        self.calls.append(record)
+    def _close_run(self) -> None:
+        for said in self.requests:
+            if self.first_request is None:
+                self.first_request = said
+            else:
+                self.earlier_requests.append(said)
+            for rule in _rules_in(said):
+                self.rules[rule.text] = self.rules.get(rule.text, rule)
+        for said in self.remarks.kept[-1:]:
+            self.earlier_answers.append(said)
+        for oldest in list(self.rules)[_MAX_ROWS // 2 : -_MAX_ROWS // 2]:  # the first ones stay
+            del self.rules[oldest]
+        self.requests, self.notices, self.has_ended = [], [], False
+        self.lead_up = tuple(self._spoken)
+
+    def _add_source(self, ref: int, label: str, text: str, is_arguments: bool = False) -> None:
+        self.sources.append(Source(ref, label, ends_of(text, _SOURCE_CHARS), is_arguments))
+
+    def _add_call(self, message: ToolMessage, record: CallRecord) -> None:
+        call, result, ref = self.open[message.call_key], message.result, record.ref
         if gives_instructions(result):
             self.instructions.pop(loader := f"{record.name}({record.arguments})", None)
             self.instructions[loader] = Said(ref, result.text)
@@ -182,14 +167,16 @@ class Digest:
         else:
             self.side_effects.append(record)
         is_in_ledger = record.status != "failed" and record.effect != "read"
-        if not is_in_ledger or len(result.text) > _OUTCOME_CHARS:
-            self.sources.append(Source(ref, record.name, result.text))
-        if not is_in_ledger or len(call.arguments) > _ARGUMENT_CHARS:
-            self.sources.append(Source(ref, record.name, call.arguments, is_arguments=True))
+        if not is_in_ledger or len(result.text) > OUTCOME_CHARS:
+            self._add_source(ref, record.name, result.text)
+        if not is_in_ledger or len(call.arguments) > ARGUMENT_CHARS:
+            self._add_source(ref, record.name, call.arguments, is_arguments=True)
         if record.status != "failed":
             for path in _paths_in(parse(call.arguments)):
                 was_changed = self.files.pop(path, None) == "changed" or record.effect != "read"
                 self.files[path] = "changed" if was_changed else "read"
+                if len(self.files) > _MAX_ROWS:
+                    del self.files[next(iter(self.files))]
 
 
 def _rules_in(said: Said) -> Iterator[Said]:

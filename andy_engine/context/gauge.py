@@ -10,6 +10,7 @@ from andy_engine.journal.entries import (
     Clipped,
     Entry,
     Filtered,
+    ImagesHidden,
     ImagesWithheld,
     InputCut,
     Masked,
@@ -24,7 +25,16 @@ WORST_TOKENS_PER_WEIGHT = 2.5
 _LOWEST_RATIO = 0.5  # some servers report only the part of the input that missed their cache
 _HIGHEST_SCALE = 3.0
 _SMALLEST_WINDOW = 1000
-_SHRINKING = (Masked, Clipped, Checkpoint, ImagesWithheld, ReasoningWithheld, Filtered, Cleared)
+_SHRINKING = (
+    Masked,
+    Clipped,
+    Checkpoint,
+    ImagesHidden,
+    ImagesWithheld,
+    ReasoningWithheld,
+    Filtered,
+    Cleared,
+)
 
 
 @dataclass(slots=True)

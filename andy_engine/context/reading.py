@@ -39,16 +39,16 @@ def page(entry: Entry, ref: int, offset: int, limit: int) -> str:
     else:
         end = offset + 1
         shown = f"image {end - len(text)}" if image_at(entry, offset) else "nothing more"
-    more = f" Go on with offset={end}." if end < len(text) + len(_images(entry)) else ""
+    more = f" Go on with offset={end}." if end < len(text) + len(images_of(entry)) else ""
     return f"[ref {ref}, {shown}.{more}]\n{text[offset:end]}"
 
 
 def image_at(entry: Entry, offset: int) -> Sequence[Image]:
     place = offset - len((readable(entry) or ("", ""))[1])
-    return _images(entry)[place : place + 1] if place >= 0 else ()
+    return images_of(entry)[place : place + 1] if place >= 0 else ()
 
 
-def _images(entry: Entry) -> Sequence[Image]:
+def images_of(entry: Entry) -> Sequence[Image]:
     if isinstance(entry, ToolMessage):
         return entry.result.images
     return entry.images if isinstance(entry, UserMessage) else ()

@@ -4,12 +4,14 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from andy_engine.context.facts import Fact, facts_in, listed
+from andy_engine.context.reading import images_of
 from andy_engine.context.tokens import message_weight, text_weight
 from andy_engine.journal.entries import (
     Checkpoint,
     Clipped,
     Entry,
     Filtered,
+    ImagesHidden,
     ImagesWithheld,
     Masked,
     ReasoningWithheld,
@@ -23,6 +25,7 @@ MASK_WEIGHT = 40
 """A masked result weighs about this much, so a lighter one is left alone."""
 _FACTS_SHARE = 0.35  # of a result's weight may stay when it is masked,
 _MAX_FACTS_WEIGHT = 250  # and no more than this
+_KEPT_CHARS = 64_000  # of a long result, for its facts
 _IMAGE_STUB = "\n[An image was here. The provider would not accept it.]"
 
 
@@ -31,8 +34,13 @@ class Row:
     ref: int
     """The position in the journal. A checkpoint's is -1."""
     original: Message
+    """Only as much of it as may yet be shown, so that memory follows the window."""
     shown: Message
     weight: int
+    is_whole: bool = True
+    chars: int = 0
+    images: int = 0
+    """The true sizes of a result."""
     is_masked: bool = False
     facts: Sequence[Fact] = ()
     """What its mask still shows."""
@@ -56,6 +64,8 @@ class View:
         self.rows: list[Row] = []
         self.messages: tuple[Message, ...] = ()
         self.weight = 0
+        self.image_sizes: list[tuple[int, int]] = []
+        """The ref and bytes of each image in view."""
         self.is_partial = False
         """Something has left the view."""
         self.requests: list[Row] = []
@@ -64,7 +74,7 @@ class View:
         """A message has come or a window has started, and no reminder or reply has followed."""
         self._round: dict[str, Row | None] = {}
         self._missing = 0
-        self._last_reply = -1
+        self.last_reply = -1
 
     @property
     def latest_results(self) -> list[Row]:
@@ -80,7 +90,7 @@ class View:
     @property
     def unanswered(self) -> tuple[int, ...]:
         """The refs of this run's user messages that no reply has followed."""
-        return tuple(row.ref for row in self.requests if row.ref > self._last_reply)
+        return tuple(row.ref for row in self.requests if row.ref > self.last_reply)
 
     def apply(self, entry: Entry, ref: int) -> None:
         match entry:
@@ -90,7 +100,7 @@ class View:
                 self._add(_row(ref, entry, entry))
                 self._round = dict.fromkeys([call.key for call in entry.tool_calls])
                 self._missing, self.is_reminder_due = len(self._round), False
-                self._last_reply = ref
+                self.last_reply = ref
             case UserMessage():
                 self._add(_row(ref, entry, entry))
                 self.requests.append(self.rows[-1])
@@ -107,7 +117,7 @@ class View:
                 for row, message in zip(self.rows, without_reasoning(self.messages), strict=True):
                     _show(row, message)
                 self._recount()
-            case Masked() | Clipped() | Checkpoint() | ImagesWithheld():
+            case Masked() | Clipped() | Checkpoint() | ImagesWithheld() | ImagesHidden():
                 self._shrink(entry)
                 self._recount()
                 self.is_partial = True
@@ -116,10 +126,13 @@ class View:
         self.rows.append(row)
         self.messages += (row.shown,)
         self.weight += row.weight
+        if images := images_of(row.shown):
+            self.image_sizes += [(row.ref, len(image.data)) for image in images]
 
     def _recount(self) -> None:
         self.messages = tuple(row.shown for row in self.rows)
         self.weight = sum(row.weight for row in self.rows)
+        self.image_sizes = [(r.ref, len(i.data)) for r in self.rows for i in images_of(r.shown)]
 
     def _withdraw(self, refs: Sequence[int]) -> None:
         for row in self.requests:
@@ -130,7 +143,7 @@ class View:
                 images = tuple(image for image in record.images if image not in said.images)
                 _show(self.rows[0], UserMessage(text, images))
         # A reminder goes with its message, since it may be what was refused.
-        since = min(refs, default=self._last_reply)
+        since = min(refs, default=self.last_reply)
         self.rows = [r for r in self.rows if r.ref not in refs and not (r.quotes and r.ref > since)]
         self.requests = [row for row in self.requests if row.ref not in refs]
         self._recount()
@@ -146,20 +159,20 @@ class View:
 
     def _add_result(self, message: ToolMessage, ref: int) -> None:
         """Results are journalled as they finish, and shown in the order of their calls."""
-        shown = message
-        if len(message.result.text) > self.max_result_chars:
-            shown = _with_text(
-                message, head_and_tail(message.result.text, self.max_result_chars, ref)
-            )
+        shown, text, limit = message, message.result.text, self.max_result_chars
+        if len(text) > limit:
+            shown = _with_text(message, head_and_tail(text, limit, ref))
+            message = _with_text(message, ends_of(text, max(2 * limit, _KEPT_CHARS)))
             self.is_partial = True
-        self._round[message.call_key] = _row(ref, message, shown)
+        row = self._round[message.call_key] = _row(ref, message, shown)
+        row.chars, row.images = len(text), len(message.result.images)
         self._missing -= 1
         if not self._missing:
             for row in filter(None, self._round.values()):
                 self._add(row)
             self._round = {}
 
-    def _shrink(self, entry: Masked | Clipped | Checkpoint | ImagesWithheld) -> None:
+    def _shrink(self, entry: Masked | Clipped | Checkpoint | ImagesWithheld | ImagesHidden) -> None:
         match entry:
             case Masked():
                 self._mask(entry)
@@ -168,6 +181,10 @@ class View:
                     _clip(row, entry.chars)
             case Checkpoint():
                 self._cut(entry)
+            case ImagesHidden():
+                for row in {*self.rows, *self.requests}:
+                    if row.ref < entry.before and images_of(row.shown):
+                        _hide_images(row)
             case ImagesWithheld():
                 bare = without_images(self.messages, entry.keeps_latest)
                 for row, message in zip(self.rows, bare, strict=True):
@@ -213,30 +230,47 @@ def without_reasoning(messages: Sequence[Message]) -> tuple[Message, ...]:
     )
 
 
-def _with_image_stub(message: Message) -> Message:
+def _with_image_stub(message: Message, stub: str = _IMAGE_STUB) -> Message:
     if isinstance(message, UserMessage) and message.images:
-        return UserMessage(message.text + _IMAGE_STUB)
+        return UserMessage(message.text + stub)
     if isinstance(message, ToolMessage) and message.result.images:
-        result = replace(message.result, text=message.result.text + _IMAGE_STUB, images=())
+        result = replace(message.result, text=message.result.text + stub, images=())
         return replace(message, result=result)
     return message
 
 
-def head_and_tail(text: str, limit: int, ref: int) -> str:
+def _hide_images(row: Row) -> None:
+    if row.ref < 0:  # a checkpoint, which shows those of the requests that it cut
+        stub = "\n[Images were here, and are hidden to save room. recall can show them.]"
+    else:
+        offset = (
+            row.chars if isinstance(row.shown, ToolMessage) else len(getattr(row.shown, "text", ""))
+        )
+        stub = f"\n[Images hidden to save room: recall(ref={row.ref}, offset={offset})]"
+    _show(row, _with_image_stub(row.shown, stub))
+    row.original = _with_image_stub(row.original, "")
+
+
+def ends_of(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[-limit // 2 :]}"
+
+
+def head_and_tail(text: str, limit: int, ref: int, chars: int = 0) -> str:
+    """`chars` is the true length, if `text` is only its ends."""
     if len(text) <= limit:
         return text
-    marker = f"\n[… truncated. recall(ref={ref}) has all {len(text):,} characters …]\n"
+    marker = f"\n[… truncated. recall(ref={ref}) has all {chars or len(text):,} characters …]\n"
     room = max(limit - len(marker), 0)
     return text[: room - room // 3] + marker + text[len(text) - room // 3 :]
 
 
 def _row(ref: int, original: Message, shown: Message) -> Row:
-    return Row(ref, original, shown, message_weight(shown))
+    return Row(ref, original, shown, message_weight(shown), shown is original)
 
 
 def _show(row: Row, message: Message) -> None:
     if message is not row.shown:
-        row.shown, row.weight = message, message_weight(message)
+        row.shown, row.weight, row.is_whole = message, message_weight(message), False
 
 
 def _with_text(message: ToolMessage, text: str) -> ToolMessage:
@@ -255,8 +289,8 @@ def _mask(row: Row, facts_weight: int, kept: Container[str]) -> None:
     """`kept` are the values that earlier masks show."""
     assert isinstance(row.original, ToolMessage)
     result = row.original.result
-    images = f" and {len(result.images)} images" if result.images else ""
-    stub = f"[{len(result.text):,} characters{images} hidden to save room: recall(ref={row.ref})]"
+    images = f" and {row.images} images" if row.images else ""
+    stub = f"[{row.chars:,} characters{images} hidden to save room: recall(ref={row.ref})]"
     if gives_instructions(result):
         stub = f"[Instructions, now hidden. Read them before you go on: recall(ref={row.ref})]"
     facts = [f for f in facts_in(result.text) if f.value not in kept] if facts_weight else []
@@ -264,10 +298,11 @@ def _mask(row: Row, facts_weight: int, kept: Container[str]) -> None:
         del facts[len(facts) * 9 // 10 :]
     stub += held if facts else ""
     _show(row, replace(row.original, result=replace(result, text=stub, images=())))
-    row.is_masked, row.facts = True, facts
+    row.is_masked, row.facts, row.original = True, facts, row.shown
 
 
 def _clip(row: Row, chars: int) -> None:
     assert isinstance(row.original, ToolMessage) and isinstance(row.shown, ToolMessage)
     if len(row.shown.result.text) > chars and not row.is_masked:
-        _show(row, _with_text(row.shown, head_and_tail(row.original.result.text, chars, row.ref)))
+        text = head_and_tail(row.original.result.text, chars, row.ref, row.chars)
+        _show(row, _with_text(row.shown, text))

@@ -1,9 +1,7 @@
 """A side question: a read-only run on a copy of the conversation."""
 
-import asyncio
 from functools import partial
 
-from andy_engine.context.conversation import Conversation
 from andy_engine.delegation import inheritance
 from andy_engine.delegation.team import relayed
 from andy_engine.delegation.types import AgentType
@@ -31,15 +29,15 @@ async def ask_aside(
     setup.fallback_prompt, given = None, beside.setup.options
     # It enters the scope for itself, since it may outlast the run beside it.
     setup.options |= {"system_prompt": given["system_prompt"], "run_scope": given["run_scope"]}
-    known = beside.conversation.entries.copy()
-    copy = await asyncio.to_thread(Conversation, known, setup.options["max_tool_result_chars"])
+    copy = await beside.conversation.copy()
+    known = len(copy.entries)
     (identity := AgentIdentity(lambda _: None, clock)).set_name("aside")
     options = beside.inherited._replace(values=values or beside.info.values)
     run = Run(setup, copy, relayed(beside.listeners, "aside"), identity, options)
     run.ledgers, run.asking = beside.ledgers, beside.asking
 
     def finish(_: SimpleAgentResult) -> None:
-        new = copy.entries[len(known) :]
+        new = copy.entries[known:]
         spent.extend(Spent(entry.model, entry.usage) for entry in new if isinstance(entry, Spent))
 
     return await run_to_end(

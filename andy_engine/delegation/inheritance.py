@@ -27,6 +27,7 @@ def of_type(parent: Run, kind: AgentType, providers: Sequence[LlmProvider] | Non
         "tool_selection": _selection(selection(given["tool_selection"]), kind),
         "core_tools": None if kind.tools is not None else given["core_tools"],
         "permissions": parent.scope.permissions,
+        "enable_memory": False,
         "run_scope": None,  # a child shares its parent's scope,
         "budget": None,  # and spends from its budgets
     }

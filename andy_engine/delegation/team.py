@@ -12,7 +12,7 @@ from andy_engine.journal.identity import AgentIdentity
 from andy_engine.journal.members import Member
 from andy_engine.journal.messages import Notice, UserMessage, user_message
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.runtime.lifecycle import resume, run_to_end, start
+from andy_engine.runtime.lifecycle import refolded, resume, run_to_end, start
 from andy_engine.runtime.options import Setup
 from andy_engine.runtime.run import Run
 from andy_tools.support.signals import Listeners
@@ -24,7 +24,6 @@ _MAX_NOTICE_CHARS = 4000
 class Team:
     def __init__(self, run: Run, max_concurrent: int) -> None:
         self._run = run
-        self.first_ref = len(run.conversation.entries)
         self._members = run.conversation.children
         self._slots = asyncio.Semaphore(max_concurrent)
         self._workers: dict[str, asyncio.Task[None]] = {}
@@ -149,7 +148,10 @@ class Team:
         )
 
         def begin() -> None:
-            resume(run, earlier, 0) if earlier else start(run, [*map(UserMessage, member.mail)])
+            if earlier:
+                resume(run, refolded(earlier, run.state), 0)
+            else:
+                start(run, [*map(UserMessage, member.mail)])
 
         def finish(result: SimpleAgentResult) -> None:
             if member.run_start is None:

@@ -14,7 +14,6 @@ from andy_engine.delegation.team import Team, team_of
 from andy_engine.delegation.types import AgentType, type_named, with_shipped
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.features.names import DELEGATION
-from andy_engine.journal.entries import Delegated, RunStarted, innermost
 from andy_engine.journal.members import Member
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.llm.provider import LlmProvider
@@ -201,15 +200,7 @@ class Delegator(Feature):
     def _check_count(self, run: Run) -> None:
         while run.parent is not None:
             run = run.parent
-        is_hosts = run.state.reply is None  # its work between runs has no first entry
-        count = 0
-        for entry in reversed(
-            run.conversation.entries[self.team(run).first_ref if is_hosts else 0 :]
-        ):
-            if isinstance(entry, RunStarted):
-                break
-            count += isinstance(inner := innermost(entry), Delegated) and inner.call_key is not None
-        if count >= self.max_agents:
+        if (count := run.state.delegated) >= self.max_agents:
             raise ToolError(
                 f"This run has given out {count} tasks, which is its limit. Do the rest yourself."
             )

@@ -1,13 +1,12 @@
 """From entries to events and results. A live run and a replay both come this way."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from functools import partial
 from typing import cast
 
-from andy_engine.context.checkpoint import work_so_far
-from andy_engine.context.conversation import Conversation
+from andy_engine.context.work import Work
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.events.types import (
     ContinuationProgress,
@@ -68,12 +67,12 @@ def events_of(entry: Entry, state: RunState, run_id: str, now: float) -> Iterato
 
 
 def result_of(
-    ending: RunEnded | RunSuspended, state: RunState, conversation: Conversation, run_id: str
+    ending: RunEnded | RunSuspended, state: RunState, work: Callable[[], Work], run_id: str
 ) -> SimpleAgentResult:
     """A live run then puts its own objects in place of the stored output and errors."""
     response = state.answer or ""
     if ending.stop_reason is not StopReason.COMPLETED:
-        response = state.refusal or "".join(state.pieces) or work_so_far(conversation.digest)
+        response = state.refusal or "".join(state.pieces) or work().report()
     if ending.scope_raised:
         response = f"The run's scope raised {ending.scope_raised}, so the run has stopped."
     ended = ending if isinstance(ending, RunEnded) else None
@@ -87,7 +86,7 @@ def result_of(
         output=ended and ended.output,
         provider_error=_provider_error(ended) if ended and ended.error_kind else None,
         error=_stand_in(ending) if ending.stop_reason is StopReason.ERROR else None,
-        pending=conversation.calls.pending,
+        pending=state.calls.pending,
         files=tuple(state.files),
     )
 
@@ -116,15 +115,3 @@ def _stand_in(ending: RunEnded | RunSuspended) -> Exception | None:
     """Only the type's name is stored, since an exception's text may hold a secret."""
     name = ending.detail if isinstance(ending, RunEnded) else ending.scope_raised
     return type(name, (Exception,), {})() if name else None
-
-
-def time_at_work(entries: Sequence[Entry], times: Sequence[float]) -> float:
-    """What passes after the last entry before a crash or a pause is not counted."""
-    before, began, latest, is_working = 0.0, times[0], times[0], True
-    for entry, at in zip(entries, times, strict=True):
-        if isinstance(entry, RunResumed):
-            before, began, is_working = entry.elapsed, at, True
-        if is_working and entry.kind not in ("activation", "answered", "configured", "spent"):
-            latest = at
-        is_working &= not isinstance(entry, RunSuspended)
-    return before + max(latest - began, 0)

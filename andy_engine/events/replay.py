@@ -1,11 +1,12 @@
 """The events of a stored journal. Every process makes the same ones, with the same ids."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from andy_engine.context.conversation import Conversation
-from andy_engine.events.fold import events_of, last_events, result_of, time_at_work
+from andy_engine.context.work import Work
+from andy_engine.events.fold import events_of, last_events, result_of
 from andy_engine.events.types import Event
+from andy_engine.journal.calls import Calls
 from andy_engine.journal.entries import (
     ChildEntry,
     Entry,
@@ -14,6 +15,7 @@ from andy_engine.journal.entries import (
     RunStarted,
     RunSuspended,
 )
+from andy_engine.journal.messages import AssistantMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.policies.state import RunState
 
@@ -21,59 +23,85 @@ IDS_PER_ENTRY = 10
 
 
 class Replay:
+    """A fold that holds no more than the latest run needs."""
+
     def __init__(self) -> None:
-        self._conversation = Conversation()
-        self._root = _Track(self._conversation)
+        self.root = Track(Calls())
 
-    def read(self, entries: Sequence[Entry], times: Sequence[float]) -> list[tuple[int, Event]]:
-        found: list[tuple[int, Event]] = []
-        for entry, at in zip(entries, times, strict=True):
-            first_id = len(self._conversation.entries) * IDS_PER_ENTRY
-            self._conversation.append(entry)
-            found += enumerate(self._root.events(entry, at), first_id)
-        return found
+    def events(self, entry: Entry, at: float) -> list[tuple[int, Event]]:
+        first_id = self.root.length * IDS_PER_ENTRY
+        self.apply(entry, at)
+        return list(enumerate(self.root.events(entry, at), first_id))
+
+    def apply(self, entry: Entry, at: float) -> None:
+        self.root.state.calls.apply(entry)
+        self.root.apply(entry, at)
 
 
-class _Track:
+class Track:
     """The runs of one conversation in a tree."""
 
-    def __init__(self, conversation: Conversation) -> None:
-        self._conversation = conversation
-        self._state = RunState(conversation.calls, None)
-        self._run_id = ""
-        self._start = 0
-        self._is_paused = False
-        self._times: list[float] = []
-        self._children: dict[str, _Track] = {}
+    def __init__(self, calls: Calls, length: int = 0) -> None:
+        self.length = length
+        self.state = RunState(calls, None)
+        self.run_id = ""
+        self._work = Work()
+        self._was_paused = self._is_paused = False
+        self._children: dict[str, Track] = {}
+        self._lengths: dict[str, int] = {}
+        """Of every child's journal."""
+        self._earlier, self._began, self._latest, self._is_working = 0.0, 0.0, 0.0, False
 
-    def events(self, entry: Entry, at: float) -> Iterator[Event]:
+    @property
+    def elapsed(self) -> float:
+        """What passes after the last entry before a crash or a pause is not counted."""
+        return self._earlier + max(self._latest - self._began, 0)
+
+    def apply(self, entry: Entry, at: float) -> None:
         if isinstance(entry, RunStarted):
-            self._state = RunState(self._conversation.calls, None)
-            self._run_id, self._start, self._is_paused = entry.run_id, len(self._times), False
-        self._times.append(at)
-        self._state.apply(entry)
+            self.state, self._children = RunState(self.state.calls, None), {}
+            self.run_id, self._is_paused = entry.run_id, False
+        self.state.apply(entry)
+        self._work.apply(entry, self.length)
+        self._count_time(entry, at)
+        self.length += 1
         match entry:
+            case AssistantMessage():
+                self.state.calls.keep_wire_ids(0)  # no reply is admitted here
             case ChildEntry(child=name):
                 if name not in self._children:
-                    self._children[name] = _Track(self._conversation.children[name][1])
+                    calls = self.state.calls.children[name]
+                    self._children[name] = Track(calls, self._lengths.get(name, 0))
+                self._children[name].apply(entry.entry, at)
+                self._lengths[name] = self._children[name].length
+            case RunEnded() | RunSuspended() if not _is_handed_over(entry):
+                self._is_paused = isinstance(entry, RunSuspended)
+            case RunResumed():
+                self._was_paused, self._is_paused = self._is_paused, False
+
+    def events(self, entry: Entry, at: float) -> Iterator[Event]:
+        """Those of the entry that was applied last."""
+        match entry:
+            case ChildEntry(child=name):
                 for event in self._children[name].events(entry.entry, at):
                     yield replace(event, origin=(name, *event.origin))
             case RunEnded() | RunSuspended() if not _is_handed_over(entry):
-                self._is_paused = isinstance(entry, RunSuspended)
-                yield from self._ending(entry)
-            case RunResumed() if not self._is_paused:
+                if entry.elapsed is None:  # no run of its own wrote it, or the first release did
+                    entry = replace(entry, elapsed=self.elapsed)
+                result = result_of(entry, self.state, lambda: self._work, self.run_id)
+                yield from last_events(result, self.state, entry.timestamp)
+            case RunResumed() if not self._was_paused:
                 pass  # to a follower, a run that moved to another process never stopped
             case _:
-                self._is_paused &= not isinstance(entry, RunResumed)
-                yield from events_of(entry, self._state, self._run_id, at)
+                yield from events_of(entry, self.state, self.run_id, at)
 
-    def _ending(self, entry: RunEnded | RunSuspended) -> Iterator[Event]:
-        if entry.elapsed is None:  # no run of its own wrote it, or the first release did
-            own = slice(self._start, len(self._times))
-            elapsed = time_at_work(self._conversation.entries[own], self._times[own])
-            entry = replace(entry, elapsed=elapsed)
-        result = result_of(entry, self._state, self._conversation, self._run_id)
-        return last_events(result, self._state, entry.timestamp)
+    def _count_time(self, entry: Entry, at: float) -> None:
+        if isinstance(entry, RunStarted | RunResumed):
+            self._earlier = entry.elapsed if isinstance(entry, RunResumed) else 0.0
+            self._began, self._is_working = at, True
+        if self._is_working and entry.kind not in ("activation", "answered", "configured", "spent"):
+            self._latest = at
+        self._is_working &= not isinstance(entry, RunSuspended)
 
 
 def _is_handed_over(entry: RunEnded | RunSuspended) -> bool:

@@ -1,7 +1,6 @@
 """`recall` and `write_note`: how the model gets back, or holds on to, what leaves its view."""
 
-import asyncio
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cache, partial
 from typing import Annotated
 
@@ -39,24 +38,25 @@ async def recall(
     from andy_engine.recall.excerpts import listing
 
     run = run_of(context)
-    view, entries = run.conversation.view, run.conversation.entries
+    conversation, view = run.conversation, run.conversation.view
     chars = max(min(MAX_ANSWER_CHARS, view.max_result_chars) - _HEADER_CHARS, _HEADER_CHARS)
     weight = max(run.fit().round_weight * _ANSWER_SHARE, _HEADER_CHARS)
     if ref is None:
         if not query.strip():
             raise ToolError("Give a `query` to search for, or the `ref` of an entry to read.")
-        found = await search_hidden(run, query) if view.is_partial else []
+        has_more = view.is_partial or run.setup.limits.remembers
+        found = await search_hidden(run, query) if has_more else []
     elif (
-        not run.conversation.cleared_at <= ref < len(entries)
-        or ref in run.conversation.digest.withdrawn
-        or not reading.readable(entries[ref])
+        not conversation.cleared_at <= ref < conversation.length
+        or ref in conversation.digest.withdrawn
+        or not reading.readable(entry := (await conversation.read(ref, ref + 1))[0])
     ):
         raise ToolError(f"There is no entry with ref {ref}. Search with `query` instead.")
     elif query.strip():
-        found = await asyncio.to_thread(search_entry, run, ref, query)
+        found = await search_entry(entry, ref, query)
     else:
-        page = within_weight(partial(reading.page, entries[ref], ref, offset), chars, weight)
-        return ToolResult(page, images=reading.image_at(entries[ref], offset))
+        page = within_weight(partial(reading.page, entry, ref, offset), chars, weight)
+        return ToolResult(page, images=reading.image_at(entry, offset))
     return ToolResult(listing(found, offset, chars, weight - _HEADER_CHARS // 4))
 
 
@@ -85,18 +85,22 @@ class _Memory(Feature):
     tool_names = (RECALL, WRITE_NOTE)
     waits_for_pressure = True
 
-    @cache  # noqa: B019 (there is one instance)
-    def tools(self) -> Sequence[Tool]:
-        return Tool(recall, effect="read"), Tool(write_note, effect="read")
+    def __init__(self, more: str = "") -> None:
+        self._more = more
 
-    def before_turn(self) -> Awaitable[None] | None:
-        if (run := current_run()) is None or not (view := run.conversation.view).is_partial:
-            return None
-        if not (view.is_reminder_due and run.setup.limits.reminds):
+    @cache  # noqa: B019 (there are two instances)
+    def tools(self) -> Sequence[Tool]:
+        (searching := Tool(recall, effect="read")).description += self._more
+        return searching, Tool(write_note, effect="read")
+
+    def before_turn(self) -> Callable[[], Awaitable[None]] | None:
+        run = current_run()
+        if run is None or not run.setup.limits.owes_reminder(run.conversation.view):
             return None
         from andy_engine.features.reminders import remind
 
-        return remind(run)
+        return partial(remind, run)
 
 
 MEMORY = _Memory()
+LONG_MEMORY = _Memory(" A query also searches your other conversations with this user.")

@@ -26,10 +26,7 @@ async def remind(run: Run) -> None:
     useful = (
         passage
         for passage in ranked
-        if passage.kind in _QUOTED_KINDS
-        and passage.ref not in run.conversation.archive.passages.refused
-        and passage[:2] not in quoted
-        and passage.text not in shown
+        if passage.kind in _QUOTED_KINDS and passage[:2] not in quoted and passage.text not in shown
     )
     text, chosen = excerpts.reminder(useful, weight)
     if chosen:

@@ -1,6 +1,6 @@
 """Which features an agent's options call for."""
 
-from andy_engine.features.memory import MEMORY
+from andy_engine.features.memory import LONG_MEMORY, MEMORY
 from andy_engine.features.names import ENGINE_NAMES
 from andy_engine.features.output import typed_output
 from andy_engine.features.planning import PLANNING
@@ -15,4 +15,6 @@ def set_up(options: Options) -> Setup:
         features.append(typed_output(options["output_type"], options["output_mode"]))
     if options["delegation"] is not None:
         features.append(options["delegation"]())
-    return Setup(options, [*features, MEMORY], ENGINE_NAMES)
+    return Setup(
+        options, [*features, LONG_MEMORY if options["enable_memory"] else MEMORY], ENGINE_NAMES
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from pydantic_core import to_json
@@ -10,8 +11,12 @@ from andy_engine.journal.entries import (
     CallParked,
     CallRevised,
     CallStarted,
+    Checkpoint,
     ChildEntry,
     Entry,
+    RunResumed,
+    RunStarted,
+    RunSuspended,
     innermost,
 )
 from andy_engine.journal.messages import (
@@ -27,11 +32,23 @@ from andy_tools.arguments import ArgumentError, parse
 from andy_tools.results import ToolResult, failure
 from andy_tools.support.text import clean, map_strings
 
+MAX_CRASHES = 3
+_WIRE_IDS_IN_VIEW = 4000  # more calls than a checkpoint keeps
+_GIVEN_UP = (
+    f"The process died {MAX_CRASHES} times while this call ran, so it was given up. It may be what "
+    "kills the process: do not repeat it."
+)
+
 
 class Calls:
     """A fold that knows which calls still lack a result."""
 
     def __init__(self) -> None:
+        self.crashes: dict[str, int] = {}
+        """By open call: how often its process has died while it ran."""
+        self._is_suspended = False
+        self._has_plain_answers: bool | None = None
+        """Since the pause, if there are any. A remembered one may cover other requests too."""
         self.round: dict[str, ToolCall] = {}
         """The calls of the latest reply, by key."""
         self.as_run: dict[str, ToolCall] = {}
@@ -41,14 +58,15 @@ class Calls:
         self.parked: dict[str, Mapping[str, Any]] = {}
         self.answers: dict[str, Answered] = {}
         self._requests: dict[str, PendingRequest] = {}
-        self._wire_ids: set[str] = set()
-        self._children: dict[str, Calls] = {}
+        self._wire_ids: dict[str, None] = {}
+        self._serial = 0
+        self.children: dict[str, Calls] = {}
 
     @property
     def pending(self) -> tuple[PendingRequest, ...]:
         asked = self._requests.values()
         own = [r for r in asked if r.call_key in self.open and r.id not in self.answers]
-        for name, child in self._children.items():
+        for name, child in self.children.items():
             own += [replace(request, origin=(name, *request.origin)) for request in child.pending]
         return tuple(own)
 
@@ -77,24 +95,50 @@ class Calls:
                     raise ValueError("two of its calls share a key")
                 self.round, self.started = calls, {}
                 self.open, self.as_run = calls.copy(), calls.copy()
-                self._wire_ids.update(call.id for call in entry.tool_calls)
+                for call in entry.tool_calls:
+                    self._wire_ids[call.id] = None
+                self._serial += len(calls)
                 if self._requests:
                     self._requests, self.answers = {}, {}
             case PendingRequest():
                 self._requests[entry.call_key] = entry
             case Answered():
                 self.answers[entry.request_id] = entry
+                is_plain = entry.text not in ("always", "trust")
+                self._has_plain_answers = is_plain and self._has_plain_answers is not False
+            case RunSuspended():
+                self._is_suspended, self._has_plain_answers = True, None
+            case RunResumed():
+                running = () if self._is_suspended else self.started.keys() & self.open.keys()
+                self.crashes = {key: self.crashes.get(key, 0) + 1 for key in running}
+                self._is_suspended = False
+            case RunStarted():
+                self._is_suspended, self.children = False, {}
+            case Checkpoint():
+                self.keep_wire_ids(_WIRE_IDS_IN_VIEW)
             case ChildEntry():
-                if entry.child not in self._children:
-                    self._children[entry.child] = Calls()
-                self._children[entry.child].apply(entry.entry)
+                if entry.child not in self.children:
+                    self.children[entry.child] = Calls()
+                self.children[entry.child].apply(entry.entry)
+                if innermost(entry).kind in ("assistant", "tool"):  # its call is getting somewhere
+                    self.crashes = {}
+
+    def still_waits(self, key: str, is_held: bool) -> bool:
+        """The latest answers cannot have freed this call, so it need not meet the gate again."""
+        if not self._has_plain_answers or (request := self._requests.get(key)) is None:
+            return False
+        return (answer := self.answers.get(request.id)) is None or (is_held and answer.is_granted)
+
+    def keep_wire_ids(self, count: int) -> None:
+        if (surplus := len(self._wire_ids) - count) > 0:
+            self._wire_ids = dict.fromkeys(islice(self._wire_ids, surplus, None))
 
     def admit(self, reply: AssistantMessage, key_prefix: str) -> AssistantMessage:
         """Return the reply as it is journalled: clean, with keyed calls that any provider takes."""
         taken: set[str] = set()
         calls = []
         for number, call in enumerate(reply.tool_calls, 1):
-            wire_id, serial = clean(call.id), len(self._wire_ids) + number
+            wire_id, serial = clean(call.id), self._serial + number
             while not wire_id or wire_id in taken or wire_id in self._wire_ids:
                 wire_id = f"call{serial:05}"  # nine letters and digits suit every provider
                 serial += 1
@@ -118,7 +162,12 @@ class Calls:
     def unrepeatable(self) -> list[ToolMessage]:
         """The same, for just the calls that were started and must not run a second time."""
         started = {k for k, s in self.started.items() if s.effect in ("write", "destructive")}
-        return [r for r in self.interrupted() if r.call_key in started - self.parked.keys()]
+        lost = [r for r in self.interrupted() if r.call_key in started - self.parked.keys()]
+        return lost + [
+            ToolMessage(key, failure(_GIVEN_UP, outcome_unknown=self.started[key].effect != "read"))
+            for key, crashes in self.crashes.items()
+            if crashes >= MAX_CRASHES and key in self.open and key not in started
+        ]
 
 
 def check_arguments(entry: Entry) -> None:

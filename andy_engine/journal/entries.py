@@ -99,6 +99,13 @@ class TurnStarted:
 
 
 @frozen
+class TurnDropped:
+    """Its request was not sent, because a message had been queued that it should hold."""
+
+    kind: Literal["turn_dropped"] = field(default="turn_dropped", kw_only=True)
+
+
+@frozen
 class Reserved:
     """What a request under a budget is charged, if a crash loses its outcome."""
 
@@ -163,6 +170,14 @@ class ImagesWithheld:
 
     keeps_latest: bool = False
     kind: Literal["images_withheld"] = field(default="images_withheld", kw_only=True)
+
+
+@frozen
+class ImagesHidden:
+    """The images before entry `before` leave the view, and a reference stays for each."""
+
+    before: int
+    kind: Literal["images_hidden"] = field(default="images_hidden", kw_only=True)
 
 
 @frozen
@@ -315,6 +330,7 @@ Entry = (
     | Answered
     | Prompted
     | TurnStarted
+    | TurnDropped
     | Reserved
     | Spent
     | Filtered
@@ -322,6 +338,7 @@ Entry = (
     | CallStarted
     | CallParked
     | ImagesWithheld
+    | ImagesHidden
     | ReasoningWithheld
     | Masked
     | Reminded

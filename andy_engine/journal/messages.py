@@ -30,7 +30,7 @@ class ToolCall:
     """JSON text. In the journal it is always a valid object."""
     _: KW_ONLY
     id: str = ""
-    """The id used on the wire. In the journal it is unique within the conversation."""
+    """The id used on the wire. In the journal it is unique within any request."""
     key: str = ""
     """Andy's own name for the call, unique everywhere. Set when the reply is journalled."""
     broken_arguments: str | None = None

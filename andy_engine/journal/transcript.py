@@ -1,8 +1,8 @@
 """The journal as versioned JSON text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
@@ -14,7 +14,15 @@ FORMAT = "andy.transcript"
 VERSION = 2
 """Version 2 only adds kinds of entry and optional fields, so version 1 is read as it is."""
 MAX_CHARS = 512_000_000
-_ROWS_AT_ONCE = 1000
+_MENDS: dict[str, Callable[[Any], object]] = {
+    "bool_parsing": bool,
+    "bool_type": bool,
+    "finite_number": lambda _: 0,
+    "int_from_float": round,
+    "int_parsing": lambda _: 0,
+    "int_type": lambda _: 0,
+    "string_type": lambda value: "" if value is None else str(value),
+}
 
 
 class TranscriptError(ValueError):
@@ -28,7 +36,7 @@ def _entries() -> TypeAdapter[list[Entry]]:
 
 
 def export(entries: Sequence[Entry]) -> str:
-    body = _entries().dump_json(list(entries)).decode()
+    body = _entries().dump_json(list(entries), warnings=False).decode()
     return f'{{"format":"{FORMAT}","version":{VERSION},"entries":{body}}}'
 
 
@@ -48,29 +56,45 @@ def load(text: str) -> list[Entry]:
             f"The transcript has version {one_line(repr(version), 20)}, and this release reads "
             f"up to version {VERSION}. If a newer release wrote it, upgrade andy-engine."
         )
-    try:
-        return _entries().validate_python(document.get("entries"))
-    except ValidationError as error:
-        raise _damaged(error) from None
+    return _mended(document.get("entries"))
 
 
 def encode(entry: Entry) -> str:
     """One entry, as a store keeps it."""
-    return _entries().dump_json([entry])[1:-1].decode()
+    return _entries().serializer.to_json([entry], warnings=False)[1:-1].decode()
 
 
 def decode(rows: Sequence[str]) -> list[Entry]:
-    entries: list[Entry] = []
     try:
-        for start in range(0, len(rows), _ROWS_AT_ONCE):  # in pieces, so other threads get to run
-            entries += _entries().validate_json(
-                f"[{','.join(rows[start : start + _ROWS_AT_ONCE])}]"
-            )
+        entries = _entries().validate_json(text := f"[{','.join(rows)}]")
     except ValidationError as error:
-        raise _damaged(error) from None
+        if error.errors()[0]["type"] == "json_invalid":
+            raise _damaged(error) from None
+        entries = _mended(from_json(text))
     if len(entries) != len(rows):
         raise TranscriptError("The transcript is damaged: a row does not hold one entry.")
     return entries
+
+
+def _mended(data: Any) -> list[Entry]:
+    """Tools and providers are not held to their types: `is_error` has been 2, and a count 10.5."""
+    try:
+        return _entries().validate_python(data)
+    except ValidationError as error:
+        for problem in error.errors():
+            if (mend := _MENDS.get(problem["type"])) and {"result", "usage"} & {*problem["loc"]}:
+                _mend_at(data, problem["loc"], mend)
+    try:
+        return _entries().validate_python(data)
+    except ValidationError as error:
+        raise _damaged(error) from None
+
+
+def _mend_at(node: Any, place: Sequence[int | str], mend: Callable[[Any], object]) -> None:
+    for step in place[:-1]:
+        if isinstance(step, int) or node.get("kind") != step:  # a path also names each kind
+            node = node[step]
+    node[place[-1]] = mend(node[place[-1]])
 
 
 def _damaged(error: ValidationError) -> TranscriptError:

@@ -1,11 +1,8 @@
 """What a hook can learn of the run that it is in, and how it reaches a person."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
-from itertools import islice
 
-from andy_engine.journal.entries import Entry
-from andy_engine.journal.messages import AssistantMessage, UserMessage
+from andy_engine.journal.messages import UserMessage
 from andy_engine.runtime.pausing import was_put_off
 from andy_engine.runtime.run import current_run
 from andy_tools.calls import Invocation, Refuse, resolved
@@ -14,8 +11,6 @@ from andy_tools.prompts import PermissionRequest
 from andy_tools.support.text import shorten
 
 _MAX_REQUEST_CHARS = 20_000
-_EARLIER_MESSAGES = 4
-_MAX_EARLIER_CHARS = 1000
 
 
 def user_request() -> str:
@@ -28,8 +23,8 @@ def user_request() -> str:
             texts[:0] = [f"Task given to a sub-agent, not by the user: {text}" for text in said]
             run = above
         else:
-            start = view.requests[0].ref if view.requests else 0
-            earlier = _earlier(run.conversation.entries[run.conversation.cleared_at : start])
+            lead_up = run.conversation.digest.lead_up if view.requests else ()
+            earlier = [f"Earlier, the {who} said: {text}" for who, text in lead_up]
             return shorten("\n".join([*earlier, *said, *texts]), _MAX_REQUEST_CHARS)
     return ""
 
@@ -38,7 +33,8 @@ def unanswered_text() -> str:
     """What the user has said in this run that the model has not yet replied to."""
     if (run := current_run()) is None:
         return ""
-    new = (run.conversation.entries[ref] for ref in run.conversation.view.unanswered)
+    view = run.conversation.view
+    new = (row.original for row in view.requests if row.ref > view.last_reply)
     return "\n".join(message.text for message in new if isinstance(message, UserMessage))
 
 
@@ -79,11 +75,3 @@ class Approval:
         if reply in ("once", "always", "trust"):
             return None
         return Refuse(f"the user declined. {getattr(reply, 'reason', '')}".strip())
-
-
-def _earlier(entries: Sequence[Entry]) -> list[str]:
-    spoken = (
-        e for e in reversed(entries) if isinstance(e, UserMessage | AssistantMessage) and e.text
-    )
-    latest = reversed(list(islice(spoken, _EARLIER_MESSAGES)))
-    return [f"Earlier, the {e.kind} said: {shorten(e.text, _MAX_EARLIER_CHARS)}" for e in latest]

@@ -8,7 +8,7 @@ from andy_engine.context import cuts
 from andy_engine.context.gauge import Gauge
 from andy_engine.context.tokens import text_weight
 from andy_engine.context.view import Row, View
-from andy_engine.journal.entries import Clipped, Masked, Overflowed, WindowClosed
+from andy_engine.journal.entries import Clipped, ImagesHidden, Masked, Overflowed, WindowClosed
 from andy_engine.journal.messages import ToolMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.policies.state import RunState
@@ -18,6 +18,8 @@ _SAFE_SHARE = 0.95  # of the window; the rest absorbs errors of estimation
 _MIN_OUTPUT_TOKENS = 256
 _MIN_CLIP_CHARS = 200
 _HEADINGS_WEIGHT = 60
+_MAX_IMAGES = 90  # Anthropic takes 100
+_MAX_IMAGE_BYTES = 14_000_000  # in base64, just under the 20 MB that Gemini takes
 _DOUBT = 0.7  # an estimate this much too high is common enough to let the provider judge
 
 # Shares of the room that the system prompt, the tools and the user's words leave.
@@ -77,7 +79,7 @@ class Fit:
 
     def reminder_weight(self, limits: Limits) -> int:
         """What is set aside for a reminder that is due."""
-        if not (limits.reminds and self.view.is_partial and self.view.is_reminder_due):
+        if not limits.owes_reminder(self.view):
             return 0
         share = self.gauge.weight_within(self.window * _REMINDER_SHARE)
         return min(share, self.room // 4, _MAX_REMINDER_WEIGHT)
@@ -106,6 +108,8 @@ class Fit:
 
 def relief(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
     """The next step towards a request that fits, or None if it may be sent."""
+    if fit.view.image_sizes and (hiding := _hide_old_images(fit.view)):
+        return hiding
     tokens = fit.gauge.tokens(fit.weight)
     # A reminder is not worth a window, so it then takes only what is spare.
     reserved = 0 if _costs_a_window(state, limits) else fit.reminder_weight(limits)
@@ -126,6 +130,19 @@ def relief(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
     if any(row.maskable_weight(False) for row in fit.view.rows):
         return Masked(end)
     return StopReason.CONTEXT_OVERFLOW
+
+
+def _hide_old_images(view: View) -> ImagesHidden | None:
+    """Down to half of each limit, since every change spoils the provider's cache."""
+    count, size = len(view.image_sizes), sum(size for _, size in view.image_sizes)
+    if count <= _MAX_IMAGES and size <= _MAX_IMAGE_BYTES:
+        return None
+    before = None
+    for ref, own in sorted(view.image_sizes):
+        if ref > view.last_reply or (2 * count <= _MAX_IMAGES and 2 * size <= _MAX_IMAGE_BYTES):
+            break
+        before, count, size = ref + 1, count - 1, size - own
+    return None if before is None else ImagesHidden(before)
 
 
 def _shrink(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:

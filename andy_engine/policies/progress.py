@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zlib
 from collections import Counter, deque
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ from andy_engine.journal.messages import ToolCall
 from andy_engine.policies.receipts import without_ids
 from andy_tools.results import ToolResult
 
+_MAX_CHANGES = 2000  # an older one counts as new again
+_MAX_READ_CHARS = 200_000
 FinishedCall = tuple[ToolCall, CallStarted | None, ToolResult]
 
 
@@ -20,7 +23,7 @@ class Progress:
         self._recent_rounds: deque[bytes] = deque(maxlen=rolling_window)
         self._window: list[bytes] = []
         self._windows: Counter[bytes] = Counter()
-        self._changes: set[bytes] = set()
+        self._changes: dict[bytes, None] = {}
         self.round_occurrences = 0
         """Of the latest round, itself included, among the recent ones."""
         self.window_repeats = 0
@@ -34,7 +37,9 @@ class Progress:
             request = _hash(call.name, _canonical(call.broken_arguments or call.arguments))
             is_change = start is not None and start.effect != "read" and not result.is_error
             if is_change and request not in self._changes:
-                self._changes.add(request)
+                self._changes[request] = None
+                if len(self._changes) > _MAX_CHANGES:
+                    del self._changes[next(iter(self._changes))]
                 self._recent_rounds.clear()
                 self._windows.clear()
             images = (image.data for image in result.images)
@@ -57,6 +62,8 @@ class Progress:
 
 def _canonical(text: str) -> str:
     """The same for JSON that differs only in key order and spacing."""
+    if len(text) > _MAX_READ_CHARS:  # parsing it would hold up the event loop
+        return f"{len(text)} {zlib.crc32(text.encode())}"
     if not text.lstrip().startswith(("{", "[")):
         return text
     try:

@@ -8,12 +8,15 @@ from andy_engine.journal.entries import (
     CallStarted,
     Checkpoint,
     ChildEntry,
+    Delegated,
     Entry,
     Filtered,
     Overflowed,
     Prompted,
     RunResumed,
+    RunSuspended,
     Spent,
+    TurnDropped,
     TurnStarted,
     WindowClosed,
     WindowOpened,
@@ -32,6 +35,14 @@ class RunState:
         self.calls = calls
         self.progress = progress
         self.prompt: str | None = None
+        self.stalls = 0
+        """How often it has been resumed after a crash, since its last reply or result."""
+        self.scope_failures = 0
+        self.delegated = 0
+        """Tasks that models have given out, in the whole tree."""
+        self.asks = 0
+        """Requests since the latest user message, counting one that a crash cut short."""
+        self._is_suspended = False
         self.is_fresh = False
         """The run has its message, and no reply yet."""
         self.turns = 0
@@ -63,6 +74,7 @@ class RunState:
         match entry:
             case TurnStarted():
                 self.turns += 1
+                self.asks += 1
                 self.window_turns += 1
                 self.accepts_input = False
                 self.is_compacted = False
@@ -76,8 +88,19 @@ class RunState:
                 self.count(entry)
             case CallStarted():
                 pass  # it comes every turn, so it need not try the cases below
-            case RunResumed() if self._is_turn_open:
-                self._refund_turn()  # asking again is a retry
+            case RunResumed():
+                self.stalls += not self._is_suspended
+                self._is_suspended = False
+                if self._is_turn_open:
+                    self._refund_turn()  # asking again is a retry
+            case RunSuspended():
+                self._is_suspended = True
+                self.scope_failures = self.scope_failures + 1 if entry.scope_raised else 0
+            case Delegated():
+                self.count(entry)
+            case TurnDropped():
+                self._refund_turn()
+                self.accepts_input, self.asks = True, self.asks - 1
             case Overflowed():
                 self._refund_turn()
                 self.overflows_in_a_row += 1
@@ -89,7 +112,7 @@ class RunState:
                 if entry.topic == ANSWER_REFUSED:
                     self.answer = None
             case UserMessage():
-                self.is_fresh = self.reply is None
+                self.is_fresh, self.asks = self.reply is None, 0
                 self.accepts_input = False
             case Prompted():
                 self.prompt = entry.text
@@ -109,7 +132,11 @@ class RunState:
         """What a run's result sums over its whole tree."""
         if isinstance(entry, Spent):
             self.usage += entry.usage
-        elif isinstance(entry, ToolMessage) and entry.result.metadata:
+        elif isinstance(entry, Delegated):
+            self.delegated += entry.call_key is not None
+        elif entry.kind in ("tool", "assistant"):
+            self.stalls = 0
+        if isinstance(entry, ToolMessage) and entry.result.metadata:
             listed = entry.result.metadata.get("files")
             names = listed if isinstance(listed, list) else ()
             self.files |= dict.fromkeys(Path(name) for name in names if isinstance(name, str))
@@ -120,7 +147,7 @@ class RunState:
 
     def _add_reply(self, reply: AssistantMessage) -> None:
         self.reply, self.is_fresh, self._is_turn_open = reply, False, False
-        self.overflows_in_a_row = 0
+        self.overflows_in_a_row = self.stalls = 0
         self.told.clear()
         is_cut = reply.finish == "length"
         self.has_recovered = reply.finish == "stop" and self.cut_offs_in_a_row > 0

@@ -4,6 +4,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Self
 
+from andy_engine.context.view import View
 from andy_engine.journal.entries import Entry, WindowClosed, WindowOpened
 from andy_engine.journal.messages import Notice
 from andy_engine.journal.stop_reason import StopReason
@@ -53,6 +54,8 @@ class Limits:
     hard_seconds: float
     soft_seconds: float
     reminds: bool
+    remembers: bool
+    """It can recall its owner's other sessions."""
 
     @classmethod
     def of(
@@ -62,6 +65,7 @@ class Limits:
         max_context_tokens: int | None,
         policy: AgentContinuationPolicy | None,
         reminds: bool,
+        remembers: bool,
     ) -> Self:
         require_count("max_turns", max_turns)
         if max_output_tokens is not None:
@@ -73,7 +77,10 @@ class Limits:
         applied = policy or _one_window(max_turns)
         seconds = seconds_of(applied.max_elapsed_time), seconds_of(applied.soft_deadline)
         sizes = max_turns, max_output_tokens, max_context_tokens
-        return cls(*sizes, applied, policy is not None, *seconds, reminds)
+        return cls(*sizes, applied, policy is not None, *seconds, reminds, remembers)
+
+    def owes_reminder(self, view: View) -> bool:
+        return view.is_reminder_due and self.reminds and (view.is_partial or self.remembers)
 
     @property
     def grows_output(self) -> bool:

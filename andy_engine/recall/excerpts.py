@@ -19,8 +19,8 @@ def listing(ranked: Sequence[Passage], skipped: int, chars: int, weight: float) 
     """As many as fit, the best first, and at least one."""
     shown: list[str] = []
     for passage in ranked[skipped:]:
-        offset = f"offset {passage.start}" if len(passage.text) < len(passage.whole) else ""
-        about = f"ref {passage.ref}", passage.speaker, passage.when("%Y-%m-%d %H:%M UTC"), offset
+        offset = f"offset {passage.start}" if passage.is_part and passage.ref >= 0 else ""
+        about = passage.place, passage.speaker, passage.when("%Y-%m-%d %H:%M UTC"), offset
         excerpt = f"[{', '.join(filter(None, about))}] {passage.quotation}"
         chars, weight = chars - len(excerpt) - 2, weight - text_weight(excerpt) - 1
         if shown and min(chars, weight) < 0:
@@ -44,16 +44,23 @@ def reminder(ranked: Iterable[Passage], weight: int) -> tuple[str, list[Passage]
         elif (misses := misses + (cost > weight)) > _MAX_MISSES:
             break
     lines = [_REMINDER]
-    for day, passages in groupby(_joined(sorted(chosen.values())), _day):
+    for day, passages in groupby(_joined(sorted(chosen.values(), key=_order)), _day):
         lines += [day, *map(_line, passages)]
     return "\n".join(filter(None, [*lines, _END])), list(chosen.values())
+
+
+def _order(passage: Passage) -> tuple[bool, float, int, int]:
+    is_own = passage.ref >= 0
+    return is_own, 0 if is_own else passage.time or 0, abs(passage.ref), passage.start
 
 
 def _joined(passages: Iterable[Passage]) -> list[Passage]:
     joined: list[Passage] = []
     for passage in passages:
         if joined and joined[-1].ref == passage.ref and joined[-1].end >= passage.start:
-            passage = passage._replace(start=joined.pop().start)
+            first = joined.pop()
+            text = first.text + passage.text[first.end - passage.start :]
+            passage = passage._replace(start=first.start, source=text, base=first.start)
         joined.append(passage)
     return joined
 
@@ -64,4 +71,4 @@ def _day(passage: Passage) -> str:
 
 def _line(passage: Passage) -> str:
     words = " ".join(passage.quotation.split()).replace(_END, f"({_END[1:-1]})")
-    return f"[ref {passage.ref}, {passage.speaker}] {words}"
+    return f"[{passage.place}, {passage.speaker}] {words}"

@@ -1,7 +1,8 @@
 """The journal's readable entries, cut into pieces of a size to search and to quote."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage
 from andy_engine.recall.words import unescaped
 from andy_tools.support.text import one_line
 
-_LABEL = re.compile(r"\[(?=\s*ref\s)", re.I)
+_LABEL = re.compile(r"\[(?=\s*(ref\s|another conversation))", re.I)
 _PASSAGE_CHARS = 500
 _OVERLAP_CHARS = 120  # so that a phrase on a boundary is whole in one of the two
 
@@ -20,62 +21,66 @@ class Passage(NamedTuple):
     ref: int
     start: int
     end: int
-    whole: str
-    """The entry's text."""
+    source: str
+    """The entry's text, from `base` on."""
     speaker: str
     kind: str
     time: float | None
     """When its run started or resumed."""
+    is_part: bool
+    base: int = 0
 
     @property
     def text(self) -> str:
-        return self.whole[self.start : self.end]
+        return self.source[self.start - self.base : self.end - self.base]
 
     @property
     def quotation(self) -> str:
         """It cannot pass for the label of another."""
         return _LABEL.sub("(", unescaped(self.text))
 
+    @property
+    def place(self) -> str:
+        """Only this conversation's entries have a ref that the model can use."""
+        return f"ref {self.ref}" if self.ref >= 0 else "another conversation"
+
     def when(self, form: str) -> str:
         return "" if self.time is None else datetime.fromtimestamp(self.time, UTC).strftime(form)
 
 
-class Passages:
+@dataclass
+class Cutter:
     """A fold that leaves out `tool`'s own calls and answers, which would echo."""
 
-    def __init__(self, start: int, tool: str) -> None:
-        self.all: list[Passage] = []
-        self.refused: set[int] = set()
-        """The refs of answers that a hook sent back."""
-        self._seen = start
-        self._tool = tool
-        self._names: dict[str, str] = {}
-        self._time: float | None = None
-        self._last_reply = -1
+    tool: str
+    names: dict[str, str] = field(default_factory=dict)
+    time: float | None = None
+    last_reply: int = -1
 
-    def catch_up(self, entries: Sequence[Entry], end: int) -> None:
-        for ref in range(self._seen, end):
-            if (entry := entries[ref]).kind not in ("turn_started", "spent", "call_started"):
-                self.all += self._apply(entry, ref)
-        self._seen = max(end, self._seen)
+    def refused_by(self, entry: Entry, ref: int) -> range:
+        """The refs of an answer that a hook sent back. A typed one is a call and its result."""
+        is_refusal = isinstance(entry, Notice) and entry.topic == "answer_refused"
+        return range(self.last_reply if is_refusal else ref, ref)
 
-    def _apply(self, entry: Entry, ref: int) -> Iterator[Passage]:
+    def cut(self, entry: Entry, ref: int) -> list[Passage]:
+        if entry.kind in ("turn_started", "spent", "call_started"):
+            return []
         speaker, text = readable(entry) or ("", "")
         match entry:
             case RunStarted() | RunResumed():
-                self._time = entry.timestamp
+                self.time = entry.timestamp
             case AssistantMessage():
-                self._names, self._last_reply = {c.key: c.name for c in entry.tool_calls}, ref
-                if set(self._names.values()) == {self._tool}:
+                self.names, self.last_reply = {c.key: c.name for c in entry.tool_calls}, ref
+                if set(self.names.values()) == {self.tool}:
                     text = entry.text
             case CallRevised():
-                self._names[entry.call_key] = entry.name
+                self.names[entry.call_key] = entry.name
             case ToolMessage():
-                name = self._names.get(entry.call_key, "")
-                speaker, text = f"tool result of {label(name)}", "" if name == self._tool else text
-            case Notice(topic="answer_refused"):
-                self.refused.update(range(self._last_reply, ref))  # a typed one is a call
-        return (Passage(ref, *span, text, speaker, entry.kind, self._time) for span in _spans(text))
+                name = self.names.get(entry.call_key, "")
+                speaker, text = f"tool result of {label(name)}", "" if name == self.tool else text
+        spans = list(_spans(text))
+        about = text, speaker, entry.kind, self.time, len(spans) > 1
+        return [Passage(ref, start, end, *about) for start, end in spans]
 
 
 def label(name: str) -> str:

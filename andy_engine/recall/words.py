@@ -5,6 +5,8 @@ import unicodedata
 
 from andy_tools.support.text import clean
 
+TOKENIZER = "porter unicode61 categories 'L* N* Co M*'"
+"""FTS5's."""
 _ESCAPES = re.compile(r"(?:\\{1,4}u[0-9a-fA-F]{4})+")
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _ACCENTS = re.compile("[\u0300-\u036f]")
@@ -45,6 +47,11 @@ def folded(text: str) -> str:
 def spaced(text: str) -> str:
     """In a script without spaces each character becomes a word, so that any run is a phrase."""
     return text if text.isascii() else _UNSPACED_RUN.sub(lambda run: f" {' '.join(run[0])} ", text)
+
+
+def quoted(phrase: str, is_stem: bool) -> str:
+    """So that nothing in it is FTS5's syntax."""
+    return '"{}"{}'.format(spaced(phrase).replace('"', " "), "*" * is_stem)
 
 
 def terms_of(query: str) -> list[str]:

@@ -79,6 +79,6 @@ class Feature:
     def on_start(self) -> None:
         """Called as a run goes live, in its context."""
 
-    def before_turn(self) -> Awaitable[None] | None:
+    def before_turn(self) -> Callable[[], Awaitable[None]] | None:
         """Called once a request fits. Work that it returns may add to the journal first."""
         return None

@@ -16,6 +16,7 @@ from andy_engine.journal.entries import Entry, RunEnded, RunResumed, RunStarted,
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import load_profiles
+from andy_engine.policies.state import RunState
 from andy_engine.runtime.loop import PendingInput, take_steps
 from andy_engine.runtime.run import CURRENT, Run
 from andy_engine.runtime.scoping import in_scope
@@ -26,6 +27,7 @@ from andy_tools.support.logs import bound_run_id, is_enabled, log_failure
 Reader = Callable[[Event], None]
 Finish = Callable[[SimpleAgentResult], MaybeAwaitable[SimpleAgentResult | None]]
 _LISTENER_GRACE = (0.1, 5.0)  # least and most real seconds that a run waits for async listeners
+MAX_STALLS = 10
 _GIVING_UP = (StopReason.CANCELLED, StopReason.ERROR)
 
 
@@ -36,17 +38,27 @@ def start(run: Run, opening: Iterable[Entry]) -> None:
         run.record(entry)
 
 
-def resume(run: Run, earlier: Sequence[Entry], elapsed: float) -> None:
-    """Resuming is folding the run's `earlier` entries again."""
-    run.state.calls = calls = Calls()
+class StalledError(RuntimeError):
+    """A run keeps dying at the same place."""
+
+
+def refolded(earlier: Sequence[Entry], state: RunState) -> RunState:
+    """A new `state`, after a run's `earlier` entries."""
+    state.calls = calls = Calls()
     for entry in earlier:
         calls.apply(entry)
-        run.state.apply(entry)
-    run.state.calls = run.conversation.calls
+        state.apply(entry)
+    return state
+
+
+def resume(run: Run, state: RunState, elapsed: float) -> None:
+    run.state, state.calls = state, run.conversation.calls
     run.started -= elapsed
     run.record(RunResumed(run.id, run.setup.clock.now(), run.elapsed))
-    for result in run.conversation.calls.unrepeatable():
+    for result in state.calls.unrepeatable():
         run.record(result)
+    if state.stalls >= MAX_STALLS:
+        raise StalledError(f"Its process died {MAX_STALLS} times with no progress in between.")
 
 
 async def run_to_end(
@@ -151,7 +163,7 @@ def _end(run: Run, outcome: StopReason | Exception, output: Any, now: float) -> 
         for interrupted in conversation.calls.interrupted():
             run.record(interrupted)
     run.record(ending)
-    result = result_of(ending, run.state, conversation, run.id)
+    result = result_of(ending, run.state, lambda: conversation.digest, run.id)
     if output is None and failure is None and error is None:
         return result
     return replace(result, output=output, provider_error=failure, error=error)

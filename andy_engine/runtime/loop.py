@@ -37,12 +37,12 @@ async def take_steps(run: Run, pending_input: PendingInput | None) -> StopReason
 
 
 async def _loop(run: Run, pending_input: PendingInput | None) -> StopReason:
-    state, limits, entries = run.state, run.setup.limits, run.conversation.entries
+    state, limits, conversation = run.state, run.setup.limits, run.conversation
     while True:
         step = next_step(state, limits, run.elapsed)
         if step is Action.ASK_MODEL:
             fit = run.fit()
-            step = relief(fit, state, limits, len(entries)) or step
+            step = relief(fit, state, limits, conversation.length) or step
         match step:
             case Action.ASK_MODEL:
                 if not (pending_input and await _take_input(run, fit, pending_input)):
@@ -83,6 +83,7 @@ async def _take_input(run: Run, fit: Fit, pending_input: PendingInput) -> bool:
 
 async def _is_accepted(run: Run, answer: str) -> bool:
     for hook in run.setup.hooks.before_finish:
+        await run.commit()
         verdict = await resolved(hook(answer, run.info))
         if isinstance(verdict, Refuse):
             run.record(Notice(ANSWER_REFUSED, clean(verdict.reason)))

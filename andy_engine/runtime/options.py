@@ -75,6 +75,7 @@ class _Common(TypedDict, Generic[OutputT], total=False):
     retry: RetryPolicy | None
     clock: Annotated[Clock, SYSTEM_CLOCK]
     enable_reminders: Annotated[bool, True]
+    enable_memory: Annotated[bool, False]
     embedder: Embedder | None
     run_scope: ScopeFunction | None
 
@@ -174,6 +175,7 @@ class Setup:
             given["max_context_tokens"],
             given["continuation_policy"],
             given["enable_reminders"],
+            given["enable_memory"],
         )
         hooks = given["hooks"]
         self.host_hooks = given["hooks"] = (

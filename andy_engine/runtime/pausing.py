@@ -47,6 +47,6 @@ def _request(asked: PermissionRequest | Question) -> PendingRequest:
         text=clean(text),
         options=tuple(map(clean, getattr(asked, "options", ()))),
         form=map_strings(getattr(asked, "form", None), clean),
-        always_rules=getattr(asked, "always_rules", ()),
+        always_rules=tuple(map(clean, getattr(asked, "always_rules", ()))),
         can_trust=getattr(asked, "can_trust", False),
     )

@@ -13,7 +13,7 @@ class ToolOffer:
         chosen = map(selection, (setup.options["tool_selection"], narrowing))
         self._selections = [each for each in chosen if each is not None]
         self._core = selection(setup.options["core_tools"])
-        self._is_under_pressure = setup.limits.continues
+        self._is_under_pressure = setup.limits.continues or setup.limits.remembers
         self._source = source = setup.options["registry"].toolbox
         for name in (name for feature in setup.features for name in feature.tool_names):
             if name in source.by_name and not source.by_name[name].yields:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.messages import UserMessage
@@ -34,7 +35,7 @@ class ClaimedWork:
         self._has_outcome = asyncio.Event()
         self._is_durable = False
         self._is_interrupted = False
-        self._is_finishing = False
+        self._is_stoppable = False
         self.task = asyncio.create_task(self._work(job, reader))
         self.task.add_done_callback(self._end)
 
@@ -51,15 +52,20 @@ class ClaimedWork:
         return self._first
 
     def interrupt(self) -> None:
-        """Cancels at most once, and never during a final write."""
-        if not (self._is_interrupted or self._is_finishing) and self.claim.is_wanted:
+        """Stop the run, once its opening is stored. Work that is no run is short, and is let be."""
+        if self._is_stoppable and not self._is_interrupted:
             self.task.cancel()
         self._is_interrupted = True
 
     def leave(self) -> None:
         """Stop, and leave the run to be resumed."""
-        self.claim.is_closing = True
+        self.claim.writer.is_closing = True
         self.interrupt()
+
+    def allow_interrupt(self) -> None:
+        self._is_stoppable = True
+        if self._is_interrupted:
+            raise asyncio.CancelledError
 
     async def load(self) -> LoadedSession:
         await self.loaded.catch_up(self.claim)
@@ -80,18 +86,21 @@ class ClaimedWork:
         agent: str | None = None,
     ) -> Opening:
         """Text that was queued for an earlier run, and never taken, goes first."""
-        if agent is not None:
+        has_mail = self.claim.flags.has_mail or message is None
+        mail = await self.claim.mail() if has_mail else []
+        chosen = (
+            agent if message is not None else next((m.agent for m in mail[::-1] if m.agent), None)
+        )
+        if chosen is not None:
             await self.loaded.catch_up(self.claim, needs_agent=False)
             if self.loaded.status != "interrupted":
-                self.loaded.configure(agent, {})
-        loaded = await self.load() if message is not None else self.loaded
+                self.loaded.configure(chosen, {})
+        loaded = await self.load()
         if is_staged and loaded.status == "interrupted":  # another message got in first
             raise SessionBusyError
-        mail = await self.claim.mail() if self.claim.flags.has_mail or message is None else []
 
         def messages() -> Sequence[UserMessage]:
-            texts = self.claim.deliver(mail, len(mail))
-            return [*map(UserMessage, texts), *filter(None, [message])]
+            return [*map(UserMessage, self.claim.deliver(mail)), *filter(None, [message])]
 
         return loaded.new_run(options, messages, streamed, is_staged=is_staged)
 
@@ -111,16 +120,21 @@ class ClaimedWork:
                     return
                 again = opening[0].options._replace(deps=None, secrets=())
                 opening, reader = await self.new_run(None, again, True), None
-            await self.claim.commit()
+                if self._is_interrupted:  # the text stays queued
+                    return
+            await self.claim.writer.commit()
         except Exception as error:
             if self._has_outcome.is_set():
                 log_failure("queued_run_failed", error)
             self.error = error
         finally:
-            self._is_finishing = True
-            with suppress(StoreError):  # what a cancelled job had finished
-                await self.claim.commit()
-            await self.claim.release()
+            self._is_stoppable = False
+            try:
+                with suppress(StoreError):  # what a cancelled job had finished
+                    await self.claim.writer.commit()
+            finally:
+                await self.claim.release()
+            self.loaded.keep_snapshot()
 
     async def _run(self, opening: Opening, reader: Reader | None) -> None:
         run, record_opening = opening
@@ -128,34 +142,53 @@ class ClaimedWork:
 
         async def begin() -> None:
             record_opening()
+            if not run.streamed and _asks_at_once(run):
+                self.claim.writer.commit_soon()  # with the first turn
+                return self.allow_interrupt()
             try:
-                await self.claim.commit()
+                await self.claim.writer.commit()
                 self._is_durable = True
             except StoreError as error:
                 self.error = error
                 raise
             finally:
                 self._has_begun.set()
+            self.allow_interrupt()
 
-        await run_to_end(run, begin, self._finish, self._take_mail, reader)
+        stop_sharing = self.loaded.share_deltas(run)
+        try:
+            await run_to_end(run, begin, self._finish, self._take_mail, reader)
+        finally:
+            stop_sharing()
 
     async def _take_mail(self) -> list[str]:
-        mail = await self.claim.mail() if self.claim.flags.has_mail else []
-        return self.claim.deliver(mail, len(mail))
+        if not self.claim.flags.has_mail:
+            return []
+        mail = await self.claim.mail()
+        # Text for another definition waits for a run of its own.
+        own = takewhile(lambda each: each.agent in (None, self.loaded.agent), mail)
+        return self.claim.deliver(list(own))
 
     async def _finish(self, result: SimpleAgentResult) -> SimpleAgentResult:
-        self._is_finishing = True
+        self._is_stoppable = False
         try:
-            await self.claim.commit()
+            await self.claim.commit_last()
             await self.claim.take_charges(self.loaded.conversation)
-            await self.claim.commit()
+            await self.claim.writer.commit()
         except StoreError as error:
             result = replace(
                 result, stop_reason=StopReason.ERROR, error=error, output=None, pending=()
             )
         self._first = self._first or result
         if result.stop_reason in (StopReason.AWAITING_INPUT, StopReason.ERROR):
+            self.loaded.keep_snapshot()
             self.loaded.forget()
         await self.claim.release(unless_mail=result.success and not self._is_interrupted)
-        self._is_finishing = False
         return result
+
+
+def _asks_at_once(run: Run) -> bool:
+    """No code of the host's runs between a new run's opening and its first request."""
+    options = run.setup.options
+    has_scope = options["run_scope"] is not None or callable(options["system_prompt"])
+    return run.state.turns == 0 and not (has_scope or run.setup.hooks.before_model)

@@ -21,6 +21,7 @@ from andy_engine.sessions.claimed_work import ClaimedWork, Job
 from andy_engine.sessions.loaded import LoadedSession
 from andy_engine.sessions.services import SessionServices
 from andy_engine.stores.errors import SessionBusyError, busy
+from andy_engine.stores.records import Mail
 from andy_tools.support.signals import Listeners
 
 MAX_QUEUED = 100
@@ -61,7 +62,7 @@ class SessionCore:
         return run if run is not None and run.is_live else None
 
     def live_length(self) -> int | None:
-        return None if (run := self.live_run()) is None else len(run.conversation.entries)
+        return None if (run := self.live_run()) is None else run.conversation.length
 
     async def run_at_hand(self, values: Values = None) -> Run:
         """The run that is going, or one that is set up as the next would be."""
@@ -74,17 +75,17 @@ class SessionCore:
         return known
 
     async def entries(self, first_ref: int = 0) -> list[Entry]:
-        return (await history.read(self.services.store, self.id, first_ref)).entries
+        return await history.read(self.services.store, self.id, first_ref)
 
     async def conversation(self) -> Conversation:
         if (run := self.live_run()) is not None:
             return run.conversation
-        return await asyncio.to_thread(Conversation, await self.entries())
+        return await self.loaded.past.conversation(None)
 
     def start(self, job: Job, reader: Reader | None = None) -> ClaimedWork:
         if self.work is not None:
             raise busy(self.id)
-        claim = Claim(self.services.store, self.id, self.services.lease, self.services.clock)
+        claim = Claim(self.services, self.id)
         self._work = work = ClaimedWork(self.loaded, claim, job, reader)
         self._all_work[work] = self
         work.task.add_done_callback(lambda _: self._end(work))
@@ -101,24 +102,30 @@ class SessionCore:
             raise
 
     async def start_or_queue(
-        self, message: UserMessage, start: Callable[[], Awaitable[T]], *, is_staged: bool
+        self,
+        message: UserMessage,
+        start: Callable[[], Awaitable[T]],
+        *,
+        is_staged: bool,
+        agent: str | None = None,
     ) -> T | Queued:
         """The one way to submit a message. Raises SessionBusyError only if the queue is full."""
-        key, text, store = new_id(), message.text, self.services.store
+        mail, store = Mail(new_id(), message.text, agent), self.services.store
         now = (lambda: None) if is_staged else self.services.clock.now
         while True:
             with suppress(SessionBusyError):
                 return await start()
-            length = await store.write(lambda db: db.enqueue(self.id, key, text, now(), MAX_QUEUED))
+            length = await store.write(lambda db: db.enqueue(self.id, mail, now(), MAX_QUEUED))
             if length is not None:
-                return Queued(key, length)
+                return Queued(mail.id, length)
             await asyncio.sleep(POLL_SECONDS)  # it is claimed, but not yet or not for a run
 
     async def while_idle(self, values: Values, act: Work) -> None:
         async def job(work: ClaimedWork) -> None:
-            if (await work.load()).has_unfinished_run:
+            if (await work.load()).unfinished is not None:
                 raise SessionBusyError(f"Session {self.id!r} has an unfinished run.")
             work.run = work.loaded.idle_run(values)
+            work.allow_interrupt()
             await act(work.run)
 
         await self.see_through(job)

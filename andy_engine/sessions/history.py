@@ -1,103 +1,92 @@
-"""A session's journal as read from the store, and what can be told from it."""
+"""A session's journal as it goes into the store and comes out of it."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
 
-from andy_engine.events.fold import time_at_work
+from andy_engine.context.reading import images_of
 from andy_engine.journal import transcript
-from andy_engine.journal.entries import (
-    Configured,
-    Entry,
-    Reserved,
-    RunEnded,
-    RunStarted,
-    RunTerms,
-    Spent,
-    innermost,
-)
-from andy_engine.journal.messages import UserMessage
-from andy_engine.journal.usage import NO_USAGE, Usage
+from andy_engine.journal.entries import ChildEntry, Entry, innermost
+from andy_engine.journal.messages import ToolMessage, UserMessage
 from andy_engine.stores.errors import StoreError
+from andy_engine.stores.records import StoredRow
 from andy_engine.stores.store import Store
-from andy_tools.support.frozen import frozen
+from andy_tools.images import Image
+
+BLOB_CHARS = 8192
+BLOB_BYTES = 1024
+WORTH_A_THREAD = 50
+Page = list[tuple[Entry, float]]
+"""Entries, each with the time at which it was appended."""
+Parts = Sequence[str | bytes | None]
 
 
-@dataclass(slots=True)
-class StoredJournal:
-    entries: list[Entry] = field(default_factory=list)
-    times: list[float] = field(default_factory=list)
+async def pages(
+    store: Store, session: str, start: int = 0, end: int | None = None
+) -> AsyncGenerator[Page, None]:
+    """Up to `end`, or to where the journal ended at the first read."""
+    while end is None or start < end:
+        rows, end = await _rows(store, session, start, end)
+        if rows:
+            is_light = len(rows) < WORTH_A_THREAD and not any(row.parts for row in rows)
+            yield (
+                _decode(session, rows)
+                if is_light
+                else await asyncio.to_thread(_decode, session, rows)
+            )
+        start += len(rows)
 
 
-@frozen
-class Unfinished:
-    """The latest run, if it has not ended."""
-
-    run_id: str
-    terms: RunTerms
-    entries: Sequence[Entry]
-    elapsed: float
+async def read(store: Store, session: str, start: int = 0, end: int | None = None) -> list[Entry]:
+    return [entry async for page in pages(store, session, start, end) for entry, _ in page]
 
 
-async def read(store: Store, session: str, first_ref: int = 0) -> StoredJournal:
-    rows = await store.read(lambda db: db.load(session, first_ref))
+def damaged(session: str, problem: Exception) -> StoreError:
+    return StoreError(f"Session {session!r} is damaged, or a newer release wrote it. {problem}")
+
+
+def split(entry: Entry) -> tuple[Entry, Parts]:
+    """The entry without its large text and images, and those: the text first."""
+    if not isinstance(inner := innermost(entry), ToolMessage | UserMessage):
+        return entry, ()
+    text, images = inner.result.text if inner.kind == "tool" else inner.text, images_of(inner)
+    if len(text) < BLOB_CHARS and not images:
+        return entry, ()
+    parts = [
+        text if len(text) >= BLOB_CHARS else None,
+        *(image.data if len(image.data) >= BLOB_BYTES else None for image in images),
+    ]
+    return _with(entry, [part and part[:0] for part in parts]), parts if any(parts) else ()
+
+
+async def _rows(
+    store: Store, session: str, start: int, end: int | None
+) -> tuple[list[StoredRow], int]:
+    return await store.read(lambda db: db.journals.page(session, start, end))
+
+
+def _decode(session: str, rows: Sequence[StoredRow]) -> Page:
     try:
-        entries = (
-            await asyncio.to_thread(transcript.decode, [data for _, data in rows]) if rows else []
-        )
+        entries = transcript.decode([row.data for row in rows])
     except transcript.TranscriptError as error:
-        raise StoreError(
-            f"Session {session!r} is damaged, or a newer release wrote it. {error}"
-        ) from None
-    return StoredJournal(entries, [at for at, _ in rows])
+        raise damaged(session, error) from None
+    pairs = zip(entries, rows, strict=True)
+    return [(_with(entry, row.parts) if row.parts else entry, row.at) for entry, row in pairs]
 
 
-def configuration(entries: Sequence[Entry]) -> Configured:
-    return next((e for e in reversed(entries) if isinstance(e, Configured)), Configured(None, {}))
-
-
-def spent_under(budget: object, entries: Sequence[Entry]) -> tuple[int, Usage]:
-    """Where the session's stored budget became `budget`, and what it has spent since."""
-    since, spent = None, NO_USAGE
-    for ref, entry in enumerate(entries):
-        if isinstance(entry, Configured) and entry.options.get("budget") != budget:
-            since, spent = None, NO_USAGE
-        elif isinstance(entry, Configured) and since is None:
-            since = ref
-        elif since is not None and isinstance(inner := innermost(entry), Spent):
-            spent += inner.usage
-    return len(entries) if since is None else since, spent
-
-
-def lost_requests(entries: Sequence[Entry]) -> list[Entry]:
-    """A charge, at its reservation, for each request whose outcome a crash has lost."""
-    unsettled: dict[str | None, Reserved] = {}
-    for entry in map(innermost, entries):
-        if isinstance(entry, Reserved):
-            unsettled[entry.key] = entry
-        elif isinstance(entry, Spent):
-            unsettled.pop(entry.settles, None)
-    return [Spent(lost.model, lost.usage, settles=lost.key) for lost in unsettled.values()]
-
-
-def unfinished(entries: Sequence[Entry], times: Sequence[float]) -> Unfinished | None:
-    for start in reversed(range(len(entries))):
-        if isinstance(first := entries[start], RunEnded):
-            return None
-        if isinstance(first, RunStarted):
-            break
-    else:
-        return None
-    own = entries[start:]
-    terms = next((entry for entry in own if isinstance(entry, RunTerms)), None)
-    if terms is None or not any(isinstance(entry, UserMessage) for entry in own):
-        return None
-    return Unfinished(first.run_id, terms, own, time_at_work(own, times[start:]))
-
-
-async def is_prefix(
-    store: Store, session: str, entries: Sequence[Entry], times: Sequence[float]
-) -> bool:
-    """False if the session was deleted, and its id reused, since `entries` were read."""
-    stored = await store.read(lambda db: db.entry_at(session, len(entries) - 1))
-    return stored == (times[-1], transcript.encode(entries[-1]))
+def _with(entry: Entry, parts: Parts) -> Entry:
+    """With each part that is not None in its place."""
+    if isinstance(entry, ChildEntry):
+        return replace(entry, entry=_with(entry.entry, parts))
+    assert isinstance(entry, ToolMessage | UserMessage)
+    text, *data = parts
+    if text is None:
+        text = entry.result.text if entry.kind == "tool" else entry.text
+    images = tuple(
+        Image(own, image.media_type) if isinstance(own, bytes) else image
+        for image, own in zip(images_of(entry), data, strict=True)
+    )
+    words = text.decode() if isinstance(text, bytes) else text
+    if isinstance(entry, UserMessage):
+        return replace(entry, text=words, images=images)
+    return replace(entry, result=replace(entry.result, text=words, images=images))

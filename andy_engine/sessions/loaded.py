@@ -2,28 +2,30 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from andy_engine.context.conversation import MAX_RESULT_CHARS, Conversation
-from andy_engine.journal.entries import Configured, Entry, RunEnded, RunTerms
+from andy_engine.journal.entries import Configured, Entry, RunEnded, RunTerms, Spent
 from andy_engine.journal.identity import AgentIdentity
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.journal.transcript import TranscriptError
 from andy_engine.journal.usage import NO_USAGE, Usage
+from andy_engine.policies.state import RunState
 from andy_engine.runtime.budget import Budget, local_ledger
 from andy_engine.runtime.ledger import Cap, joined
 from andy_engine.runtime.lifecycle import resume, start
 from andy_engine.runtime.options import RunOptions, Setup, Values
 from andy_engine.runtime.pausing import ask_later
 from andy_engine.runtime.run import Run
-from andy_engine.sessions import history, stored_options
+from andy_engine.sessions import folds, stored_options
 from andy_engine.sessions.claim import Claim
+from andy_engine.sessions.past import StoredPast
 from andy_engine.sessions.selections import allow_stale_names, offered_by
 from andy_engine.sessions.services import SessionServices
 from andy_engine.sessions.summary import Summary
 from andy_engine.stores.budgets import StoredLedger
-from andy_engine.stores.errors import StoreError
+from andy_engine.stores.notices import tag_of
 from andy_engine.stores.records import Account, Status
 from andy_engine.stores.spaces import EVERYTHING
 from andy_tools.support.signals import Listeners
@@ -31,6 +33,15 @@ from andy_tools.support.text import clean
 
 Opening = tuple[Run, Callable[[], None]]
 """A run, and the function that journals its first entries."""
+
+
+class Unfinished(NamedTuple):
+    """The latest run, if it has not ended."""
+
+    run_id: str
+    terms: RunTerms
+    state: RunState
+    elapsed: float
 
 
 class LoadedSession:
@@ -45,10 +56,16 @@ class LoadedSession:
         self._unsaved: dict[str, Any] = {}
         self.space = EVERYTHING
         """Its owner's."""
+        self.created: tuple[str, Configured] | None = None
+        """The token and only entry of a session that this process has just made."""
         self._spent_before_given = NO_USAGE
         self._own_budget: tuple[Cap, Account, Usage] | None = None
-        self._times: list[float] = []
         self._summary = Summary()
+        """As of the last `catch_up`."""
+        self._unfinished: Unfinished | None = None
+        self._next_setup: Setup | None = None
+        self._snapshot_length = 0
+        self._refreshing: asyncio.Task[None] | None = None
         self._options: dict[str, Any] = {}
         self._definition: str | None = None
         self._stored: set[str] = set()
@@ -66,23 +83,31 @@ class LoadedSession:
         return self._summary.status
 
     @property
-    def has_unfinished_run(self) -> bool:
-        return history.unfinished(self.conversation.entries, self._times) is not None
+    def unfinished(self) -> Unfinished | None:
+        return self._unfinished
+
+    @property
+    def agent(self) -> str | None:
+        return self._definition
+
+    @property
+    def past(self) -> StoredPast:
+        return StoredPast(self._services.store, self._session, self.space)
 
     def configure(self, agent: str | None, given: Mapping[str, Any]) -> None:
         """Takes effect, and is stored, at the next `catch_up`."""
-        self._agent_name = agent or self._agent_name
+        self._agent_name, self._next_setup = agent or self._agent_name, None
         self._unsaved |= given
 
     async def note_budget(self, budget: Budget | None, is_new: bool) -> None:
         """A Budget object counts from when it is given, whichever process does the spending."""
         if budget is None or budget is (self._given | self._unsaved).get("budget"):
             return
-        entries = (
-            [] if is_new else (await history.read(self._services.store, self._session)).entries
-        )
-        stored = stored_options.dump({"budget": budget})[0]["budget"]
-        _, self._spent_before_given = history.spent_under(stored, entries)
+        self._spent_before_given = NO_USAGE
+        if not is_new:
+            summary = (await folds.standing(self._services.store, self._session)).summary
+            stored = stored_options.dump({"budget": budget})[0]["budget"]
+            _, self._spent_before_given = summary.spent_under(stored)
 
     def code_options(self, config: Configured) -> dict[str, Any]:
         return {name: v for name, v in (self._given | self._unsaved).items() if name in config.code}
@@ -92,42 +117,54 @@ class LoadedSession:
 
     async def catch_up(self, claim: Claim, *, needs_agent: bool = True) -> None:
         """Read what others have written since this process last held the session."""
-        held, last, store = self._conversation, self._claim, self._services.store
+        held, last, created = self._conversation, self._claim, self.created
+        self.created = None
+        if last is claim:
+            await claim.writer.commit()
         self.forget()
-        if held is not None and not (
-            last is not None
-            and last.written == len(held.entries)
-            and await history.is_prefix(store, self._session, held.entries, self._times)
-        ):
-            held = None  # it is not what the store holds
-        known = held.entries if held else []
-        news = await history.read(store, self._session, len(known))
-        entries = [*known, *news.entries]
-        lost = history.lost_requests(entries) if news.entries else []
-        wanted = stored = history.configuration(entries)
-        chars = MAX_RESULT_CHARS
-        if needs_agent:
-            wanted = self._merge(stored, [*entries, *lost])
-            chars = self._setup().options["max_tool_result_chars"]
-        if held is None or news.entries or held.view.max_result_chars != chars:
-            self._times = [*(self._times if held else ()), *news.times]
-            held, self._summary = await asyncio.to_thread(self._fold, chars, entries)
-            claim.attach(held, self._times, self._summary)
-            self._identity._activate(held.append, entries)
+        if held is not None and last is not None and _is_current(last, claim):
+            self._summary = last.writer.summary
+            self._unfinished = self._unfinished if last is claim else None
+        elif created is not None and created[0] == claim.previous_token:
+            (fold := folds.Whole(MAX_RESULT_CHARS)).apply(created[1], 0)
+            held = self._adopt(fold)
         else:
-            claim.attach(held, self._times, self._summary)
+            held = await self._load(None)
+        wanted = stored = self._summary.config
+        if needs_agent:
+            wanted = self._merge()
+            self._next_setup = setup = self._setup()
+            if (chars := setup.options["max_tool_result_chars"]) != held.view.max_result_chars:
+                held = await self._load(chars)
+        if held.sink is not claim.writer:
+            is_new = held.sink is None
+            claim.writer.attach(held, self._summary)
+            if is_new:
+                self._identity._activate(held.append, self._identities)
+            for lost in self._summary.unsettled.values():  # a crash has lost its outcome
+                held.append(charge := Spent(lost.model, lost.usage, settles=lost.key))
+                if self._unfinished is not None:
+                    self._unfinished.state.apply(charge)
         self._conversation, self._claim = held, claim
-        for charge in lost:
-            held.append(charge)
+        claim.on_written = partial(self.keep_snapshot, folds.LONG_TAIL_ENTRIES)
         await claim.take_charges(held)
         if needs_agent:
             saving = self._unsaved.copy()
             if wanted != stored:
                 held.append(wanted)
-                await claim.commit()
+                await claim.writer.commit()
             # Whatever open() has added in the meantime waits for the next claim.
             self._unsaved = {n: v for n, v in self._unsaved.items() if saving.get(n, ...) is not v}
             self._agent_name = None
+
+    def keep_snapshot(self, tail: int = folds.TAIL_ENTRIES) -> None:
+        """Have a new snapshot made, if so many entries have been stored since the last."""
+        if self._claim is None or (self._refreshing is not None and not self._refreshing.done()):
+            return
+        if (length := self._claim.writer.summary.length) - self._snapshot_length >= tail:
+            self._snapshot_length, chars = length, self.conversation.view.max_result_chars
+            refresh = folds.refresh(self._services.store, self._session, chars)
+            self._refreshing = self._services.in_background(refresh)
 
     def new_run(
         self,
@@ -138,13 +175,14 @@ class LoadedSession:
         is_staged: bool = False,
     ) -> Opening:
         """A staged run is only begun here. Its tools and listeners are where it is carried on."""
-        setup, listeners = self._setup(), Listeners() if is_staged else self._listeners
+        setup, self._next_setup = self._next_setup or self._setup(), None
+        listeners = Listeners() if is_staged else self._listeners
         if is_staged:
             setup.options = setup.options | {"tool_selection": None, "core_tools": None}
         run = self._run(setup, listeners, options, streamed=streamed)
 
         def opening() -> Iterator[Entry]:
-            yield _terms(run, self._summary.offered if is_staged else offered_by(run))
+            yield _terms(run, self._offered if is_staged else offered_by(run))
             yield from messages()
 
         def begin() -> None:
@@ -154,7 +192,7 @@ class LoadedSession:
         return run, begin
 
     def resumed_run(self, values: Values, streamed: bool) -> Opening | None:
-        if (earlier := history.unfinished(self.conversation.entries, self._times)) is None:
+        if (earlier := self._unfinished) is None:
             return None
         terms = earlier.terms
         if missing := set(terms.value_names) - set(map(str, values or ())):
@@ -168,7 +206,8 @@ class LoadedSession:
         run = self._run(setup, self._listeners, options, run_id=earlier.run_id, streamed=streamed)
 
         def begin() -> None:
-            resume(run, earlier.entries, earlier.elapsed)
+            self._unfinished = None
+            resume(run, earlier.state, earlier.elapsed)
             if terms.budget is not None:
                 # The host's Budget began afresh with this process, so the old one is rebuilt too.
                 stood = local_ledger(Budget(**terms.budget))
@@ -176,6 +215,13 @@ class LoadedSession:
                 run.ledgers = joined(stood, *run.ledgers)
 
         return run, begin
+
+    def share_deltas(self, run: Run) -> Callable[[], None]:
+        """With followers in other processes, until the returned function is called."""
+        if not (run.streamed and self._services.store.is_networked):
+            return lambda: None
+        peers, tag = self._services.peers, tag_of(self._session)
+        return self._listeners.add(lambda e: peers.share(tag, run.conversation.length, e), object)
 
     def idle_run(self, values: Values = None) -> Run:
         """For the host's own work. It cannot pause, since nothing would resume it."""
@@ -188,21 +234,39 @@ class LoadedSession:
         copy._given, copy._unsaved, copy.space = self._given, self._unsaved, self.space
         copy._spent_before_given = self._spent_before_given
         copy._identity = self._identity
-        entries = (await history.read(self._services.store, self._session)).entries
-        copy._merge(history.configuration(entries), entries)
-        chars = copy._setup().options["max_tool_result_chars"]
-        copy._conversation, copy._summary = await asyncio.to_thread(self._fold, chars, entries)
+        copy._conversation = await copy._load(None)
+        copy._merge()
+        if (
+            chars := copy._setup().options["max_tool_result_chars"]
+        ) != copy.conversation.view.max_result_chars:
+            copy._conversation = await copy._load(chars)
         return copy
 
     def abandon_unfinished(self, reason: StopReason = StopReason.CANCELLED) -> None:
-        conversation = self.conversation
-        is_open = self.has_unfinished_run
-        conversation.settle(self._services.clock.now())
-        if is_open:
-            conversation.append(RunEnded(reason, self._services.clock.now()))
+        self.conversation.settle(now := self._services.clock.now())
+        if self._unfinished is not None:
+            self._unfinished = None
+            self.conversation.append(RunEnded(reason, now))
 
-    def _merge(self, stored: Configured, entries: Sequence[Entry]) -> Configured:
+    @property
+    def _offered(self) -> tuple[str, ...] | None:
+        return None if self._summary.terms is None else self._summary.terms.offered
+
+    async def _load(self, chars: int | None) -> Conversation:
+        return self._adopt(await folds.whole(self._services.store, self._session, chars))
+
+    def _adopt(self, fold: folds.Whole) -> Conversation:
+        fold.conversation.past = self.past
+        self._summary, track = fold.standing.summary, fold.standing.replay.root
+        self._identities, self._snapshot_length = fold.identities, fold.snapshot_length
+        self._unfinished = None
+        if self._summary.has_open_run and (terms := self._summary.terms) is not None:
+            self._unfinished = Unfinished(track.run_id, terms, fold.state, track.elapsed)
+        return fold.conversation
+
+    def _merge(self) -> Configured:
         """Work out the options: the definition's, then the stored ones, then those just given."""
+        stored = self._summary.config
         dumped, code = stored_options.dump(self._unsaved)
         code |= set(stored.code) - self._unsaved.keys()
         wanted = Configured(
@@ -224,7 +288,7 @@ class LoadedSession:
         }
         self._own_budget = None
         if (budget := loaded.get("budget")) is not None and budget.key is None:
-            since, spent = history.spent_under(wanted.options["budget"], entries)
+            since, spent = self._summary.spent_under(wanted.options["budget"])
             cap = local_ledger(budget).cap
             cap = cap.after(self._spent_before_given) if "budget" in live else cap
             self._own_budget = cap, Account(self._session, "", str(since)), spent
@@ -236,7 +300,7 @@ class LoadedSession:
     def _setup(self, **changes: Any) -> Setup:
         (setup := self._services.set_up(**self._options | changes)).fallback_prompt = ask_later
         if stored := self._stored & {"tool_selection", "core_tools"}:
-            allow_stale_names(setup, map(self._options.get, stored), self._summary.offered)
+            allow_stale_names(setup, map(self._options.get, stored), self._offered)
         return setup
 
     def _run(self, setup: Setup, listeners: Listeners, options: RunOptions, **more: Any) -> Run:
@@ -249,14 +313,13 @@ class LoadedSession:
             run.ledgers = joined(own, *run.ledgers)
         return run
 
-    def _fold(self, chars: int, entries: Sequence[Entry]) -> tuple[Conversation, Summary]:
-        summary = Summary()
-        for entry in entries:
-            summary.apply(entry)
-        try:
-            return Conversation(entries, chars), summary
-        except TranscriptError as error:
-            raise StoreError(f"Session {self._session!r} is damaged. {error}") from None
+
+def _is_current(last: Claim, claim: Claim) -> bool:
+    """Whether what this process held under its `last` claim is still all that is stored."""
+    if last is claim:
+        return True
+    summary, is_next = last.writer.summary, claim.previous_token == last.token
+    return is_next and summary.length == last.writer.length and not summary.has_open_run
 
 
 def _terms(run: Run, offered: tuple[str, ...] | None) -> RunTerms:

@@ -1,6 +1,7 @@
 """Opening, finding, forking and removing sessions."""
 
 import asyncio
+import builtins
 import math
 import weakref
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.runtime.definition import AgentDefinition
 from andy_engine.runtime.options import AgentOptions
-from andy_engine.sessions import history, stored_options
+from andy_engine.sessions import stored_options
 from andy_engine.sessions.claimed_work import ClaimedWork
 from andy_engine.sessions.commands import CommandRegistry
 from andy_engine.sessions.core import SessionCore
@@ -96,10 +97,12 @@ class Sessions:
         stored, code = stored_options.dump(options)
         config = Configured(name, stored, tuple(sorted(code)))
         space = self._space if self.owner else space_around(key, DEFAULT_NAMESPACE) or EVERYTHING
-        is_new = await self._services.create(key, space.owner, [config])
+        token = await self._services.create(key, space.owner, [config])
+        is_new = token is not None
         session = self._session(key, space) if is_new else await self._existing(key)
         await (core := core_of(session)).loaded.note_budget(options.get("budget"), is_new)
         core.loaded.configure(name, options)
+        core.loaded.created = None if token is None else (token, config)
         if (options or name) and not is_new and _differs(await core.configuration(), config):
             with suppress(SessionBusyError):  # this process's next claim will store them
                 await core.store_options({})
@@ -140,7 +143,7 @@ class Sessions:
         """Copy a session up to and including the message with ref `at`. This is also rewind."""
         original = core_of(await self.get(session_id))
         entries, space = await original.entries(), original.loaded.space
-        now, config = self._services.clock.now(), history.configuration(entries)
+        now, config = self._services.clock.now(), await original.configuration()
         name = original.id.removeprefix(space.prefix)
         key = self._key(copy_id) if copy_id else f"{space.prefix}{name[:150]}-{new_id()[:8]}"
         if not (space.owner and key.startswith(space.prefix)):
@@ -154,13 +157,21 @@ class Sessions:
 
     async def delete(self, session_id: str) -> None:
         await self._delete(self._key(session_id))
+        await self._empty_shelves()
 
     async def prune(self, older_than: Duration) -> Sequence[str]:
         """Delete the idle sessions that have gone unused so long. Returns their ids."""
         if not to_seconds(older_than) >= 0:
             raise ValueError("older_than cannot be negative.")
         before = (now := self._services.clock.now()) - to_seconds(older_than)
-        pruned = await self._store.write(lambda db: db.prune(self._space, before, now))
+        pruned: builtins.list[str] = []
+        last = ""
+        while True:
+            some, last = await self._prune_some(before, now, last)
+            pruned += some
+            if not last:
+                break
+        await self._empty_shelves()
         return [*map(self._name, pruned)]
 
     async def statistics(
@@ -173,8 +184,12 @@ class Sessions:
         if period not in FORMATS:
             raise ValueError(f"period must be one of {', '.join(FORMATS)}.")
         span = since.timestamp() if since else 0, until.timestamp() if until else math.inf
-        rows = await self._store.read(lambda db: db.tallies(self._space, *span))
-        return await asyncio.to_thread(add_up, rows, period)
+        found, after = Statistics(), ("", -1)
+        while rows := await self._tallies(span, after):
+            await asyncio.to_thread(add_up, found, rows, period)
+            after = rows[-1][:2]
+        found.by_period = dict(sorted(found.by_period.items()))
+        return found
 
     async def aclose(self) -> None:
         """Stop this process's runs, and leave each of them to be resumed."""
@@ -221,6 +236,16 @@ class Sessions:
         await self._store.write(lambda db: db.delete(key, self._services.clock.now()))
         self._shared.cores.pop(key, None)
 
+    async def _prune_some(self, before: float, now: float, after: str) -> tuple[Sequence[str], str]:
+        return await self._store.write(lambda db: db.prune(self._space, before, now, after))
+
+    async def _tallies(self, span: tuple[float, float], after: tuple[str, int]) -> Sequence[Any]:
+        return await self._store.read(lambda db: db.tallies(self._space, span, after))
+
+    async def _empty_shelves(self) -> None:
+        while await self._store.write(lambda db: db.shelves.empty_some()):
+            pass
+
 
 class OwnedSessions(Sessions):
     """One owner's sessions, whose ids are its own."""
@@ -238,7 +263,11 @@ class OwnedSessions(Sessions):
                         await self._delete(key)
                     except SessionBusyError:  # it is deleted on the next pass
                         await Sessions(self._shared)._session(key, space_around(key)).cancel()
-        await self._store.scrub()
+        await self._empty_shelves()
+        has_more = await self._store.write(lambda db: db.shelves.rewrite_some(True))
+        while has_more:
+            has_more = await self._store.write(lambda db: db.shelves.rewrite_some(False))
+        await self._store.with_database(lambda database: database.scrub())
         await self._services.forget_elsewhere(self.owner or "")
 
 
@@ -286,5 +315,6 @@ def _up_to(entries: Sequence[Entry], at: int | None) -> Sequence[Entry]:
 def _settled(entries: Sequence[Entry], config: Configured, now: float) -> list[Entry]:
     """A copy must have nothing to resume, or both would carry out the same calls."""
     (copy := Conversation(entries)).settle(now)
-    is_open = history.unfinished(entries, [now] * len(entries)) is not None
+    marks = (e.kind for e in reversed(entries) if e.kind in ("run_started", "run_ended"))
+    is_open = next(marks, None) == "run_started"
     return [*copy.entries, *([RunEnded(StopReason.CANCELLED, now)] if is_open else []), config]

@@ -16,16 +16,15 @@ from andy_engine.events.result import OutputT, SimpleAgentResult
 from andy_engine.events.stream import EventStream
 from andy_engine.events.types import ContinuationProgress, Event, PlanChanged, ToolCalled
 from andy_engine.journal import transcript
-from andy_engine.journal.calls import Calls
-from andy_engine.journal.entries import Cleared, PlanRevised, Spent, innermost
+from andy_engine.journal.entries import Cleared, Spent
 from andy_engine.journal.messages import AssistantMessage, UserInput, UserMessage, user_message
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.requests import PendingRequest
-from andy_engine.journal.usage import NO_USAGE, Usage
+from andy_engine.journal.usage import Usage
 from andy_engine.runtime.actions.compaction import compact_now
 from andy_engine.runtime.budget import Budget
 from andy_engine.runtime.options import AgentOptions, RunOptions, Selection, Values
-from andy_engine.sessions import history, stored_options
+from andy_engine.sessions import folds, stored_options
 from andy_engine.sessions.answers import Reply, record_answers
 from andy_engine.sessions.claimed_work import NEVER_BEGAN, ClaimedWork, Job
 from andy_engine.sessions.commands import CommandOutput, CommandRegistry, Expansion
@@ -239,7 +238,7 @@ class Session(Generic[OutputT]):
     ) -> AsyncGenerator[tuple[int | None, Event], None]:
         """Every stored event after the one with id `after`, then new ones from any process.
 
-        Deltas and tool progress have no id. They come only from this process, and can be missed.
+        Deltas and tool progress have no id. They can be missed.
         """
         feeds, position = self._core.services.feeds, self._core.live_length
         async with aclosing(feeds.follow(self._core.id, self.events, position, after)) as events:
@@ -247,20 +246,15 @@ class Session(Generic[OutputT]):
                 yield number, await self._typed(event)
 
     async def state(self) -> SessionState:
-        store, calls = self._core.services.store, Calls()
-        entries, info = await self._core.entries(), await self.info()
-        queued = tuple(text for _, text in await store.read(lambda db: db.mail(self._core.id)))
-        entries += transcript.decode(
-            [*(await store.read(lambda db: db.charges(self._core.id))).values()]
-        )
-        for entry in entries:
-            calls.apply(entry)
-        latest = next((e for e in reversed(entries) if isinstance(e, PlanRevised | Cleared)), None)
-        plan = latest.plan if isinstance(latest, PlanRevised) else None
-        usage = sum((e.usage for e in map(innermost, entries) if isinstance(e, Spent)), NO_USAGE)
-        budget = Budget(**history.configuration(entries).options.get("budget") or {})
+        store, key = self._core.services.store, self._core.id
+        standing, info = await folds.standing(store, key), await self.info()
+        mail, charges = await store.read(lambda db: (db.mail(key), db.charges(key)))
+        summary, pending = standing.summary, standing.replay.root.state.calls.pending
+        waiting = (e.usage for e in transcript.decode([*charges.values()]) if isinstance(e, Spent))
+        budget = Budget(**summary.config.options.get("budget") or {})
         limits = budget.max_total_tokens, budget.max_cost
-        return SessionState(info.status, calls.pending, plan, usage, queued, *limits)
+        usage, queued = sum(waiting, standing.usage), tuple(each.text for each in mail)
+        return SessionState(info.status, pending, standing.plan, usage, queued, *limits)
 
     async def messages(self) -> dict[int, UserMessage | AssistantMessage]:
         """What was said, by the refs that `fork` takes."""
@@ -274,7 +268,7 @@ class Session(Generic[OutputT]):
         return await asyncio.to_thread(exported, self.id, await self._core.entries(), format)
 
     async def info(self) -> SessionInfo:
-        """Its status and title. Unlike `state`, it does not read the journal."""
+        """Its status and title. It costs less than `state`."""
         services = self._core.services
         info = await services.store.read(lambda db: db.info(self._core.id, services.clock.now()))
         return replace(info, id=self.id)

@@ -1,6 +1,7 @@
 """Work that is stored first, and carried on by whichever process is free."""
 
 import asyncio
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -13,9 +14,11 @@ from andy_engine.sessions.claimed_work import ClaimedWork, Job
 from andy_engine.sessions.loaded import Opening
 from andy_engine.sessions.session import Session, core_of
 from andy_engine.stores.errors import SessionBusyError, StoreError
-from andy_tools.support.logs import log_failure
+from andy_tools.support.logs import log, log_failure
 
 MAX_SETUP_ATTEMPTS = 5
+MAX_SCOPE_FAILURES = 20
+DEPLOY_LEASES = 60
 _POLL_SECONDS = 0.05
 _LONGEST_POLL_SECONDS = 1
 
@@ -36,14 +39,14 @@ async def stage_message(session: Session, text: str, agent: str | None = None) -
     async def job(work: ClaimedWork) -> None:
         run, begin = await work.new_run(message, RunOptions(), False, is_staged=True, agent=agent)
         work.loaded.abandon_unfinished()
-        refs.append(len(run.conversation.entries))
+        refs.append(run.conversation.length)
         begin()
 
     async def start() -> None:
         if not await _try(session, job):
             raise SessionBusyError
 
-    if queued := await core.start_or_queue(message, start, is_staged=True):
+    if queued := await core.start_or_queue(message, start, is_staged=True, agent=agent):
         return Staged("queued", queued.journal_length * IDS_PER_ENTRY - 1, queued.key, message.text)
     return Staged("started", refs[-1] * IDS_PER_ENTRY - 1)
 
@@ -52,7 +55,7 @@ async def stage_answers(session: Session, replies: Sequence[Reply]) -> Staged:
     lengths: list[int] = []
 
     async def job(work: ClaimedWork) -> None:
-        lengths.append(len((conversation := (await work.load()).conversation).entries))
+        lengths.append((conversation := (await work.load()).conversation).length)
         record_answers(conversation, replies)
 
     while not await _try(session, job):
@@ -69,28 +72,38 @@ async def stage_ending(session: Session) -> Staged:
 
     async def job(work: ClaimedWork) -> None:
         await work.give_up_run()
-        lengths.append(work.claim.written)
+        lengths.append(work.claim.writer.summary.length)
 
     if not await _try(session, job):
         raise LookupError("That request is not pending.")
     return Staged("started", lengths[-1] * IDS_PER_ENTRY - 1)
 
 
-async def carry_on(session: Session, values: Mapping[str, Any], attempt: int) -> None:
-    """Return once no run is left to resume. Cancelling leaves the run to another process."""
+async def carry_on(
+    session: Session, values: Mapping[str, Any], attempt: int, patience: float = 0
+) -> None:
+    """Return once no run is left to resume. Cancelling leaves the run to another process.
+
+    A run whose agent cannot be built is given up, but only after `patience` seconds or more.
+    """
+    services = core_of(session).services
+    patience = max(patience, DEPLOY_LEASES * services.lease)
 
     async def job(work: ClaimedWork) -> Opening | None:
         try:
-            loaded = await work.load()
-            is_due = loaded.status == "interrupted"
-            return loaded.resumed_run(values, True) if is_due else None
+            if (loaded := await work.load()).status != "interrupted":
+                return None
+            if not loaded.unfinished or loaded.unfinished.state.scope_failures < MAX_SCOPE_FAILURES:
+                return loaded.resumed_run(values, True)
+            log(logging.WARNING, "run_given_up", reason="its scope keeps failing")
         except Exception as error:
-            # In a rolling deploy, the next process may have the definition that this one lacks.
-            if isinstance(error, StoreError) or attempt < MAX_SETUP_ATTEMPTS:
+            # In a rolling deploy, a later process may have the definition that this one lacks.
+            waited = services.clock.now() - (await session.info()).updated
+            if isinstance(error, StoreError) or attempt < MAX_SETUP_ATTEMPTS or waited < patience:
                 raise
             log_failure("run_given_up", error)
-            await work.give_up_run(StopReason.ERROR)
-            return None
+        await work.give_up_run(StopReason.ERROR)
+        return None
 
     pause = _POLL_SECONDS
     while not await _try(session, job):
@@ -110,8 +123,8 @@ async def _try(session: Session, job: Job) -> bool:
         await asyncio.wait([work.task])
         raise
     core_of(session).services.feeds.hurry()
-    if isinstance(error := work.error or work.claim.failure, SessionBusyError):
+    if isinstance(error := work.error or work.claim.writer.failure, SessionBusyError):
         return False
     if error is not None:
         raise error
-    return not work.task.cancelled() or work.run is not None
+    return True

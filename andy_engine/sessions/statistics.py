@@ -1,12 +1,13 @@
 """Usage over every stored session."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from andy_engine.journal import transcript
-from andy_engine.journal.entries import Spent, innermost
+from andy_engine.journal.entries import Entry, Spent, innermost
 from andy_engine.journal.usage import NO_USAGE, Usage
 
 Period = Literal["hour", "day", "week", "month"]
@@ -30,14 +31,13 @@ class Statistics:
     by_tool: dict[str, ToolCount] = field(default_factory=dict)
 
 
-def add_up(rows: Sequence[Any], period: Period) -> Statistics:
-    found = Statistics()
-    for at, tally, label, agent, data in sorted(rows, key=lambda row: row[0]):
+def add_up(found: Statistics, rows: Sequence[Any], period: Period) -> None:
+    for _, _, at, tally, label, agent, data in rows:
         if tally != "spent":
             count = found.by_tool.setdefault(label, ToolCount())
             count.calls += 1
             count.failures += tally == "failed_tool"
-        elif isinstance(spent := innermost(transcript.decode([data])[0]), Spent):
+        elif isinstance(spent := _readable(data), Spent):
             found.total += spent.usage
             when = datetime.fromtimestamp(at, UTC).strftime(FORMATS[period])
             for table, key in (
@@ -46,4 +46,10 @@ def add_up(rows: Sequence[Any], period: Period) -> Statistics:
                 (found.by_agent, agent or "default"),
             ):
                 table[key] = table.get(key, NO_USAGE) + spent.usage
-    return found
+
+
+def _readable(data: str) -> Entry | None:
+    """One damaged row must not cost everyone their statistics."""
+    with suppress(transcript.TranscriptError):
+        return innermost(transcript.decode([data])[0])
+    return None

@@ -1,94 +1,156 @@
-"""What the store keeps beside a journal, so that listing need not read it."""
+"""A session at a glance: the one fold that its holder keeps up with what is stored."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
+from typing import TypeVar
 
 from andy_engine.journal import transcript
-from andy_engine.journal.entries import ChildEntry, Configured, Entry, Spent, innermost
-from andy_engine.journal.messages import ToolMessage
+from andy_engine.journal.entries import (
+    ChildEntry,
+    Configured,
+    Entry,
+    Reserved,
+    RunTerms,
+    innermost,
+)
 from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.stop_reason import StopReason
-from andy_engine.stores.records import Batch, EntryRow, Status
+from andy_engine.journal.usage import NO_USAGE, Usage
+from andy_engine.sessions.history import Parts, split
+from andy_engine.stores.records import Batch, EntryRow, Heading, Status, Tally
 from andy_tools.support.text import one_line
+
+K = TypeVar("K")
+V = TypeVar("V")
+_label = lru_cache(maxsize=256)(one_line)
 
 
 class Summary:
-    """The fold behind a session's row and its statistics."""
+    """Its members are replaced and never changed, so a failed write can drop a shallow copy."""
 
     def __init__(self) -> None:
+        self.length = 0
         self.status: Status = "idle"
         self.title = ""
         self.config = Configured(None, {})
-        self.offered: tuple[str, ...] | None = None
+        self.terms: RunTerms | None = None
+        """The latest run's."""
+        self.has_open_run = False
+        self.budget_since = 0
+        self._spent_under_budget = NO_USAGE
+        self.unsettled: dict[str | None, Reserved] = {}
         self.asked: dict[str, PendingRequest] = {}
         """By call."""
         self._tool_names: dict[str, str] = {}
 
+    def copy(self) -> "Summary":
+        vars(copy := object.__new__(Summary)).update(vars(self))
+        return copy
+
+    def spent_under(self, budget: object) -> tuple[int, Usage]:
+        """Where the stored budget became `budget`, and what the session has spent since."""
+        if budget != self.config.options.get("budget"):
+            return self.length, NO_USAGE
+        return self.budget_since, self._spent_under_budget
+
     def apply(self, entry: Entry) -> None:
-        inner = innermost(entry)
-        if inner.kind == "request":
+        inner = innermost(entry) if entry.kind == "child" else entry
+        if inner.kind == "spent":
+            if self.config.options.get("budget"):
+                self._spent_under_budget += inner.usage
+            if inner.settles is not None:
+                self.unsettled = _without(self.unsettled, inner.settles)
+        elif inner.kind == "assistant":
+            self._tool_names = self._tool_names | {c.key: c.name for c in inner.tool_calls}
+        elif inner.kind == "tool":
+            self._tool_names = _without(self._tool_names, inner.call_key)
+            self.asked = _without(self.asked, inner.call_key)
+        elif inner.kind not in ("turn_started", "call_started"):
+            self._apply_rare(entry, inner)
+        self.length += 1
+
+    def batch(self, entries: Sequence[Entry], times: Sequence[float]) -> Batch:
+        """Applies them. Raises ValueError for one that could not be read back."""
+        first_ref, before, heading, rows = self.length, self.asked, self._heading, []
+        for entry, at in zip(entries, times, strict=True):
+            if entry.kind in ("turn_started", "call_started"):
+                self.length += 1
+                rows.append(EntryRow(at, transcript.encode(entry)))
+            else:
+                rows.append(self._row(entry, at))
+        requests: dict[str, tuple[str, str] | None] = {}
+        if self.asked is not before:
+            requests = dict.fromkeys(before.keys() - self.asked.keys())
+            for key, request in self.asked.items():
+                if before.get(key) is not request:
+                    requests[key] = request.id, transcript.encode(request)
+        if first_ref and heading == self._heading:
+            return Batch(first_ref, rows, None, requests)
+        folder, config = self.config.options.get("working_directory"), self.config
+        stored = Heading(self.status, self.title, config.agent, folder, transcript.encode(config))
+        return Batch(first_ref, rows, stored, requests)
+
+    def _row(self, entry: Entry, at: float) -> EntryRow:
+        tally: Tally | None = None
+        parts: Parts = ()
+        inner, label = innermost(entry), None
+        if inner.kind == "spent":
+            tally, label = "spent", inner.model
+        elif inner.kind == "tool":
+            tally = "failed_tool" if inner.result.is_error else "tool"
+            label = _label(self._tool_names.get(inner.call_key, ""), 64)
+        self.apply(entry)
+        if inner.kind in ("tool", "user"):
+            entry, parts = split(entry)
+        data = transcript.encode(entry)
+        if not _is_surely_readable(entry):
+            transcript.decode([data])
+        return EntryRow(at, data, tally, label, parts)
+
+    @property
+    def _heading(self) -> object:
+        return self.status, self.title, self.config
+
+    def _apply_rare(self, entry: Entry, inner: Entry) -> None:
+        if inner.kind == "reserved":
+            self.unsettled = self.unsettled | {inner.key: inner}
+        elif inner.kind == "request":
             self.asked = self.asked | {inner.call_key: _as_asked(entry)}
-        elif self.asked and inner.kind == "answered":
-            self.asked = {k: r for k, r in self.asked.items() if r.id != inner.request_id}
-        elif self.asked and inner.kind == "tool":
-            self.asked = {k: r for k, r in self.asked.items() if k != inner.call_key}
-        if inner.kind == "assistant":
-            self._tool_names = self._tool_names | {
-                c.key: one_line(c.name, 64) for c in inner.tool_calls
-            }
         elif inner.kind == "call_revised":
-            self._tool_names = self._tool_names | {inner.call_key: one_line(inner.name, 64)}
-        elif inner.kind == "tool":  # replaced, not changed: a failed write drops a copy
-            self._tool_names = {k: n for k, n in self._tool_names.items() if k != inner.call_key}
-        elif entry.kind in ("run_started", "run_resumed") or inner.kind == "answered":
+            self._tool_names = self._tool_names | {inner.call_key: inner.name}
+        elif inner.kind == "answered":
+            self.asked = {k: r for k, r in self.asked.items() if r.id != inner.request_id}
+            self.status = "interrupted"
+        elif entry.kind in ("run_started", "run_resumed"):
             self.status = "interrupted"  # reported as running for as long as its claim is held
         elif entry.kind == "run_suspended" and entry.stop_reason is StopReason.AWAITING_INPUT:
             self.status = "awaiting_input"
         elif entry.kind == "run_ended":
-            self.status = "idle"
+            self.status, self.has_open_run = "idle", False
         elif entry.kind == "user":
             self.title = self.title or one_line(entry.text, 80)
+            self.has_open_run = self.terms is not None
         elif entry.kind == "run_terms":
-            self.offered = entry.offered
+            self.terms = entry
         elif entry.kind == "configured":
+            if entry.options.get("budget") != self.config.options.get("budget"):
+                self.budget_since, self._spent_under_budget = self.length, NO_USAGE
             self.config = entry
 
-    def batch(
-        self,
-        entries: Sequence[Entry],
-        times: Sequence[float],
-        first_ref: int,
-        delivered: Sequence[str] = (),
-    ) -> Batch:
-        rows, before = [], self.asked
-        for entry, at in zip(entries, times, strict=True):
-            inner = innermost(entry)
-            name = self._tool_names.get(getattr(inner, "call_key", ""), "")
-            self.apply(entry)
-            row = EntryRow(at, transcript.encode(entry))
-            if isinstance(inner, Spent):
-                row = row._replace(tally="spent", label=inner.model)
-            elif isinstance(inner, ToolMessage):
-                row = row._replace(
-                    tally="failed_tool" if inner.result.is_error else "tool", label=name
-                )
-            rows.append(row)
-        return Batch(
-            first_ref=first_ref,
-            rows=rows,
-            status=self.status,
-            title=self.title,
-            agent=self.config.agent,
-            folder=self.config.options.get("working_directory"),
-            configuration=transcript.encode(self.config),
-            delivered=delivered,
-            requests=dict.fromkeys(before.keys() - self.asked.keys())
-            | {
-                key: (request.id, transcript.encode(request))
-                for key, request in self.asked.items()
-                if before.get(key) is not request
-            },
-        )
+
+def _is_surely_readable(entry: Entry) -> bool:
+    """The commonest entries hold nothing of a tool's or a provider's own making."""
+    if entry.kind == "assistant":
+        has_own = entry.extras or entry.parts or any(call.extras for call in entry.tool_calls)
+        return entry.finish == "stop" and not has_own
+    if entry.kind == "tool":
+        return not (entry.result.metadata or entry.result.images)
+    return entry.kind == "spent"  # a count's type can be mended
+
+
+def _without(table: dict[K, V], key: K) -> dict[K, V]:
+    return {k: value for k, value in table.items() if k != key} if key in table else table
 
 
 def _as_asked(entry: Entry) -> PendingRequest:

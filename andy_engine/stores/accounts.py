@@ -4,25 +4,25 @@ import math
 from dataclasses import replace
 from decimal import Decimal
 
-import sqlalchemy as sa
 from pydantic_core import from_json, to_json
 
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.runtime.ledger import Cap
 from andy_engine.stores.owners import is_dead, this_process
 from andy_engine.stores.records import Account
-from andy_engine.stores.schema import budgets, insert_if_new, reservations
+from andy_engine.stores.sql import Sql, marks
 
 _KEEP_CHARGED_SECONDS = 86_400  # in case its process was only frozen, and settles after all
 _NANO = 10**9
-_WORST = reservations.c.input_tokens, reservations.c.output_tokens, reservations.c.nanodollars
+_WORST = "input_tokens, output_tokens, nanodollars"
+_OWN = "session_id = ? AND key = ? AND period = ?"
 
 
 class Accounts:
     """One transaction. It may be tried again, so each method is repeatable."""
 
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection, self._execute = connection, connection.execute
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
 
     def reserve(
         self,
@@ -39,37 +39,27 @@ class Accounts:
         spent = max(spent, floor, key=lambda usage: usage.total_tokens)
         if spent != stored:
             self._store(account, spent)
-        if self._execute(sa.select(reservations.c.id).filter_by(id=id)).first():
+        if self._sql.one("SELECT 1 FROM andy_reservations WHERE id = ?", id):
             return spent, True
         tokens, cost = held.total_tokens + worst.total_tokens, (held.cost or 0) + (worst.cost or 0)
         if has_room := not cap.passed_by(
             spent, tokens, None if worst.cost is None else Decimal(cost)
         ):
-            row = {
-                "id": id,
-                "input_tokens": worst.input_tokens,
-                "output_tokens": worst.output_tokens,
-                "nanodollars": None if worst.cost is None else math.ceil(worst.cost * _NANO),
-                "process": this_process(),
-                "lease_until": until,
-            }
-            self._execute(reservations.insert(), account._asdict() | row)
+            nano = None if worst.cost is None else math.ceil(worst.cost * _NANO)
+            row = id, *account, worst.input_tokens, worst.output_tokens, nano, this_process(), until
+            self._sql.run(f"INSERT INTO andy_reservations VALUES ({marks(row)}, FALSE)", *row)
         return spent, has_room
 
     def settle(self, account: Account, id: str, used: Usage | None) -> None:
         if (spent := self._spent(account)) is None:
             return
-        removal = reservations.delete().where(reservations.c.id == id)
-        if (
-            row := self._execute(removal.returning(reservations.c.is_charged, *_WORST)).first()
-        ) is not None:
-            spent = _less(spent, _worst(*row[1:])) if row.is_charged else spent
+        removal = f"DELETE FROM andy_reservations WHERE id = ? RETURNING is_charged, {_WORST}"
+        if (row := self._sql.one(removal, id)) is not None:
+            spent = _less(spent, _worst(*row[1:])) if row[0] else spent
             self._store(account, spent + _priced(used or NO_USAGE))
 
     def renew(self, id: str, until: float) -> None:
-        self._execute(
-            reservations.update().where(reservations.c.id == id).values(lease_until=until)
-        )
+        self._sql.run("UPDATE andy_reservations SET lease_until = ? WHERE id = ?", until, id)
 
     def standing(self, account: Account, now: float) -> tuple[Usage, Usage]:
         """What is spent, and what is reserved."""
@@ -82,47 +72,39 @@ class Accounts:
 
     def _charge_the_dead(self, account: Account, spent: Usage, now: float) -> tuple[Usage, Usage]:
         """Nobody knows what a dead process's request used, so its reservation stands."""
-        own, held = _is(account, reservations), NO_USAGE
-        is_open, has_lapsed = ~reservations.c.is_charged, reservations.c.lease_until < now
-        totals = sa.select(
-            reservations.c.process,
-            sa.func.min(reservations.c.lease_until),
-            *map(sa.func.sum, _WORST),
-        )
-        for process, until, *worst in self._execute(
-            totals.where(*own, is_open).group_by(reservations.c.process)
-        ).all():
+        held, is_open = NO_USAGE, f"{_OWN} AND NOT is_charged"
+        for process, until, *worst in self._sql.all(
+            "SELECT process, min(lease_until), sum(input_tokens), sum(output_tokens),"
+            f" sum(nanodollars) FROM andy_reservations WHERE {is_open} GROUP BY process",
+            *account,
+        ):
             held += _worst(*worst)
             if (has_died := is_dead(process)) or until < now:
-                lost = reservations.update().where(
-                    *own, is_open, sa.true() if has_died else has_lapsed
+                lost = self._sql.all(
+                    f"UPDATE andy_reservations SET is_charged = TRUE WHERE {is_open}"
+                    f" AND process = ? AND (? OR lease_until < ?) RETURNING {_WORST}",
+                    *(*account, process, has_died, now),
                 )
-                charging = (
-                    lost.filter_by(process=process).values(is_charged=True).returning(*_WORST)
-                )
-                charged = sum((_worst(*row) for row in self._execute(charging)), NO_USAGE)
+                charged = sum((_worst(*row) for row in lost), NO_USAGE)
                 spent, held = spent + charged, _less(held, charged)
-                is_old = reservations.c.lease_until < now - _KEEP_CHARGED_SECONDS
-                self._execute(reservations.delete().where(*own, ~is_open, is_old))
+                old = (
+                    f"DELETE FROM andy_reservations WHERE {_OWN} AND is_charged AND lease_until < ?"
+                )
+                self._sql.run(old, *account, now - _KEEP_CHARGED_SECONDS)
         return spent, held
 
     def _locked(self, account: Account) -> Usage:
         while (spent := self._spent(account)) is None:
-            row = {**account._asdict(), "spent": _encode(NO_USAGE)}
-            self._execute(insert_if_new(self._connection, budgets), row)
+            insert = "INSERT INTO andy_budgets VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+            self._sql.run(insert, *account, _encode(NO_USAGE))
         return spent
 
     def _spent(self, account: Account) -> Usage | None:
-        query = sa.select(budgets.c.spent).where(*_is(account, budgets)).with_for_update()
-        found = self._execute(query).scalar()
-        return None if found is None else _decode(found)
+        row = self._sql.one(f"SELECT spent FROM andy_budgets WHERE {_OWN} FOR UPDATE", *account)
+        return None if row is None else _decode(row[0])
 
     def _store(self, account: Account, spent: Usage) -> None:
-        self._execute(budgets.update().where(*_is(account, budgets)).values(spent=_encode(spent)))
-
-
-def _is(account: Account, table: sa.Table) -> list[sa.ColumnElement[bool]]:
-    return [table.c[name] == value for name, value in account._asdict().items()]
+        self._sql.run(f"UPDATE andy_budgets SET spent = ? WHERE {_OWN}", _encode(spent), *account)
 
 
 def _worst(input_tokens: int, output_tokens: int, nanodollars: int | None) -> Usage:

@@ -5,6 +5,10 @@ class StoreError(RuntimeError):
     """The store could not be opened, read or written."""
 
 
+class StoreDownError(StoreError):
+    """It has been out of reach for as long as anything waits."""
+
+
 class ClaimLostError(StoreError):
     """Another process has taken the session over, so this one may do nothing more."""
 

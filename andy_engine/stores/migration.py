@@ -9,9 +9,9 @@ from andy_engine.journal.calls import Calls
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.schema import VERSION, entries, meta, metadata, requests, sessions
 from andy_engine.stores.spaces import DEFAULT_NAMESPACE
+from andy_engine.stores.sql import Sql
 from andy_engine.stores.tables import Tables
 
-_SETUP_LOCK = 0x616E6479
 _TABLES = {
     1: {"andy_meta", "andy_sessions", "andy_entries", "andy_inbox"},
     VERSION: set(metadata.tables),
@@ -38,16 +38,13 @@ def stored_version(connection: sa.Connection) -> int | None:
 
 
 def upgrade(connection: sa.Connection) -> None:
-    if connection.dialect.name == "postgresql":  # replicas may start together
-        connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
-        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '2min'")
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SETUP_LOCK)))
     if (version := stored_version(connection)) is None:
         metadata.create_all(connection)
         connection.execute(meta.insert().values(version=VERSION))
     elif version < VERSION:
         _add_what_is_missing(connection)
-        Tables(connection).adopt(DEFAULT_NAMESPACE)
+        driver = connection.connection.dbapi_connection
+        Tables(Sql(driver, connection.dialect.name == "postgresql")).adopt(DEFAULT_NAMESPACE)
         _list_pending_requests(connection)
         connection.execute(meta.update().values(version=VERSION))
 

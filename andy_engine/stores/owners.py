@@ -12,11 +12,13 @@ abandoned: deque[str] = deque(maxlen=10_000)
 
 
 def this_process() -> str:
-    return f"{_machine()}|{os.getpid()}|{_start_time(os.getpid())}"
+    return _process(os.getpid())
 
 
 def is_dead(owner: str) -> bool:
     """False when in doubt: the lease then decides."""
+    if owner == this_process():
+        return False
     machine, pid, started = owner.rsplit("|", 2)
     if machine != _machine() or os.name != "posix":
         return False
@@ -27,6 +29,11 @@ def is_dead(owner: str) -> bool:
     except PermissionError:
         pass
     return _start_time(int(pid)) not in (started, "")  # its id has been reused, or it is a zombie
+
+
+@cache
+def _process(pid: int) -> str:
+    return f"{_machine()}|{pid}|{_start_time(pid)}"
 
 
 @cache

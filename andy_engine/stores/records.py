@@ -1,7 +1,6 @@
 """The values that pass between sessions and a store."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field
 from typing import Literal, NamedTuple
 
 from andy_tools.support.frozen import frozen
@@ -16,25 +15,56 @@ class EntryRow(NamedTuple):
     tally: Tally | None = None
     """Set, with a model's or a tool's name as `label`, on the rows that statistics count."""
     label: str | None = None
+    parts: Sequence[str | bytes | None] = ()
+    """The text and images that `data` leaves out, to be stored by hash."""
 
 
-@frozen(kw_only=True)
-class Batch:
-    """Rows to append, and what changes with them in the same transaction."""
+class Heading(NamedTuple):
+    """What a session's row repeats of its journal."""
 
-    first_ref: int
-    rows: Sequence[EntryRow]
     status: Status
     title: str
     agent: str | None
     folder: str | None
     configuration: str
+
+
+class Batch(NamedTuple):
+    """Rows to append, and what changes with them in the same transaction."""
+
+    first_ref: int
+    rows: Sequence[EntryRow]
+    heading: Heading | None
+    """None if it stays as it is."""
+    requests: Mapping[str, tuple[str, str] | None]
+    """By call: the id and data of what it now asks, or None if it asks no more."""
     delivered: Sequence[str] = ()
     """Queued messages that these rows hold."""
     charged: Sequence[str] = ()
     """Waiting charges that they hold."""
-    requests: Mapping[str, tuple[str, str] | None] = field(default_factory=dict)
-    """By call: the id and data of what it now asks, or None if it asks no more."""
+
+
+class Append(NamedTuple):
+    session: str
+    token: str
+    batch: Batch
+    now: float
+    lease_until: float
+    is_last: bool
+    """It ends the claim, if no flag is raised."""
+
+
+class StoredRow(NamedTuple):
+    at: float
+    data: str
+    parts: Sequence[bytes | None]
+
+
+class Mail(NamedTuple):
+    id: str
+    text: str
+    agent: str | None
+    """The definition that was chosen for it, if one was."""
 
 
 class Flags(NamedTuple):

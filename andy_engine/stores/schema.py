@@ -1,9 +1,9 @@
 """The tables."""
 
-from typing import Any
-
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.dialects.postgresql import TSVECTOR
+
+from andy_engine.recall.words import TOKENIZER
 
 VERSION = 2
 
@@ -25,6 +25,7 @@ sessions = sa.Table(
     sa.Column("token", sa.Text),
     sa.Column("owner", sa.Text),  # the process that holds the claim
     sa.Column("lease_until", sa.Double),
+    sa.Column("last_token", sa.Text),  # it outlasts the claim
     sa.Column("has_mail", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("must_cancel", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("has_charges", sa.Boolean, nullable=False, server_default=sa.false()),
@@ -39,6 +40,7 @@ entries = sa.Table(
     sa.Column("tally", sa.Text),
     sa.Column("label", sa.Text),
     sa.Column("data", sa.Text, nullable=False),
+    sa.Column("blobs", sa.Text),  # the hashes of its text and images, if any is kept apart
 )
 inbox = sa.Table(
     "andy_inbox",
@@ -47,8 +49,8 @@ inbox = sa.Table(
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("place", sa.Integer, nullable=False),
     sa.Column("text", sa.Text, nullable=False),
+    sa.Column("agent", sa.Text),
 )
-
 
 # What was spent beside a run in another process, until the holder of the claim journals it.
 charges = sa.Table(
@@ -96,7 +98,81 @@ reservations = sa.Table(
     sa.Index("ix_andy_reservations_account", "session_id", "key", "period"),
 )
 
+# Large results and images, by their SHA-256.
+blobs = sa.Table(
+    "andy_blobs",
+    metadata,
+    sa.Column("hash", sa.Text, primary_key=True),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+)
 
-def insert_if_new(connection: sa.Connection, table: sa.Table) -> Any:
-    insert: Any = postgresql.insert if connection.dialect.name == "postgresql" else sqlite.insert
-    return insert(table).on_conflict_do_nothing()
+blob_uses = sa.Table(
+    "andy_blob_uses",
+    metadata,
+    sa.Column("session_id", sa.Text, primary_key=True),
+    sa.Column("hash", sa.Text, primary_key=True, index=True),
+)
+
+# Caches of the folds, which can be deleted at any time.
+snapshots = sa.Table(
+    "andy_snapshots",
+    metadata,
+    sa.Column("session_id", sa.Text, primary_key=True),
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("length", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+)
+
+_SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+
+# How far each session is indexed for recall. One with no session is waiting to be emptied.
+shelves = sa.Table(
+    "andy_shelves",
+    metadata,
+    sa.Column("id", _SERIAL, primary_key=True),
+    sa.Column("session_id", sa.Text, unique=True),
+    sa.Column("indexed_to", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("cleared_at", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("passages", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("chars", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("state", sa.Text, nullable=False, server_default="{}"),
+    sqlite_autoincrement=True,
+)
+
+passages = sa.Table(
+    "andy_passages",
+    metadata,
+    sa.Column("id", _SERIAL, primary_key=True, autoincrement=False),  # its shelf, then its place
+    sa.Column("ref", sa.Integer, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("chars", sa.Integer, nullable=False),
+    sa.Column("start", sa.Integer, nullable=False),
+    sa.Column("is_part", sa.Boolean, nullable=False),
+    sa.Column("speaker", sa.Text, nullable=False),
+    sa.Column("at", sa.Double),
+    sa.Column("scope", sa.Text, nullable=False),
+    sa.Column("text", sa.Text, nullable=False),
+    sa.Column("words", sa.Text().with_variant(TSVECTOR, "postgresql")),  # null: as in `text`
+)
+_INDEXED = "{0}.id, {0}.scope, coalesce({0}.words, {0}.text)"
+_TEXT_SEARCH = {
+    "postgresql": [
+        "CREATE INDEX ix_andy_passages_words ON andy_passages USING gin (words)"
+        " WITH (gin_pending_list_limit = 256)"
+    ],
+    "sqlite": [
+        "CREATE VIRTUAL TABLE andy_words USING fts5(scope, words, content='', columnsize=0,"
+        f' tokenize="{TOKENIZER}")',
+        "CREATE TRIGGER andy_index AFTER INSERT ON andy_passages BEGIN"
+        f" INSERT INTO andy_words (rowid, scope, words) VALUES ({_INDEXED.format('new')}); END",
+        "CREATE TRIGGER andy_unindex AFTER DELETE ON andy_passages BEGIN"
+        " INSERT INTO andy_words (andy_words, rowid, scope, words)"
+        f" VALUES ('delete', {_INDEXED.format('old')}); END",
+    ],
+}
+
+
+@sa.event.listens_for(passages, "after_create")
+def _add_text_search(_: sa.Table, connection: sa.Connection, **__: object) -> None:
+    for statement in _TEXT_SEARCH[connection.dialect.name]:
+        connection.exec_driver_sql(statement)

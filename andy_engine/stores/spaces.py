@@ -29,3 +29,13 @@ def space_around(key: str, namespace: str | None = None) -> Space | None:
     first, owner, *rest = (*key.split("/", 2), "")
     space = space_of(unquote(owner), unquote(first) if namespace is None else namespace)
     return space if owner and rest and rest[0] and key.startswith(space.prefix) else None
+
+
+def within(space: Space, column: str = "id") -> tuple[str, tuple[object, ...]]:
+    """A condition on the sessions' table, and its values."""
+    # LIKE would ignore case on SQLite, and read % and _ as wildcards.
+    where, values = f"substr({column}, 1, ?) = ?", (len(space.prefix), space.prefix)
+    if space.owner is None:
+        return where, values
+    # The prefix decides. The owner is there for its index.
+    return f"{where} AND (owned_by = ? OR owned_by IS NULL)", (*values, space.owner)

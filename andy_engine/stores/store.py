@@ -2,9 +2,15 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from concurrent.futures import Future
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from andy_engine.stores.queue import Job, Queue
+from andy_engine.stores.records import Append, Flags
+from andy_engine.stores.threads import Threads
 
 if TYPE_CHECKING:  # SQLAlchemy is slow to import, so a store's own thread does it
     from andy_engine.stores.database import Database
@@ -28,50 +34,90 @@ class Store:
 
     def __init__(self, url: str) -> None:
         self._url = check_url(url)
-        # One thread for SQLite: it takes one writer at a time, and a queue is fairer than its lock.
-        self._size = 1 if self._url.startswith("sqlite") else _POSTGRES_CONNECTIONS
-        self._threads: ThreadPoolExecutor | None = None
+        self._is_sqlite = self._url.startswith("sqlite")
+        self._threads: Threads | None = None
         self._database: Database | None = None
         self._lock = threading.Lock()
+        self._queue = Queue(self._submit, self.opened)
 
-    async def read(self, work: Callable[["Tables"], T]) -> T:
-        return await self.in_thread(lambda: self.transact(work, writes=False))
+    @property
+    def is_networked(self) -> bool:
+        return not self._is_sqlite
 
-    async def write(self, work: Callable[["Tables"], T]) -> T:
-        """One transaction. Cancelling does not stop one under way."""
-        return await self.in_thread(lambda: self.transact(work))
+    def read(self, work: Callable[["Tables"], T]) -> asyncio.Future[T]:
+        return self._start(work, writes=False)
 
-    async def in_thread(self, function: Callable[[], T]) -> T:
-        return await asyncio.wrap_future(self._submit(function))
+    def write(self, work: Callable[["Tables"], T]) -> asyncio.Future[T]:
+        """It is whole or nothing, and may share a transaction. Cancelling does not stop it."""
+        return self._start(work, writes=True)
+
+    def append(self, append: Append, on_done: Callable[[Flags | Exception], None]) -> None:
+        """Appends that come together share a statement and a commit."""
+        self._queue.add(Job(append, True, on_done))
 
     def write_later(self, work: Callable[["Tables"], T]) -> Future[T]:
-        """For code that cannot wait, or must not be cancelled. `aclose` waits for it."""
-        return self._submit(lambda: self.transact(work))
+        """For code that has no event loop to wait in. `aclose` waits for it."""
+        asked = time.monotonic()
+        return self._later(lambda: self.opened().run(work, writes=True, asked=asked))
 
-    async def scrub(self) -> None:
-        if self._database is not None:
-            await self.in_thread(self._database.scrub)
-
-    def _submit(self, function: Callable[[], T]) -> Future[T]:
-        if self._threads is None:
-            self._threads = ThreadPoolExecutor(self._size, thread_name_prefix="andy-store")
-        return self._threads.submit(function)
-
-    def transact(self, work: Callable[["Tables"], T], *, writes: bool = True) -> T:
-        """For code that is already in one of the store's threads."""
-        with self._lock:
-            if self._database is None:
-                from andy_engine.stores.database import Database
-
-                self._database = Database(self._url, self._size)
-            database = self._database
-        return database.run(work, writes=writes)
+    async def with_database(self, use: Callable[["Database"], T]) -> T:
+        return await asyncio.wrap_future(self._later(lambda: use(self.opened())))
 
     async def aclose(self) -> None:
         """Close the connections. The store may be used again afterwards."""
+        await self._queue.wait()
         if self._threads is not None:
             threads, self._threads = self._threads, None
-            await asyncio.to_thread(threads.shutdown)
+            await asyncio.to_thread(threads.close)
         if self._database is not None:
             database, self._database = self._database, None
             await asyncio.to_thread(database.close)
+
+    def _start(self, work: Callable[["Tables"], T], *, writes: bool) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        # PostgreSQL has several connections, and a wait for one row must hold up no other.
+        self._queue.add(Job(work, writes, partial(_settle, future)), is_alone=self.is_networked)
+        return future
+
+    def _later(self, function: Callable[[], T]) -> Future[T]:
+        def work() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function())
+                except Exception as error:
+                    future.set_exception(error)
+
+        future: Future[T] = Future()
+        self._submit(work)
+        return future
+
+    def _submit(self, work: Callable[[], None]) -> None:
+        if self._threads is None:
+            with self._lock:
+                # One thread for SQLite: it takes one writer at a time, and a queue is fairer.
+                count = 1 if self._is_sqlite else _POSTGRES_CONNECTIONS
+                self._threads = self._threads or Threads(count)
+        self._threads.submit(work)
+
+    def opened(self) -> "Database":
+        """It blocks."""
+        with self._lock:
+            self._database = self._database or _open(self._url)
+            return self._database
+
+
+def _open(address: str) -> "Database":
+    import sqlalchemy as sa
+
+    from andy_engine.stores.postgres import Postgres
+    from andy_engine.stores.sqlite import Sqlite
+
+    url = sa.make_url(address)
+    return Sqlite(url) if url.drivername == "sqlite" else Postgres(url, _POSTGRES_CONNECTIONS)
+
+
+def _settle(future: asyncio.Future[Any], outcome: Any) -> None:
+    if not future.done():
+        future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(
+            outcome
+        )

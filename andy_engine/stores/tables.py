@@ -1,306 +1,274 @@
-"""The statements behind sessions."""
+"""The statements behind sessions: finding, claiming and removing them, and their queues."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-import sqlalchemy as sa
+from typing import Any, NamedTuple
 
 from andy_engine.stores.accounts import Accounts
-from andy_engine.stores.errors import (
-    ClaimLostError,
-    NoSessionError,
-    SessionBusyError,
-    StoreError,
-    busy,
-)
+from andy_engine.stores.errors import ClaimLostError, NoSessionError, SessionBusyError, busy
+from andy_engine.stores.journals import Journals
+from andy_engine.stores.notices import announce
 from andy_engine.stores.owners import abandoned, is_dead
-from andy_engine.stores.records import Batch, Flags, SessionInfo, Status
-from andy_engine.stores.schema import (
-    budgets,
-    charges,
-    entries,
-    inbox,
-    insert_if_new,
-    requests,
-    reservations,
-    sessions,
-)
-from andy_engine.stores.spaces import Space, namespace_prefix, space_around
+from andy_engine.stores.records import Batch, Flags, Mail, SessionInfo, Status
+from andy_engine.stores.shelves import Shelves
+from andy_engine.stores.spaces import Space, namespace_prefix, space_around, within
+from andy_engine.stores.sql import Sql, marks
 
-_OURS = sa.and_(sessions.c.id == sa.bindparam("session"), sessions.c.token == sa.bindparam("claim"))
-_FLAGS = sessions.c.has_mail, sessions.c.must_cancel, sessions.c.has_charges
-_RENEW = sessions.update().where(_OURS).returning(*_FLAGS)
-_ADVANCE = _RENEW.where(sessions.c.length == sa.bindparam("first_ref"))
-_INSERT = entries.insert()
+_PRUNED_SESSIONS = 100
+_PRUNED_ENTRIES = 5000  # in one transaction, so that others get their turn
+
+
+class _Row(NamedTuple):
+    id: str
+    title: str
+    agent: str | None
+    status: Status
+    created: float
+    updated: float
+    folder: str | None
+    owned_by: str | None
+    length: int
+    token: str | None
+    owner: str
+    lease_until: float
+    last_token: str | None
+    has_mail: bool
+    must_cancel: bool
+    has_charges: bool
+
+    def is_held(self, now: float) -> bool:
+        is_leased = self.token is not None and self.lease_until > now
+        return is_leased and self.token not in abandoned and not is_dead(self.owner)
+
+    def info(self, now: float) -> SessionInfo:
+        status: Status = "running" if self.is_held(now) else self.status
+        return SessionInfo(self.id, self.title, self.agent, status, *self[4:8])
+
+
+_SELECT = f"SELECT {', '.join(_Row._fields)} FROM andy_sessions"
 
 
 class Tables:
     """One transaction. It may be tried again, so each method is repeatable."""
 
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection, self._execute = connection, connection.execute
+    def __init__(self, sql: Sql) -> None:
+        self.sql = sql
+        self.journals = Journals(sql)
 
     @property
     def accounts(self) -> Accounts:
-        return Accounts(self._connection)
+        return Accounts(self.sql)
 
-    def create(self, session: str, owner: str | None, batch: Batch, now: float) -> bool:
+    @property
+    def shelves(self) -> Shelves:
+        return Shelves(self.sql)
+
+    def create(self, session: str, owner: str | None, batch: Batch, now: float, token: str) -> bool:
         """Returns False, and changes nothing, if the session exists."""
-        values = {"id": session, "owned_by": owner, "created": now, "updated": now}
-        statement = insert_if_new(self._connection, sessions).returning(sessions.c.id)
-        if is_new := self._execute(statement, values | _summary(batch)).first() is not None:
-            self._insert_rows(session, batch)
+        values = session, owner, token, now, now, len(batch.rows), *(batch.heading or ())
+        created = self.sql.run(
+            "INSERT INTO andy_sessions (id, owned_by, last_token, created, updated, length, status,"
+            f" title, agent, folder, configuration) VALUES ({marks(values)})"
+            " ON CONFLICT DO NOTHING",
+            *values,
+        )
+        if is_new := bool(created.rowcount):
+            self.journals.store([(session, batch._replace(heading=None))])
         return is_new
 
-    def claim(self, session: str, token: str, owner: str, now: float, until: float) -> Flags:
+    def claim(
+        self, session: str, token: str, process: str, now: float, until: float
+    ) -> tuple[Flags, str | None]:
+        """Also returns the token of the claim before, or of the session's creation."""
         row = self._locked(session)
-        if row.token != token and _is_held(row, now):
+        if row.token != token and row.is_held(now):
             raise busy(session)
-        self._set(session, token=token, owner=owner, lease_until=until, must_cancel=False)
-        return Flags(row.has_mail, False, row.has_charges)
+        self.sql.run(
+            "UPDATE andy_sessions SET token = ?, last_token = ?, owner = ?, lease_until = ?,"
+            " must_cancel = FALSE WHERE id = ?",
+            *(token, token, process, until, session),
+        )
+        return Flags(row.has_mail, False, row.has_charges), row.last_token
 
-    def append(self, session: str, token: str, batch: Batch, now: float, until: float) -> Flags:
-        """The update is the fence: it matches only the present owner, at the expected length."""
-        values = {"session": session, "claim": token, "first_ref": batch.first_ref, "updated": now}
-        flags = self._execute(_ADVANCE, {**values, **_summary(batch), "lease_until": until}).first()
+    def renew(self, session: str, token: str, until: float) -> Flags | ClaimLostError:
+        flags = self.sql.one(
+            "UPDATE andy_sessions SET lease_until = ? WHERE id = ? AND token = ?"
+            " RETURNING has_mail, must_cancel, has_charges",
+            *(until, session, token),
+        )
         if flags is None:
-            ours = {"session": session, "claim": token}
-            if (row := self._execute(sessions.select().where(_OURS), ours).first()) is None:
-                raise ClaimLostError(f"Session {session!r} was taken over by another process.")
-            if row.length != batch.first_ref + len(batch.rows):  # else a commit's reply was lost
-                raise StoreError(f"Session {session!r} is not as long as its owner expects.")
-            return Flags(row.has_mail, row.must_cancel, row.has_charges)
-        self._insert_rows(session, batch)
-        if batch.delivered:
-            self.discard(session, batch.delivered)
-        if batch.charged:
-            own = charges.c.session_id == session
-            self._execute(charges.delete().where(own, charges.c.id.in_(batch.charged)))
-            self._set(session, has_charges=sa.exists().where(own))
-        return Flags(*flags)
-
-    def renew(self, session: str, token: str, until: float) -> Flags:
-        flags = self._execute(
-            _RENEW, {"session": session, "claim": token, "lease_until": until}
-        ).first()
-        if flags is None:
-            raise ClaimLostError(f"Session {session!r} was taken over by another process.")
+            return ClaimLostError(f"Session {session!r} was taken over by another process.")
         return Flags(*flags)
 
     def release(self, session: str, token: str, unless_mail: bool) -> bool:
-        """Returns False if the claim is kept, because a message is waiting for its owner."""
-        ours = {"session": session, "claim": token}
-        row = self._execute(sessions.select().where(_OURS).with_for_update(), ours).first()
-        if row is not None and unless_mail and row.has_mail and not row.must_cancel:
-            return False
-        self._execute(sessions.update().where(_OURS), {**ours, "token": None, "owner": None})
-        return True
-
-    def load(self, session: str, first_ref: int) -> Sequence[tuple[float, str]]:
-        length = self._row(session, sa.select(sessions.c.length)).length
-        wanted = (
-            entries.c.session_id == session,
-            entries.c.ref >= first_ref,
-            entries.c.ref < length,
+        """Returns False if the claim is kept, because a message is waiting for its holder."""
+        ours, kept = (
+            "WHERE id = ? AND token = ?",
+            " AND (must_cancel OR NOT has_mail)" * unless_mail,
         )
-        query = sa.select(entries.c.at, entries.c.data).where(*wanted).order_by(entries.c.ref)
-        rows: Any = self._execute(query).all()
-        if len(rows) != length - first_ref:
-            raise StoreError(f"Session {session!r} is damaged: some of its entries are missing.")
-        return rows  # type: ignore[no-any-return]
+        freeing = f"UPDATE andy_sessions SET token = NULL, owner = NULL {ours}{kept}"
+        if self.sql.run(freeing, session, token).rowcount:
+            return True
+        return not self.sql.one(f"SELECT 1 FROM andy_sessions {ours}", session, token)
 
     def configuration(self, session: str) -> str:
-        return str(self._row(session, sa.select(sessions.c.configuration)).configuration)
+        return str(self._one("SELECT configuration FROM andy_sessions WHERE id = ?", session)[0])
 
-    def entry_at(self, session: str, ref: int) -> tuple[float, str] | None:
-        query = sa.select(entries.c.at, entries.c.data)
-        row = self._execute(
-            query.where(entries.c.session_id == session, entries.c.ref == ref)
-        ).first()
-        return None if row is None else (row.at, row.data)
-
-    def enqueue(
-        self, session: str, message_id: str, text: str, now: float | None, limit: int
-    ) -> int | None:
+    def enqueue(self, session: str, mail: Mail, now: float | None, limit: int) -> int | None:
         """Returns the journal's length, or None if no run is going to take the message.
 
         With no `now`, a run that is waiting for a process to carry it on counts too.
         """
         row, waiting = self._locked(session), self.mail(session)
-        if message_id in (known for known, _ in waiting):
-            return int(row.length)
+        if mail in waiting:
+            return row.length
         is_going = row.status == "interrupted"  # which, while held, means running
-        if not is_going or (now is not None and not _is_held(row, now)):
+        if not is_going or (now is not None and not row.is_held(now)):
             return None
         if len(waiting) >= limit:
             raise SessionBusyError(f"Session {session!r} already has {limit} messages queued.")
-        last = sa.select(sa.func.max(inbox.c.place)).where(inbox.c.session_id == session)
-        values = {"id": message_id, "place": (self._execute(last).scalar() or 0) + 1, "text": text}
-        self._execute(inbox.insert(), {"session_id": session, **values})
-        self._set(session, has_mail=True)
-        return int(row.length)
+        self.sql.run(
+            "INSERT INTO andy_inbox (session_id, id, text, agent, place)"
+            " SELECT ?, ?, ?, ?, coalesce(max(place), 0) + 1 FROM andy_inbox WHERE session_id = ?",
+            *(session, *mail, session),
+        )
+        self._raise_flag(session, "has_mail")
+        return row.length
 
-    def mail(self, session: str) -> list[tuple[str, str]]:
-        query = sa.select(inbox.c.id, inbox.c.text).where(inbox.c.session_id == session)
-        return [(row.id, row.text) for row in self._execute(query.order_by(inbox.c.place))]
+    def mail(self, session: str) -> list[Mail]:
+        query = "SELECT id, text, agent FROM andy_inbox WHERE session_id = ? ORDER BY place"
+        return [Mail(*row) for row in self.sql.all(query, session)]
 
     def discard(self, session: str, message_ids: Sequence[str]) -> None:
         self._locked(session)
-        self._execute(
-            inbox.delete().where(inbox.c.session_id == session, inbox.c.id.in_(message_ids))
-        )
-        left = sa.exists().where(inbox.c.session_id == session)
-        self._set(session, has_mail=left)
+        self.journals.take_out("andy_inbox", "has_mail", session, message_ids)
 
     def add_charges(self, session: str, spent: Mapping[str, str]) -> None:
         self._locked(session)
-        rows = [{"session_id": session, "id": id, "data": data} for id, data in spent.items()]
-        self._execute(insert_if_new(self._connection, charges), rows)
-        self._set(session, has_charges=True)
+        rows = [(session, *pair) for pair in spent.items()]
+        self.sql.with_rows("INSERT INTO andy_charges VALUES {rows} ON CONFLICT DO NOTHING", rows)
+        self._raise_flag(session, "has_charges")
 
     def charges(self, session: str) -> dict[str, str]:
-        query = sa.select(charges.c.id, charges.c.data).where(charges.c.session_id == session)
-        return {row.id: row.data for row in self._execute(query)}
+        return dict(self.sql.all("SELECT id, data FROM andy_charges WHERE session_id = ?", session))
+
+    def request_cancel(self, session: str) -> None:
+        self._raise_flag(session, "must_cancel")
 
     def owner(self, session: str) -> str | None:
-        found: str | None = self._row(session, sa.select(sessions.c.owned_by)).owned_by
+        found: str | None = self._one("SELECT owned_by FROM andy_sessions WHERE id = ?", session)[0]
         return found
 
     def adopt(self, namespace: str) -> None:
         """Give an owner to each session that was stored under a router's id without one."""
-        unowned = sessions.c.owned_by.is_(None), _starts_with(namespace_prefix(namespace))
-        for key in self._execute(sa.select(sessions.c.id).where(*unowned)).scalars().all():
+        where, values = within(Space(namespace_prefix(namespace)))
+        query = f"SELECT id FROM andy_sessions WHERE owned_by IS NULL AND {where}"
+        for (key,) in self.sql.all(query, *values):
             if (space := space_around(key, namespace)) is not None:
                 self.set_owner(key, space.owner)
 
     def set_owner(self, session: str, owner: str | None) -> None:
-        self._set(session, owned_by=owner)
+        self.sql.run("UPDATE andy_sessions SET owned_by = ? WHERE id = ?", owner, session)
 
-    def owned(self, space: Space, limit: int) -> Sequence[str]:
+    def owned(self, space: Space, limit: int) -> list[str]:
         """An owner's sessions, in every namespace."""
-        is_theirs = sa.or_(sessions.c.owned_by == space.owner, sa.and_(*_within(space)))
-        return self._execute(sa.select(sessions.c.id).where(is_theirs).limit(limit)).scalars().all()
+        where, values = within(space)
+        query = f"SELECT id FROM andy_sessions WHERE owned_by = ? OR ({where}) LIMIT ?"
+        return [key for (key,) in self.sql.all(query, space.owner, *values, limit)]
 
-    def waiting(
-        self, space: Space, request_id: str | None, offset: int, limit: int
-    ) -> Sequence[Any]:
+    def waiting(self, space: Space, request_id: str | None, offset: int, limit: int) -> list[Any]:
         """Each pending request's session, owner, time and data, the oldest first."""
-        query = sa.select(sessions.c.id, sessions.c.owned_by, requests.c.at, requests.c.data)
-        query = query.join(sessions, sessions.c.id == requests.c.session_id).where(*_within(space))
-        query = query if request_id is None else query.where(requests.c.id == request_id)
-        ordered = query.order_by(requests.c.at, requests.c.call_key)
-        return self._execute(ordered.offset(offset).limit(limit)).all()
-
-    def request_cancel(self, session: str) -> None:
-        self._set(session, must_cancel=True)
+        where, values = within(space, "s.id")
+        if request_id is not None:
+            where, values = f"{where} AND r.id = ?", (*values, request_id)
+        return self.sql.all(
+            "SELECT s.id, owned_by, at, data FROM andy_requests r JOIN andy_sessions s"
+            f" ON s.id = session_id WHERE {where} ORDER BY at, call_key LIMIT ? OFFSET ?",
+            *(*values, limit, offset),
+        )
 
     def find(
-        self, space: Space, now: float, prefix: str, limit: int | None, folder: str | None = None
+        self, space: Space, now: float, prefix: str, limit: int | None, folder: str | None
     ) -> list[SessionInfo]:
-        prefix = space.prefix + prefix
-        query = sessions.select().where(*_within(space._replace(prefix=prefix)))
-        query = query if folder is None else query.where(sessions.c.folder == folder)
-        order = sessions.c.id != prefix, sessions.c.updated.desc(), sessions.c.id
-        return [_info(row, now) for row in self._execute(query.order_by(*order).limit(limit))]
+        where, values = within(space._replace(prefix=(prefix := space.prefix + prefix)))
+        if folder is not None:
+            where, values = f"{where} AND folder = ?", (*values, folder)
+        order = f"ORDER BY id <> ?, updated DESC, id LIMIT {2**62 if limit is None else int(limit)}"
+        return [row.info(now) for row in self._rows(f"{where} {order}", *values, prefix)]
 
     def info(self, session: str, now: float) -> SessionInfo:
-        return _info(self._row(session, sessions.select()), now)
+        return _Row(*self._one(f"{_SELECT} WHERE id = ?", session)).info(now)
 
     def unfinished(self, space: Space, now: float) -> list[SessionInfo]:
         """Those that are running or interrupted, the longest idle first."""
-        query = sessions.select().where(sessions.c.status == "interrupted", *_within(space))
-        return [_info(row, now) for row in self._execute(query.order_by(sessions.c.updated))]
+        where, values = within(space)
+        rows = self._rows(f"status = 'interrupted' AND {where} ORDER BY updated", *values)
+        return [row.info(now) for row in rows]
 
     def lengths(self, names: Sequence[str]) -> dict[str, tuple[int, float]]:
         """Each one's length, and when it was created."""
-        query = sa.select(sessions.c.id, sessions.c.length, sessions.c.created)
-        return {
-            r.id: (r.length, r.created)
-            for r in self._execute(query.where(sessions.c.id.in_(names)))
-        }
+        query = "SELECT id, length, created FROM andy_sessions WHERE id IN ({rows})"
+        rows = self.sql.with_rows(query, [(name,) for name in names], "?")
+        return {name: (length, created) for name, length, created in rows}
 
     def delete(self, session: str, now: float) -> None:
-        if _is_held(self._locked(session), now):
+        if self._locked(session).is_held(now):
             raise SessionBusyError(f"Session {session!r} has a run going. Cancel it first.")
-        self._remove(session)
+        self._remove([session])
 
-    def prune(self, space: Space, before: float, now: float) -> list[str]:
-        old = sessions.select().where(sessions.c.updated < before, sessions.c.status == "idle")
-        rows = self._execute(old.where(*_within(space)).with_for_update()).all()
-        pruned = [row.id for row in rows if not _is_held(row, now) and not row.has_mail]
-        for session in pruned:
-            self._remove(session)
-        return pruned
+    def prune(self, space: Space, before: float, now: float, after: str) -> tuple[list[str], str]:
+        """Delete a few, from the id `after` on. Also returns the last id looked at, if any."""
+        where, values = within(space)
+        rows = self._rows(
+            # Written so that SQLite walks the ids, rather than sort every idle session.
+            f"id > ? AND updated < ? AND status || '' = 'idle' AND {where}"
+            " ORDER BY id LIMIT ? FOR UPDATE SKIP LOCKED",
+            *(after, before, *values, _PRUNED_SESSIONS),
+        )
+        pruned, entries, last = [], 0, ""
+        for row in rows:
+            last = row.id
+            if not row.is_held(now) and not row.has_mail:
+                pruned.append(row.id)
+                if (entries := entries + row.length) > _PRUNED_ENTRIES:
+                    break
+        if pruned:
+            self._remove(pruned)
+        return pruned, last
 
-    def tallies(self, space: Space, since: float, until: float) -> Sequence[Any]:
-        """Each counted row's time, tally, label and agent, and its data if it is a charge."""
-        data = sa.case((entries.c.tally == "spent", entries.c.data), else_="")
-        query = sa.select(entries.c.at, entries.c.tally, entries.c.label, sessions.c.agent, data)
-        query = query.join(sessions, sessions.c.id == entries.c.session_id).where(*_within(space))
-        return self._execute(
-            query.where(entries.c.tally.is_not(None), entries.c.at >= since, entries.c.at < until)
-        ).all()
+    def tallies(self, space: Space, span: tuple[float, float], after: tuple[str, int]) -> list[Any]:
+        """A page of counted rows: session, ref, time, tally, label, agent and a charge's data."""
+        where, values = within(space)
+        return self.sql.all(
+            "SELECT id, ref, at, tally, label, agent, CASE tally WHEN 'spent' THEN data END"
+            " FROM andy_sessions JOIN andy_entries ON session_id = id"
+            f" WHERE {where} AND id >= ? AND updated >= ?"
+            " AND ref > CASE id WHEN ? THEN ? ELSE -1 END"
+            " AND tally IS NOT NULL AND at >= ? AND at < ? ORDER BY id, ref LIMIT 5000",
+            *(*values, after[0], span[0], *after, *span),
+        )
 
-    def _insert_rows(self, session: str, batch: Batch) -> None:
-        numbered = enumerate(batch.rows, batch.first_ref)
-        if rows := [{"session_id": session, "ref": ref, **row._asdict()} for ref, row in numbered]:
-            self._execute(_INSERT, rows)
-        for call_key, asked in batch.requests.items():
-            own = {"session_id": session, "call_key": call_key}
-            self._execute(requests.delete().filter_by(**own))
-            if asked is not None:
-                row = {"id": asked[0], "data": asked[1], "at": batch.rows[-1].at}
-                self._execute(requests.insert(), own | row)
+    def _rows(self, where: str, *values: object) -> list[_Row]:
+        return [_Row(*row) for row in self.sql.all(f"{_SELECT} WHERE {where}", *values)]
 
-    def _locked(self, session: str) -> Any:
-        return self._row(session, sessions.select().with_for_update())
+    def _locked(self, session: str) -> _Row:
+        return _Row(*self._one(f"{_SELECT} WHERE id = ? FOR UPDATE", session))
 
-    def _row(self, session: str, query: sa.Select[Any]) -> Any:
-        if (row := self._execute(query.where(sessions.c.id == session)).first()) is None:
+    def _one(self, query: str, session: str) -> Any:
+        if (row := self.sql.one(query, session)) is None:
             raise NoSessionError(f"There is no session {session!r}.")
         return row
 
-    def _set(self, session: str, **values: Any) -> None:
-        self._execute(sessions.update().where(sessions.c.id == session).values(**values))
+    def _raise_flag(self, session: str, flag: str) -> None:
+        self.sql.run(f"UPDATE andy_sessions SET {flag} = TRUE WHERE id = ?", session)
+        announce(self.sql, "flagged", [session])
 
-    def _remove(self, session: str) -> None:
-        for table in (entries, inbox, charges, requests, budgets, reservations):
-            self._execute(table.delete().where(table.c.session_id == session))
-        self._execute(sessions.delete().where(sessions.c.id == session))
-
-
-def _within(space: Space) -> list[sa.ColumnElement[bool]]:
-    if space.owner is None:
-        return [_starts_with(space.prefix)]
-    # The prefix decides. The owner is there for its index.
-    by_owner = sa.or_(sessions.c.owned_by == space.owner, sessions.c.owned_by.is_(None))
-    return [by_owner, _starts_with(space.prefix)]
-
-
-def _starts_with(prefix: str) -> sa.ColumnElement[bool]:
-    # LIKE would ignore case on SQLite, and read % and _ as wildcards.
-    return sa.func.substr(sessions.c.id, 1, len(prefix)) == prefix
-
-
-def _summary(batch: Batch) -> dict[str, Any]:
-    length = batch.first_ref + len(batch.rows)
-    return {
-        "length": length,
-        "status": batch.status,
-        "title": batch.title,
-        "agent": batch.agent,
-        "folder": batch.folder,
-        "configuration": batch.configuration,
-    }
-
-
-def _is_held(row: Any, now: float) -> bool:
-    is_leased = row.token is not None and row.lease_until > now
-    return is_leased and row.token not in abandoned and not is_dead(row.owner)
-
-
-def _info(row: Any, now: float) -> SessionInfo:
-    status: Status = "running" if _is_held(row, now) else row.status
-    return SessionInfo(
-        row.id, row.title, row.agent, status, row.created, row.updated, row.folder, row.owned_by
-    )
+    def _remove(self, sessions: Sequence[str]) -> None:
+        self.journals.remove(sessions)
+        chosen = f"IN ({marks(sessions)})"
+        for table in ("inbox", "charges", "requests", "budgets", "reservations"):
+            self.sql.run(f"DELETE FROM andy_{table} WHERE session_id {chosen}", *sessions)
+        self.sql.run(
+            f"UPDATE andy_shelves SET session_id = NULL WHERE session_id {chosen}", *sessions
+        )
+        self.sql.run(f"DELETE FROM andy_sessions WHERE id {chosen}", *sessions)
+        announce(self.sql, "grew", sessions)

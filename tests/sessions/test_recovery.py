@@ -30,6 +30,7 @@ from tests.support.agents import (
     user_texts,
     visible_text,
 )
+from tests.support.stores import refusing
 
 ROOT = Path(__file__).parents[2]
 UNREPEATABLE = ("write", "destructive")
@@ -198,24 +199,13 @@ async def test_a_failed_write_stops_the_run_before_its_next_side_effect(replica,
     assert (await (await second.open("s")).resume()).success and ran == ["charge", "notify"]
 
 
-async def test_a_start_whose_write_failed_is_not_stored_once_the_store_is_back(replica, sql):
-    ran, failures = [], []
-
-    def fail_once(_, __, statement, *___):
-        if failures and "INSERT INTO andy_entries" in statement:
-            raise failures.pop()
-
-    def reply(_):
-        failures.append(OSError("The disk is full."))
-        return call("charge")
-
+async def test_a_start_whose_write_failed_is_not_stored_once_the_store_is_back(replica, sql, url):
+    ran = []
     tools = [tool(lambda: ran.append(1), name="charge")]
-    first, _ = await replica([reply], tools)
-    sa.event.listen(sa.Engine, "before_cursor_execute", fail_once)
-    try:
-        assert isinstance((await (await first.open("s")).run("go")).error, StoreError)
-    finally:
-        sa.event.remove(sa.Engine, "before_cursor_execute", fail_once)
+    first, _ = await replica([call("charge")], tools)
+    session = await first.open("s")
+    with refusing(sql, url, "call_started"):
+        assert isinstance((await session.run("go")).error, StoreError)
     second, _ = await replica(["done"], tools)  # the reply was kept, and its call has yet to run
     assert (await (await second.open("s")).resume()).success and ran == [1]
 

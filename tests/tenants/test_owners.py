@@ -127,13 +127,16 @@ async def test_forget_ends_runs_and_leaves_no_word_in_the_store(replica, engine,
     async def note(text: str) -> str:
         return text
 
-    sessions, llm = await replica(["kept", call("note", text="zebra"), "zebra", hang], [note])
+    sessions, llm = await replica(
+        ["kept", call("note", text="zebra"), "zebra", "zebra", hang], [note]
+    )
     await (await sessions.owned_by("bob").open("s")).run("giraffe")
     await (await sessions.owned_by("ada").open("paused")).run("zebra " * 5000)
     await (await sessions.owned_by("ada", namespace="staff").open("s")).run("zebra")
+    await (await sessions.owned_by("ada").open("indexed", enable_memory=True)).run("zebra")
     busy = await sessions.owned_by("ada").open("busy")
     await busy.submit("zebra")
-    await until(lambda: len(llm.requests) == 4)
+    await until(lambda: len(llm.requests) == 5)
     assert (await busy.submit("zebra, queued")).status == "queued"
 
     await (await replica())[0].owned_by("ada").forget()
@@ -144,7 +147,8 @@ async def test_forget_ends_runs_and_leaves_no_word_in_the_store(replica, engine,
             subprocess.check_output, ["cat", *files]
         )  # keeps our locks
         assert b"giraffe" in stored and b"zebra" not in stored
-    stored = str([sql(f"select * from {name}") for name in sa.inspect(engine).get_table_names()])
+    tables = set(sa.inspect(engine).get_table_names()) - {"andy_words"}  # it has no rows to read
+    stored = str([sql(f"select * from {name}") for name in tables])
     assert "giraffe" in stored and "zebra" not in stored and "/ada/" not in stored
 
 

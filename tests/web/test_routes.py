@@ -264,7 +264,7 @@ async def test_a_run_whose_agent_is_gone_ends_and_its_session_says_why(replica):
     await until(lambda: llm.requests)
     await old.stop()
 
-    api = await replica(settings={"session_lease": 0.2})
+    api = await replica(settings={"session_lease": 0.05})
     async with api.events() as read_to:
         assert (await read_to("stopped"))[-1][1]["result"]["stop_reason"] == "error"
     assert (await api("POST", "/sessions/s/messages", {"text": "Again"}))[0] == 409

@@ -58,6 +58,7 @@ async def attempt(
     view_weight: int = 0,
     gauge: Gauge | None = None,
     deltas: Deltas | None = None,
+    on_reserved: Callable[[], None] | None = None,
     on_send: Callable[[], None] | None = None,
 ) -> AssistantMessage:
     """Reserve, send and settle. `view_weight` is given when the request is the view unchanged."""
@@ -71,7 +72,9 @@ async def attempt(
     used, counted_weight, is_sent = None, 0, False
     run, outcome, sent_at, charged = current_run(), "error", 0.0, None
     try:
-        await charge.reserve(profile.name, worst, on_send)
+        await charge.reserve(profile.name, worst, on_reserved)
+        if on_send is not None:
+            on_send()
         is_sent, sent_at = True, run.elapsed if run else 0.0
         reply = await provider.complete(request, deltas)
         outcome, charged = reply.message.finish, reply.cost

@@ -9,6 +9,7 @@ from andy_engine.context.facts import Fact
 from andy_engine.context.facts_seen import ranked_facts
 from andy_engine.context.reading import text_of
 from andy_engine.context.tokens import within_weight
+from andy_engine.context.work import CallRecord, Work
 from andy_engine.journal.entries import Checkpoint
 from andy_engine.journal.messages import ToolMessage
 from andy_engine.runtime.actions.summary import summarise
@@ -35,8 +36,9 @@ async def compact_now(run: Run) -> None:
 
 
 async def write_checkpoint(run: Run) -> None:
+    await run.commit()
     digest, limits = run.conversation.digest, run.setup.limits
-    keep_from = run.fit().cut(run.state, limits, len(run.conversation.entries))
+    keep_from = run.fit().cut(run.state, limits, run.conversation.length)
     words = checkpoint.user_words(digest, keep_from)
     framing = len(words) - sum(len(said.text) for said in digest.requests if said.ref < keep_from)
     chars, weight = record_limits(run)
@@ -66,12 +68,23 @@ def _situation(
             f"Turns used: {state.turns} of {run.setup.limits.policy.max_total_turns}."
         ),
         unread=[
-            (row.ref, row.original.result.text)
+            (row.ref, row.original.result.text, row.chars)
             for row in reversed(view.latest_results)
             if row.ref < keep_from and isinstance(row.original, ToolMessage)
         ],
         unfinished="" if keeps_reply else "".join(state.pieces),
     )
+
+
+async def _every_call(run: Run) -> tuple[CallRecord, ...]:
+    conversation = run.conversation
+    work: Work = (digest := conversation.digest)
+    if work.calls.dropped:
+        work = Work(len(work.calls))
+        entries = await conversation.read(digest.run_start, conversation.length)
+        for ref, entry in enumerate(entries, digest.run_start):
+            work.apply(entry, ref)
+    return tuple(work.calls.kept)
 
 
 async def _from_factory(run: Run, default_text: str) -> str | None:
@@ -83,7 +96,7 @@ async def _from_factory(run: Run, default_text: str) -> str | None:
     context = checkpoint.AgentCheckpointContext(
         objective=objective,
         corrections=tuple(corrections),
-        calls=tuple(digest.calls),
+        calls=await _every_call(run),
         plan=run.conversation.plan,
         notes=tuple(digest.notes.values()),
         working_directory=run.setup.working_directory,

@@ -12,6 +12,7 @@ from andy_engine.journal.entries import (
     ImagesWithheld,
     InputCut,
     ReasoningWithheld,
+    TurnDropped,
     TurnStarted,
 )
 from andy_engine.journal.messages import AssistantMessage
@@ -36,7 +37,8 @@ async def ask_model(run: Run, fit: Fit) -> None:
     setup, options = run.setup, run.setup.options
     for feature in setup.features:
         if (work := feature.before_turn()) is not None:
-            await work
+            await run.commit()
+            await work()
             fit = run.fit()
     drafted = ModelRequest(
         system_prompt=run.system_prompt,
@@ -53,6 +55,8 @@ async def ask_model(run: Run, fit: Fit) -> None:
     turn = _Turn(run, request, fit.weight if _has_same_input(request, drafted) else 0)
     try:
         reply = await turn.complete()
+    except _OvertakenError:
+        return run.record(TurnDropped())
     except ProviderError as error:
         turn.discard_shown(error)
         if error.kind == "overflow":
@@ -79,6 +83,10 @@ def _has_same_input(a: ModelRequest, b: ModelRequest) -> bool:
     return a is b or _INPUT(a) == _INPUT(b)
 
 
+class _OvertakenError(Exception):
+    pass
+
+
 class _Turn:
     """The attempts of one turn."""
 
@@ -88,6 +96,8 @@ class _Turn:
         self._view_weight = view_weight
         self._deltas = Deltas(run) if run.streamed else None
         self._is_counted = False
+        sink = run.conversation.sink
+        self._may_be_stale = sink is not None and run.state.accepts_input and not sink.has_mail
 
     async def complete(self) -> AssistantMessage:
         """A refused request is sent again without what may have caused that, one thing at a time.
@@ -148,7 +158,8 @@ class _Turn:
             view_weight=self._view_weight,
             gauge=gauge,
             deltas=self._deltas,
-            on_send=self._count,
+            on_reserved=self._count,
+            on_send=self._yield_to_mail if self._may_be_stale else None,
         )
         if window := gauge.suspected_window:
             model = provider.profile.name
@@ -162,6 +173,12 @@ class _Turn:
         if not self._is_counted:
             self._is_counted = True
             self._run.record(_turn_started(self._run.providers[0].profile.name))
+
+    def _yield_to_mail(self) -> None:
+        """One commit holds a round's last result and this turn, so only now is the queue known."""
+        self._may_be_stale = False
+        if (sink := self._run.conversation.sink) is not None and sink.has_mail:
+            raise _OvertakenError
 
     def _announce_retry(self, error: ProviderError, seconds: float) -> None:
         run = self._run

@@ -17,6 +17,7 @@ MIN_REGION_CHARS = 4000
 _MIN_SUMMARY_CHARS = 150
 _MIN_ROW_CHARS = 200
 _MAX_INPUT_WEIGHT = 30_000
+_MAX_ENTRIES = 3000  # more than one request can hold
 _TIMEOUT_SECONDS = 120
 _INSTRUCTIONS = (
     "You are given part of an assistant's working log, and its summary so far. Write the new "
@@ -31,8 +32,11 @@ async def summarise(run: Run, keep_from: int, max_chars: int) -> str | None:
     if provider is None or max_chars < _MIN_SUMMARY_CHARS:
         return None
     digest = conversation.digest
-    refs = (ref for ref in range(digest.summarised_to, keep_from) if ref not in digest.withdrawn)
-    region = [(ref, *found) for ref in refs if (found := readable(conversation.entries[ref]))]
+    start = max(digest.summarised_to, keep_from - _MAX_ENTRIES)
+    entries = enumerate(await conversation.read(start, keep_from), start)
+    region = [
+        (n, *found) for n, e in entries if n not in digest.withdrawn and (found := readable(e))
+    ]
     if sum(len(text) for _, _, text in region) < MIN_REGION_CHARS:
         return None
     try:

@@ -74,6 +74,8 @@ async def _run_call(run: Run, call: ToolCall, is_held: bool) -> None:
         run.record(CallStarted(call.key, invocation.tool.effect, invocation.tool.polling))
         await run.commit()
 
+    if run.conversation.calls.still_waits(call.key, is_held):
+        return run.deferred.add(call.key)
     setup, executor = run.setup, run.setup.options["executor"]
     _revise(run, call, call.arguments)
     context = run.tool_context(
@@ -94,7 +96,10 @@ async def _run_call(run: Run, call: ToolCall, is_held: bool) -> None:
             run.record(CallParked(call.key, map_strings(deferral.state, clean)))
     else:
         run.record(ToolMessage(call.key, result))
-    await run.commit()
+    if run.conversation.calls.open or setup.hooks.before_model or run.parent is not None:
+        await run.commit()
+    elif (sink := run.conversation.sink) is not None:
+        sink.commit_soon()  # each later step commits before it acts, so one commit can serve both
 
 
 def _revise(run: Run, call: ToolCall, arguments: str) -> None:
