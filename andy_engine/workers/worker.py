@@ -12,39 +12,58 @@ from andy_engine.sessions.staging import carry_on
 from andy_engine.workers.workflow import ACTIVITY, Assignment, RunWorkflow, connect
 
 _HEARTBEAT_SECONDS = 2
+_DEPLOY_SECONDS = 1800
 
 
 async def run_worker(container: AndyContainer, stop: asyncio.Event) -> None:
     """Work until `stop` is set. Runs then get `drain_timeout`, and the rest move elsewhere."""
     settings = container.settings()
 
+    runs: set[asyncio.Task[None]] = set()
+
+    async def work(assignment: Assignment, attempt: int) -> None:
+        try:
+            session = await get_owned(container.sessions(), assignment.session_id)
+        except LookupError:  # it has been deleted
+            return
+        await carry_on(session, {"user_id": assignment.user_id}, attempt, _DEPLOY_SECONDS)
+
     @activity.defn(name=ACTIVITY)
     async def resume(assignment: Assignment) -> None:
         beating = asyncio.create_task(_beat())
+        runs.add(run := asyncio.create_task(work(assignment, activity.info().attempt)))
+        run.add_done_callback(runs.discard)
         try:
-            try:
-                session = await get_owned(container.sessions(), assignment.session_id)
-            except LookupError:  # it has been deleted
-                return
-            await carry_on(session, {"user_id": assignment.user_id}, activity.info().attempt)
+            # Temporal cancels an activity that it has lost touch with, but only the session's
+            # lease decides who runs it.
+            await asyncio.shield(run)
+        except asyncio.CancelledError:
+            if stop.is_set():
+                run.cancel()
+                await asyncio.wait([run])
+            raise
         finally:
             beating.cancel()
 
     client = await connect(settings)
-    async with (
-        container.lifespan(),
-        Worker(
-            client,
-            task_queue=settings.temporal_task_queue,
-            workflows=[RunWorkflow],
-            activities=[resume],
-            max_concurrent_activities=settings.max_concurrent_runs,
-            max_cached_workflows=0,  # a dead worker's cache would delay each workflow by 10 s
-            max_heartbeat_throttle_interval=timedelta(seconds=_HEARTBEAT_SECONDS),
-            graceful_shutdown_timeout=timedelta(seconds=settings.drain_timeout),
-        ),
-    ):
-        await stop.wait()
+    worker = Worker(
+        client,
+        task_queue=settings.temporal_task_queue,
+        workflows=[RunWorkflow],
+        activities=[resume],
+        max_concurrent_activities=settings.max_concurrent_runs,
+        max_cached_workflows=0,  # a dead worker's cache would delay each workflow by 10 s
+        max_heartbeat_throttle_interval=timedelta(seconds=_HEARTBEAT_SECONDS),
+        graceful_shutdown_timeout=timedelta(seconds=settings.drain_timeout),
+    )
+    async with container.lifespan():
+        try:
+            async with worker:
+                await stop.wait()
+        finally:
+            for run in (left := [*runs]):
+                run.cancel()
+            await asyncio.gather(*left, return_exceptions=True)
 
 
 async def _beat() -> None:

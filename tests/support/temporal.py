@@ -34,6 +34,7 @@ def temporal_server():
                 with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
                     break
                 time.sleep(0.05)
+            assert server.poll() is None, "Temporal did not start"
             yield f"127.0.0.1:{port}"
         finally:
             server.kill()

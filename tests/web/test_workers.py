@@ -9,7 +9,7 @@ from andy_engine import AndyContainer, Settings
 from andy_engine.testing import ScriptedProvider, call, hang
 from andy_engine.workers import run_worker
 from andy_tools import ToolContext, tool
-from tests.support.agents import look, until, user_texts
+from tests.support.agents import look, results, until, user_texts
 from tests.support.cast import after
 from tests.support.needs import need
 from tests.support.temporal import free_port, temporal_server
@@ -115,3 +115,26 @@ async def test_a_message_taken_while_temporal_is_down_is_dispatched_later(
     worker(["Done."])
     async with (await replica(settings=settings)).events() as read_to:
         assert (await read_to("completed"))[-1][1]["result"]["response"] == "Done."
+
+
+async def test_a_worker_that_temporal_has_given_up_on_finishes_its_write(
+    replica, worker, settings, caplog
+):
+    caplog.set_level("DEBUG", "temporalio.worker")
+    started, go = asyncio.Event(), asyncio.Event()
+
+    @tool
+    async def pay():
+        started.set()
+        await go.wait()
+        return "paid"
+
+    api, llm = await replica(settings=settings), worker([call("pay"), "Done."], [pay])
+    waiting = asyncio.create_task(api.say("Go"))
+    await started.wait()
+    client = await Client.connect(settings["temporal_address"])
+    await client.get_workflow_handle(f"{settings['temporal_task_queue']}/web/ada/s").terminate()
+    await until(lambda: "Cancelling activity" in caplog.text)
+    go.set()
+    assert (await waiting)["response"] == "Done."
+    assert [result.text for result in results(llm.requests[-1])] == ["paid"]
