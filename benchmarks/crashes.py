@@ -1,6 +1,7 @@
 """SIGKILL real workers at random moments, or SIGSTOP them past their lease, and check the promises.
 
-Without --store it runs on SQLite and on a PostgreSQL of its own. Workers are forked from this
+Each worker runs several sessions at once, so they share commits. Without --store it runs on
+SQLite and on a PostgreSQL of its own. Workers are forked from this
 process, which opens no database until they are done, so that each starts in milliseconds.
 """
 
@@ -23,9 +24,11 @@ from pathlib import Path
 import psycopg  # noqa: F401 (imported here once, not by every worker)
 
 import andy_engine.sessions
-import andy_engine.stores.database
-import andy_engine.stores.tables  # noqa: F401
+import andy_engine.sessions.archive
+import andy_engine.stores.postgres
+import andy_engine.stores.sqlite  # noqa: F401
 from andy_engine import AgentContinuationPolicy, AndyContainer, SessionBusyError, Settings
+from andy_engine.runtime.lifecycle import StalledError
 from andy_engine.testing import ScriptedProvider, call
 from andy_tools import ToolContext, tool
 
@@ -33,7 +36,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support.agents import assert_paired
 from tests.support.postgres import Postgres
 
-LEASE = 0.5
+LEASE, SESSIONS = 0.5, 4
 
 
 def note(folder, name, line):
@@ -71,23 +74,29 @@ async def work(url, folder, lease):
     container = AndyContainer(
         settings=settings, tools=tools, llm_provider=ScriptedProvider([model] * 9999)
     )
-    async with container.lifespan():
+
+    async def drive(name):
         policy = AgentContinuationPolicy(max_total_turns=10**6, max_continuation_windows=10**6)
-        session = await container.sessions().open("s", max_turns=5, continuation_policy=policy)
-        session.events.subscribe(lambda _: (folder / f"working-{os.getpid()}").touch())
-        result = await session.resume() or await session.run("go")
+        session = await container.sessions().open(name, max_turns=5, continuation_policy=policy)
+        session.events.subscribe(lambda _: (folder / f"working-{os.getpid()}-{name}").touch())
+        result = None
+        while result is None or isinstance(result.error, StalledError):  # ten deaths in one place
+            try:
+                result = await session.resume() or await session.run("go")
+            except SessionBusyError:
+                await asyncio.sleep(0.05)
         note(folder, "endings", result.stop_reason)
-        (folder / f"journal-{os.getpid()}").write_text(await session.export())
+        if result.success:
+            (folder / f"journal-{name}").write_text(await session.export())
+
+    async with container.lifespan():
+        await asyncio.gather(*(drive(str(number)) for number in range(SESSIONS)))
 
 
 def worker(url, folder, lease):
     def main():
         random.seed()
-        while True:
-            try:
-                return asyncio.run(work(url, folder, lease))
-            except SessionBusyError:
-                time.sleep(0.05)
+        asyncio.run(work(url, folder, lease))
 
     (process := get_context("fork").Process(target=main, daemon=True)).start()
     return process
@@ -95,7 +104,7 @@ def worker(url, folder, lease):
 
 def wait_until_working(process, folder):
     deadline = time.monotonic() + 60
-    while not (folder / f"working-{process.pid}").exists():
+    while not all((folder / f"working-{process.pid}-{n}").exists() for n in range(SESSIONS)):
         assert process.is_alive() and time.monotonic() < deadline, "a worker failed to start"
         time.sleep(0.002)
 
@@ -133,9 +142,10 @@ def check(url, kills, stalls):
         os.kill(stale.pid, signal.SIGCONT)
         stale.join(30)
     (folder / "finish").touch()
-    owner.join(60)
+    owner.join(300)
 
-    journal = json.loads((folder / f"journal-{owner.pid}").read_text())["entries"]
+    texts = [(folder / f"journal-{number}").read_text() for number in range(SESSIONS)]
+    journal = [entry for text in texts for entry in json.loads(text)["entries"]]
     results = Counter(entry["call_key"] for entry in journal if entry["kind"] == "tool")
     succeeded = {
         e["call_key"] for e in journal if e["kind"] == "tool" and not e["result"]["is_error"]
@@ -149,7 +159,7 @@ def check(url, kills, stalls):
     assert set(writes) <= started, "a write ran before its start was stored"
     assert results == Counter(calls), "a call has not exactly one result"
     assert seen <= succeeded, "a result was lost"
-    assert endings == ["error"] * stalls + ["completed"], endings
+    assert endings == ["error"] * stalls * SESSIONS + ["completed"] * SESSIONS, endings
     unknown = len(results) - len(succeeded)
     print(f"| {url.partition(':')[0]} | {kills} | {stalls} | {len(writes):,} | 0 | {unknown} |")
 

@@ -1,14 +1,18 @@
 """After compaction, does the request still hold what the model needs? No model is involved.
 
-    ./dev bench memory [folder with memory/locomo.jsonl and transcripts/airline.jsonl]
+    ./dev bench memory [--stores] [folder with memory/locomo.jsonl and transcripts/airline.jsonl]
 
 Each figure stands beside that of a sliding window: the newest whole messages that fit in the same
-number of tokens. The exit status is 1 if a target is missed.
+number of tokens. The exit status is 1 if a target is missed. With --stores, the same is measured
+for sessions, whose recall is in SQLite and in PostgreSQL.
 """
 
+import argparse
 import asyncio
 import json
 import sys
+import tempfile
+from contextlib import asynccontextmanager
 from pathlib import Path
 from statistics import mean
 
@@ -24,6 +28,9 @@ from andy_engine import (
 from andy_engine.context.reading import text_of
 from andy_engine.context.tokens import text_weight
 from andy_tools import tool
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.support.postgres import Postgres
 
 DATA = Path(__file__).parents[2] / "shared"
 OUTPUT_TOKENS = 500
@@ -44,10 +51,38 @@ class Puppet:
     async def aclose(self):
         pass
 
-    def agent(self, tools=(), **options):
-        settings = Settings(local_files=False)
+    @asynccontextmanager
+    async def conversation(self, store, tools=(), **options):
+        """Yields its `Speaker`: an agent or, with a `store`, a session."""
+        settings = Settings(local_files=False, store=store)
         container = AndyContainer(settings=settings, llm_provider=self, tools=list(tools))
-        return container.agent(max_output_tokens=OUTPUT_TOKENS, **options)
+        options["max_output_tokens"] = OUTPUT_TOKENS
+        async with container.lifespan():
+            yield (
+                InStore(container.sessions(), await container.sessions().open(**options))
+                if store
+                else InMemory(container, options)
+            )
+
+
+class InMemory:
+    def __init__(self, container, options):
+        self.new_agent = lambda: container.agent(**options)
+        self.agent = self.new_agent()
+        self.say = self.agent.process_message
+
+    async def say_to_a_copy(self, text):
+        (copy := self.new_agent()).restore_transcript(self.agent.export_transcript())
+        await copy.process_message(text)
+
+
+class InStore:
+    def __init__(self, sessions, session):
+        self.sessions, self.id, self.say = sessions, session.id, session.run
+
+    async def say_to_a_copy(self, text):
+        await (copy := await self.sessions.fork(self.id)).run(text)
+        await self.sessions.delete(copy.id)
 
 
 def flat(text):
@@ -70,27 +105,27 @@ def holds(shown, turn):
     return sum(piece in shown for piece in pieces) > 0.6 * len(pieces)
 
 
-async def transcript_of(turns, model, **options):
-    agent, turns = model.agent(**options), list(turns)
+async def play(turns, model, speaker):
+    turns = list(turns)
     while turns:
         said = turns.pop(0)["text"] if turns[0]["role"] == "user" else "Go on."
         if turns and turns[0]["role"] == "assistant":
             model.replies = [AssistantMessage(turns.pop(0)["text"])]
-        await agent.process_message(said)
-    return agent.export_transcript()
+        await speaker.say(said)
 
 
-async def questions(dialogue, window=8000):
+async def questions(dialogue, store, window=8000):
     """For each: whether its answering turn is shown unasked, after a recall, and by sliding."""
     model, texts = Puppet(window), [turn["text"] for turn in dialogue["turns"]]
-    transcript, found = await transcript_of(dialogue["turns"], model), []
-    for asked in dialogue["questions"]:
-        (agent := model.agent()).restore_transcript(transcript)
-        recall = ToolCall("recall", json.dumps({"query": asked["question"]}))
-        model.shown, model.replies = [], [AssistantMessage("", (recall,))]
-        await agent.process_message(asked["question"])
-        views = model.shown[0], model.shown[-1], sliding([*texts, asked["question"]], window)
-        found.append([holds(view, texts[asked["turn"]]) for view in views])
+    found = []
+    async with model.conversation(store) as speaker:
+        await play(dialogue["turns"], model, speaker)
+        for asked in dialogue["questions"]:
+            recall = ToolCall("recall", json.dumps({"query": asked["question"]}))
+            model.shown, model.replies = [], [AssistantMessage("", (recall,))]
+            await speaker.say_to_a_copy(asked["question"])
+            views = model.shown[0], model.shown[-1], sliding([*texts, asked["question"]], window)
+            found.append([holds(view, texts[asked["turn"]]) for view in views])
     return found
 
 
@@ -102,7 +137,7 @@ def strings_in(value):
         yield value
 
 
-async def copied_values(messages, window=6000):
+async def copied_values(messages, store, window=6000):
     """For each call that copied values: whether Andy's request held them all, and a sliding one."""
     (system, *messages), model, needed, texts = messages, Puppet(window), [], []
     prompt = system["content"]
@@ -123,16 +158,17 @@ async def copied_values(messages, window=6000):
         return results.pop(0)["content"]
 
     options = {"effect": "read", "polling": True, "parameters": {"type": "object"}}
-    agent = model.agent(
+    async with model.conversation(
+        store,
         [tool(recorded, name=name, **options) for name in names],
         system_prompt=prompt,
         continuation_policy=AgentContinuationPolicy(
             max_total_turns=100, max_continuation_windows=100
         ),
-    )
-    for message in messages[:-1]:
-        if message["role"] == "user":
-            await agent.process_message(message["content"])
+    ) as speaker:
+        for message in messages[:-1]:
+            if message["role"] == "user":
+                await speaker.say(message["content"])
     model.shown += [""] * len(needed)  # a run that stopped showed nothing
     return [
         [all(value in view for value in values) for view in (shown, slid)]
@@ -147,10 +183,12 @@ def rows_of(path):
     return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
 
 
-async def main(folder):
-    asked = [q for row in rows_of(folder / "memory/locomo.jsonl") for q in await questions(row)]
+async def measure(folder, store=None):
+    asked = [
+        q for row in rows_of(folder / "memory/locomo.jsonl") for q in await questions(row, store)
+    ]
     airline = rows_of(folder / "transcripts/airline.jsonl")
-    calls = [call for row in airline for call in await copied_values(row["messages"])]
+    calls = [call for row in airline for call in await copied_values(row["messages"], store)]
     unasked, recalled, slid = map(mean, zip(*asked, strict=True))
     table = [
         ("the turn that answers a question, unasked", len(asked), slid, unasked, 0.8),
@@ -162,11 +200,25 @@ async def main(folder):
             0.98,
         ),
     ]
+    print(f"\nIn {store.partition(':')[0] if store else 'memory'}:")
     print("| The request holds | Cases | Sliding window | Andy | Target |\n" + "|---" * 5 + "|")
     for name, cases, *shares in table:
         print(f"| {name} | {cases} |", " | ".join(f"{share:.1%}" for share in shares), "|")
     return int(any(andy < target for *_, andy, target in table))
 
 
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?", default=DATA)
+    parser.add_argument("--stores", action="store_true")
+    options = parser.parse_args()
+    misses = asyncio.run(measure(options.folder))
+    if options.stores:
+        with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
+            for url in (f"sqlite:///{folder}/andy.db", postgres.new_database()):
+                misses += asyncio.run(measure(options.folder, url))
+    return misses
+
+
 if __name__ == "__main__":
-    sys.exit(asyncio.run(main(Path(sys.argv[1]) if sys.argv[1:] else DATA)))
+    sys.exit(main())

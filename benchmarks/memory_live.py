@@ -11,7 +11,7 @@ import random
 import sys
 from contextlib import aclosing
 
-from memory import DATA, Puppet, flat, holds, rows_of, transcript_of
+from memory import DATA, Puppet, flat, holds, play, rows_of
 
 from andy_engine import AndyContainer, Hooks, Settings
 from andy_engine.context.reading import text_of
@@ -29,7 +29,9 @@ async def main(url, model):
     async with container.lifespan():
         for is_on in (True, False):
             options = {"enable_reminders": is_on}
-            past = await transcript_of(turns, Puppet(WINDOW), **options)
+            async with (puppet := Puppet(WINDOW)).conversation(None, **options) as speaker:
+                await play(turns, puppet, speaker)
+            past = speaker.agent.export_transcript()
             options |= {"system_prompt": PROMPT, "hooks": hooks, "max_output_tokens": 28}
             for asked in drawn:
                 agent = container.agent(**options)

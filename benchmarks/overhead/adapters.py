@@ -3,8 +3,14 @@
 Frameworks run on their defaults, apart from telemetry (off) and turn limits (raised).
 """
 
+import asyncio
 import json
+import os
+import tempfile
+import threading
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -32,7 +38,44 @@ def user(prompt: str) -> list[Any]:
     return [{"role": "user", "content": prompt}]
 
 
-def floor(setup: Setup) -> Peer:
+def database(setup: Setup) -> str:
+    return f"{setup.cleanup.enter_context(tempfile.TemporaryDirectory())}/bench.db"
+
+
+def floor_sqlite(setup: Setup) -> Peer:
+    import sqlite3
+
+    store = sqlite3.connect(database(setup), isolation_level=None, check_same_thread=False)
+    store.executescript("pragma journal_mode=wal; pragma synchronous=full; create table log(data)")
+    return durable_floor(setup, 1, lambda row: store.execute("insert into log values(?)", [row]))
+
+
+def floor_postgres(setup: Setup) -> Peer:
+    import psycopg
+
+    own = threading.local()
+
+    def insert(row: str) -> None:
+        if not hasattr(own, "store"):
+            own.store = psycopg.connect(os.environ["BENCH_POSTGRES"], autocommit=True)
+        own.store.execute("insert into log values(%s)", [row])
+
+    with psycopg.connect(os.environ["BENCH_POSTGRES"]) as store:
+        store.execute("create table if not exists log(data text)")
+    return durable_floor(setup, 8, insert)
+
+
+def durable_floor(setup: Setup, threads: int, insert: Callable[[str], object]) -> Peer:
+    """The least that is durable: each reply and each result is synced before the loop goes on."""
+    pool = setup.cleanup.enter_context(ThreadPoolExecutor(threads))
+
+    async def save(message: Any) -> None:
+        await asyncio.get_running_loop().run_in_executor(pool, insert, json.dumps(message))
+
+    return floor(setup, save)
+
+
+def floor(setup: Setup, save: Callable[[Any], Awaitable[None]] | None = None) -> Peer:
     import aiohttp
 
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), raise_for_status=True)
@@ -45,12 +88,16 @@ def floor(setup: Setup) -> Peer:
         for _ in range(MAX_TURNS):
             async with post(json=base | {"messages": messages}) as response:
                 message = json.loads(await response.read())["choices"][0]["message"]
+            if save:
+                await save(message)
             if not message.get("tool_calls"):
                 return str(message["content"])
             messages.append(message)
             for call in message["tool_calls"]:
                 result = await setup.tools.lookup(**json.loads(call["function"]["arguments"]))
                 messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+                if save:
+                    await save(messages[-1])
         raise RuntimeError("too many turns")
 
     async def stream(prompt: str) -> AsyncIterator[str]:
@@ -165,19 +212,32 @@ def openai_agents(setup: Setup) -> Peer:
     return Peer(run, stream)
 
 
-def langchain(setup: Setup) -> Peer:
+async def langgraph_sqlite(setup: Setup) -> Peer:
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+    saver = AsyncSqliteSaver.from_conn_string(database(setup))
+    return langchain(setup, await setup.cleanup.enter_async_context(saver))
+
+
+def langchain(setup: Setup, saver: Any = None) -> Peer:
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
 
     options: dict[str, Any] = {"base_url": setup.url, "api_key": KEY, "stream_usage": True}
-    agent: Any = create_agent(ChatOpenAI(model=MODEL, **options), setup.tools.functions)
+    model = ChatOpenAI(model=MODEL, **options)
+    agent: Any = create_agent(model, setup.tools.functions, checkpointer=saver)
+
+    def config() -> Any:
+        return {"recursion_limit": 2 * MAX_TURNS, "configurable": {"thread_id": uuid.uuid4().hex}}
 
     async def run(prompt: str) -> str:
-        state = await agent.ainvoke({"messages": user(prompt)}, {"recursion_limit": 2 * MAX_TURNS})
+        state = await agent.ainvoke({"messages": user(prompt)}, config())
         return str(state["messages"][-1].content)
 
     async def stream(prompt: str) -> AsyncIterator[str]:
-        async for chunk, _ in agent.astream({"messages": user(prompt)}, stream_mode="messages"):
+        async for chunk, _ in agent.astream(
+            {"messages": user(prompt)}, config(), stream_mode="messages"
+        ):
             yield chunk.content
 
     return Peer(run, stream)
@@ -241,6 +301,27 @@ async def andy(setup: Setup, provider: str = "openai-compatible", model: str = M
     return Peer(run, stream)
 
 
+async def andy_session(setup: Setup, is_postgres: bool = False) -> Peer:
+    """A new session per run."""
+    from andy_engine import AndyContainer, Settings, TextDelta
+
+    store = os.environ["BENCH_POSTGRES"] if is_postgres else f"sqlite:///{database(setup)}"
+    settings = Settings(model=MODEL, base_url=setup.url, api_key=KEY, store=store)
+    container = AndyContainer(settings=settings, tools=setup.tools.functions)
+    await setup.cleanup.enter_async_context(container.lifespan())
+    new = partial(container.sessions().open, max_turns=2 * MAX_TURNS, max_context_tokens=1_000_000)
+
+    async def run(prompt: str) -> str:
+        return str((await (await new()).run(prompt)).response)
+
+    async def stream(prompt: str) -> AsyncIterator[str]:
+        async for event in (await new()).stream(prompt):
+            if isinstance(event, TextDelta):
+                yield event.text
+
+    return Peer(run, stream)
+
+
 class Entry(NamedTuple):
     build: Callable[[Setup], Peer | Awaitable[Peer]]
     requirements: str  # "." is the project in the current folder
@@ -257,6 +338,13 @@ PEERS = {
     "toolnexus": Entry(toolnexus, "toolnexus==0.21.0"),
     "andy": Entry(andy, "."),
     "andy-litellm": Entry(partial(andy, provider="litellm", model=f"openai/{MODEL}"), "."),
+    "floor-sqlite": Entry(floor_sqlite, "aiohttp==3.14.5"),
+    "floor-postgres": Entry(floor_postgres, "aiohttp==3.14.5 psycopg[binary]"),
+    "langgraph-sqlite": Entry(
+        langgraph_sqlite, "langchain==1.7.1 langchain-openai==1.8.11 langgraph-checkpoint-sqlite"
+    ),
+    "andy-sqlite": Entry(andy_session, "."),
+    "andy-postgres": Entry(partial(andy_session, is_postgres=True), ".[postgres]"),
 }
 for wire, extra in zip(MODELS, ("openai", "anthropic", "google"), strict=True):
     PEERS[f"andy-{wire}"] = Entry(partial(andy, provider=wire, model=MODELS[wire]), ".")

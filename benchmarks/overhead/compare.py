@@ -2,6 +2,7 @@
 
     ./dev bench                                    # what the targets need, and pydantic-ai
     ./dev bench overhead andy agno --workloads turn
+    ./dev bench overhead andy-postgres floor-postgres --workloads turn fleet
 
 Each peer gets an environment of its own, kept in the user's cache, and every sample is a fresh
 process. The exit status is 1 if a sample failed or a target was missed.
@@ -9,18 +10,22 @@ process. The exit status is 1 if a sample failed or a target was missed.
 
 import argparse
 import json
+import os
 import random
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
 import report
 from adapters import MODELS, PEERS
 from peers import WORKLOADS, Metrics
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.support.postgres import Postgres
 
 HERE = Path(__file__).parent
 ENVIRONMENTS = Path.home() / ".cache" / "andy-bench"
@@ -38,10 +43,14 @@ BRIEF |= {(peer, "turn") for peer in ("litellm", "andy-litellm")}
 BRIEF |= {(peer, "fleet") for peer in ("andy", "floor")}
 BRIEF |= {(f"andy-{wire}", w) for wire in MODELS for w in ("turn", "stream")} | {("andy", "stream")}
 DEFAULT_PAIRS |= BRIEF | {(f"pydantic-ai-{wire}", "turn") for wire in MODELS}
+DEFAULT_PAIRS |= {
+    (f"{peer}-sqlite", w) for peer in ("floor", "langgraph", "andy") for w in ("turn", "fleet")
+}
+BRIEF |= {(f"{peer}-sqlite", "turn") for peer in ("floor", "andy")}
 
 
 def python_for(peer: str) -> str:
-    return _python_for("andy" if peer.startswith("andy") else peer)
+    return _python_for("andy" if PEERS[peer].requirements == "." else peer)
 
 
 @cache
@@ -81,7 +90,9 @@ def collect(pairs: list[tuple[str, str]], repeats: int) -> tuple[report.Samples,
     passed, order = True, random.Random(0)
     for peer, _ in pairs:
         python_for(peer)  # install everything before anything is timed
-    with model_server() as url:
+    with model_server() as url, ExitStack() as stack:
+        if any("postgres" in peer for peer, _ in pairs):
+            os.environ["BENCH_POSTGRES"] = stack.enter_context(Postgres()).new_database()
         for _ in range(repeats):
             plan = pairs + 2 * [pair for pair in pairs if pair in BRIEF]
             shuffled = order.sample(plan, len(plan))

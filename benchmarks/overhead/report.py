@@ -21,6 +21,7 @@ class Target(NamedTuple):
     peer: str
     against: str
     at_most: float
+    metric: str = ""
 
 
 TARGETS = [
@@ -30,6 +31,8 @@ TARGETS = [
     Target("fleet", "andy", "floor", 1.5),
     Target("cold", "andy", "toolnexus", 1.0),
     Target("turn", "andy-litellm", "litellm", 1.15),
+    Target("turn", "andy-sqlite", "floor-sqlite", 1.5),
+    Target("fleet", "andy-sqlite", "floor-sqlite", 1.5, "cpu_s"),
 ]
 for wire in MODELS:
     TARGETS += [
@@ -47,10 +50,18 @@ def typical(samples: Samples, peer: str, workload: str, metric: str = "") -> flo
 def verdicts(samples: Samples) -> tuple[str, bool]:
     """A table of the targets that were measured, and whether all of those were met."""
     rows, met = [["workload", "measure", "result", "at most"]], True
-    for workload, peer, against, at_most in TARGETS:
+    for workload, peer, against, at_most, metric in TARGETS:
         if (peer, workload) in samples and (against, workload) in samples:
-            ratio = typical(samples, peer, workload) / typical(samples, against, workload)
-            rows.append([workload, f"{peer} / {against}", f"{ratio:.2f}", f"{at_most:g}"])
+            own, theirs = (typical(samples, each, workload, metric) for each in (peer, against))
+            ratio = own / theirs
+            rows.append(
+                [
+                    f"{workload} {metric}".strip(),
+                    f"{peer} / {against}",
+                    f"{ratio:.2f}",
+                    f"{at_most:g}",
+                ]
+            )
             met &= ratio <= at_most
     if ("andy", "fleet") in samples:
         size = typical(samples, "andy", "fleet", "kb_per_run")
@@ -61,9 +72,10 @@ def verdicts(samples: Samples) -> tuple[str, bool]:
 
 def overview(samples: Samples) -> str:
     """Each workload's headline metric for each peer: the median, then the range."""
-    rows = [["", *(f"{workload} ({metric})" for workload, metric in HEADLINE.items())]]
+    columns = [*HEADLINE.items(), ("fleet", "cpu_s")]
+    rows = [["", *(f"{workload} ({metric})" for workload, metric in columns)]]
     for peer in dict.fromkeys(sorted(peer for peer, _ in samples)):
-        cells = [[run[m] for run in samples.get((peer, w), [])] for w, m in HEADLINE.items()]
+        cells = [[run[m] for run in samples.get((peer, w), [])] for w, m in columns]
         rows.append(
             [peer, *(f"{median(v):.3g} ({min(v):.3g}-{max(v):.3g})" if v else "" for v in cells)]
         )
