@@ -4,6 +4,7 @@ from andy_tools.builtin.catalogue import BuiltinTools
 from andy_tools.builtin.endpoint import http_tool
 from andy_tools.calls import Invocation, Refuse
 from andy_tools.context import ToolContext
+from andy_tools.deferred import Deferred
 from andy_tools.executor import ToolExecutor
 from andy_tools.images import Image
 from andy_tools.lifecycle import Toolset
@@ -19,6 +20,7 @@ from andy_tools.tool import Tool, tool
 __all__ = [
     "BuiltinTools",
     "Clock",
+    "Deferred",
     "Image",
     "Invocation",
     "PermissionRequest",

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from andy_tools.context import ToolContext
+from andy_tools.deferred import Deferred
 from andy_tools.results import ToolResult
 from andy_tools.support.frozen import frozen
 from andy_tools.tool import Tool
@@ -39,6 +40,8 @@ class CallDeferred(BaseException):
 
     state: Mapping[str, Any] | None = None
     """JSON from a tool that stopped half way, and can carry on from it without repeating work."""
+    job: Deferred | None = None
+    """What its tool returned, if that has started something that ends later."""
 
 
 BeforeTool = Callable[[Invocation], MaybeAwaitable[Mapping[str, Any] | Refuse | None]]

@@ -29,6 +29,8 @@ class CallState:
     """What the executor tells Andy's own tools. The types live in higher layers."""
 
     parked: Mapping[str, Any] | None = None
+    can_wait: bool = False
+    watcher: Any = None
     prompt: Any = None
     permissions: Any = None
     clearance: Any = None

@@ -118,6 +118,24 @@ class ToolExecutor:
             result = await _apply_after(after, call, result)
         return sanitised(result, secrets)
 
+    async def finish(
+        self, name: str, arguments: str, context: ToolContext, result: ToolResult, scope: Scope
+    ) -> ToolResult:
+        """Pass a result that came later through the hooks that any other passes."""
+        try:
+            for after in scope.after:
+                tool = scope.toolbox.by_name.get(name) or _find(name, self.registry.toolbox)
+                given, validated = _validate(tool, arguments)
+                result = await _apply_after(
+                    after, Invocation(tool, validated, context, given), result
+                )
+        except _NotRunError:
+            result = ToolResult("Its result was withheld: the host's hooks could not check it.")
+        return sanitised(result, [*self._secrets, *scope.secrets])
+
+    def sanitised(self, result: ToolResult) -> ToolResult:
+        return sanitised(result, self._secrets)
+
     def redacted(self, text: str) -> str:
         """`text` without the secrets that this executor knows."""
         return redact(text, self._secrets)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import logging
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +10,11 @@ from functools import partial
 from typing import Any
 
 from andy_tools.calls import CallDeferred, Invocation, resolved
+from andy_tools.context import state_of
+from andy_tools.deferred import Deferred
 from andy_tools.results import ToolError, ToolResult, failure, from_exception, from_value
 from andy_tools.support.clock import Clock
-from andy_tools.support.logs import log_failure
+from andy_tools.support.logs import log, log_failure
 
 CLEANUP_SECONDS = 0.5  # real time that a cancelled tool gets before it is left behind
 
@@ -63,7 +66,7 @@ class Runner:
                 value = await tool.function(**arguments)
             else:
                 value = await resolved(await self._in_thread(partial(tool.function, **arguments)))
-            result = from_value(value)
+            result = _put_off(call, value) if isinstance(value, Deferred) else from_value(value)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except CallDeferred as deferral:
@@ -87,6 +90,18 @@ class Runner:
         self._left_behind.add(task)
         task.add_done_callback(self._left_behind.discard)
         await asyncio.wait([task], timeout=CLEANUP_SECONDS)
+
+
+def _put_off(call: Invocation, job: Deferred) -> ToolResult:
+    if state_of(call.context).can_wait:
+        (deferral := CallDeferred()).job = job
+        raise deferral
+    log(logging.WARNING, "deferred_needs_session", tool=call.name)
+    return failure(
+        f"{call.name} ran and returned Deferred, but only a session can wait for a result. The "
+        "host must run this agent with container.sessions().open(...).",
+        outcome_unknown=job.until is None,
+    )
 
 
 def _settle(outcome: asyncio.Future[ToolResult | None], result: ToolResult | None) -> None:

@@ -224,6 +224,8 @@ def build_sessions(
         clock,
         [*listeners],
         forget_elsewhere,
+        builder().executor,
+        settings.max_concurrent_runs,
     )
     register_all(sessions := Sessions(InProcess(services)), commands())
     closers.of_runs.append(sessions.aclose)

@@ -14,12 +14,14 @@ from andy_engine.journal.entries import (
     Cleared,
     Delegated,
     Entry,
+    Marked,
     PlanRevised,
     Received,
     Reported,
     RunEnded,
 )
 from andy_engine.journal.members import AboutChild, Member
+from andy_engine.journal.news import News
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.transcript import TranscriptError
@@ -28,7 +30,7 @@ MAX_RESULT_CHARS = 16_000
 # These come every turn, so they skip the folds that do not read them.
 _ACCOUNTS = frozenset({"turn_started", "reserved", "spent"})
 _OF_A_ROUND = frozenset({"turn_started", "assistant", "call_started", "tool"})
-_ABOUT_CHILDREN = (ChildEntry, Delegated, Reported, Received)
+_ABOUT_CHILDREN = (ChildEntry, Delegated, Reported, Received, Marked)
 
 
 class Sink(Protocol):
@@ -45,6 +47,9 @@ class Sink(Protocol):
         """Returns the time that is stored with the entry."""
 
     async def commit(self) -> None: ...
+
+    async def look(self) -> None:
+        """Journal what has arrived for the session, or fallen due."""
 
     def commit_soon(self) -> None:
         """Once the run next waits for anything, unless it has committed by then."""
@@ -70,6 +75,7 @@ class Conversation:
         self.first_ref = 0
         self.past: Past | None = None
         self.calls = Calls()
+        self.news = News()
         self.view = View(max_result_chars)
         self.gauges = Gauges()
         self.plan: Plan | None = None
@@ -78,6 +84,8 @@ class Conversation:
         """The index of what is hidden, which `recall` builds when it is first needed."""
         self.sink: Sink | None = None
         self.children: dict[str, tuple[Member, Conversation]] = {}
+        self.workers: dict[str, asyncio.Task[None]] = {}
+        """The tasks that run its children."""
         self.name = ""
         self._parent: Conversation | None = None
         self._digest: Digest | None = None
@@ -87,7 +95,11 @@ class Conversation:
             self.restore(entry)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"memo": {}} | dict.fromkeys(("archive", "sink", "past", "_lock"))
+        return (
+            vars(self)
+            | {"memo": {}, "workers": {}}
+            | dict.fromkeys(("archive", "sink", "past", "_lock"))
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
@@ -143,12 +155,16 @@ class Conversation:
     def root(self) -> "Conversation":
         return self if self._parent is None else self._parent.root
 
-    def settle(self, now: float) -> None:
+    def settle(self, now: float, *, spares_background: bool = True) -> None:
         """A crash, a pause or an export during a round leaves calls and children unfinished."""
-        for name in self.children:
-            self.end_child(name, now)
+        self.end_children(now, spares_background and self.sink is not None)
         for result in self.calls.interrupted():
             self.append(result)
+
+    def end_children(self, now: float, spares_background: bool) -> None:
+        for name, (member, _) in self.children.items():
+            if not (spares_background and member.outlives):
+                self.end_child(name, now)
 
     def end_child(self, name: str, now: float) -> None:
         """For a child that no task is running."""
@@ -168,8 +184,12 @@ class Conversation:
         self.calls.apply(entry)
         if entry.kind != "call_started":
             self.view.apply(entry, self.first_ref + len(self.entries))
-        if entry.kind in _OF_A_ROUND:
+        if entry.kind in _OF_A_ROUND and not (
+            entry.kind == "tool" and entry.result.outcome_unknown
+        ):
             return
+        if self._parent is None:
+            self.news = self.news.after(entry, self.calls.as_run)
         if isinstance(entry, PlanRevised):
             self.plan = entry.plan
         elif isinstance(entry, Cleared):

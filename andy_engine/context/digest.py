@@ -18,6 +18,7 @@ from andy_engine.journal.entries import (
     NoteWritten,
     PlanRevised,
     RunEnded,
+    RunResumed,
     RunStarted,
 )
 from andy_engine.journal.messages import (
@@ -119,11 +120,16 @@ class Digest(Work):
                 self.notices.append(entry.text)
                 while entry.topic == "answer_refused" and self._is_of_last_reply():
                     self.sources.pop()
+            case Notice(topic="result" | "host"):
+                self.notices = [*self.notices, f"[ref {ref}] {one_line(entry.text, 400)}"][
+                    -_MAX_ROWS:
+                ]
+                self._add_source(ref, "a notice", entry.text)
             case Filtered():
                 self.withdrawn.update(entry.withdrawn)
                 self.requests = [said for said in self.requests if said.ref not in self.withdrawn]
-            case RunEnded():
-                self.has_ended = True
+            case RunEnded() | RunResumed():
+                self.has_ended = isinstance(entry, RunEnded)
             case PlanRevised():
                 self.plan_ids.update(item.id for item in entry.plan.items)
             case NoteWritten() if entry.text:

@@ -105,6 +105,10 @@ class View:
                 self._add(_row(ref, entry, entry))
                 self.requests.append(self.rows[-1])
                 self.is_reminder_due = True
+            case Notice(topic="result") if len(entry.text) > self.max_result_chars:
+                cut = Notice(entry.topic, head_and_tail(entry.text, self.max_result_chars, ref))
+                self._add(Row(ref, cut, cut, message_weight(cut), is_whole=False))
+                self.is_partial = True
             case Notice():
                 self._add(_row(ref, entry, entry))
             case RunStarted():

@@ -9,6 +9,7 @@ from andy_engine.context.conversation import Conversation
 from andy_engine.delegation.tools import Delegator, delegator_of
 from andy_engine.delegation.types import type_named
 from andy_engine.journal import transcript
+from andy_engine.journal.entries import Marked
 from andy_engine.journal.members import Member
 from andy_engine.journal.messages import user_message
 from andy_engine.journal.stop_reason import StopReason
@@ -76,7 +77,14 @@ class Children:
         return (await self._do(post, _see_through, values))[0]
 
     async def stop(self, child_id: str) -> ChildInfo:
-        return (await self._do(lambda run, d: [d.team(run).member(child_id)], _stop, None))[0]
+        """The model cannot have it go on afterwards. `send` can."""
+
+        def mark(run: Run, delegation: Delegator) -> Sequence[Member]:
+            if (member := delegation.team(run).member(child_id)).is_at_work:
+                run.record(Marked(member.id, "stopped"))
+            return [member]
+
+        return (await self._do(mark, _stop, None))[0]
 
     async def _do(
         self,

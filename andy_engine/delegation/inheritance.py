@@ -19,6 +19,12 @@ _ROLE = (
 )
 
 
+def has_background(run: Run) -> bool:
+    """Its children may outlive it."""
+    is_session = run.conversation.sink is not None and run.setup.fallback_prompt is not None
+    return is_session and run.setup.options["enable_background"]
+
+
 def of_type(parent: Run, kind: AgentType, providers: Sequence[LlmProvider] | None) -> Setup:
     setup, given = parent.setup, parent.setup.options
     options = _with_policy(given, kind.max_turns) | {
@@ -34,9 +40,16 @@ def of_type(parent: Run, kind: AgentType, providers: Sequence[LlmProvider] | Non
     if providers:
         options["llm"], *options["fallbacks"] = providers
         options["extra_body"] = options["max_context_tokens"] = None
+    if outlasts := has_background(parent):  # the parent's scope may close first
+        options["run_scope"] = given["run_scope"]
     only_reads = kind.read_only or setup.only_reads
     return replace(
-        setup, options=options, features=[MEMORY], ceiling=_ceiling(parent), only_reads=only_reads
+        setup,
+        options=options,
+        features=[MEMORY],
+        ceiling=_ceiling(parent),
+        only_reads=only_reads,
+        keeps_model=outlasts and bool(providers),
     )
 
 

@@ -136,6 +136,8 @@ class Delegator(Feature):
         if member.type not in self.types:
             raise ToolError(f"{member.id} takes no messages. Call its tool again.")
         if context.call_key not in member.calls:
+            if "stopped" in member.marks:
+                raise ToolError(f"The user stopped {member.id}, so it takes no messages from you.")
             self._check_count(run)
             team.post(member, text, context.call_key, background or member.is_at_work)
         return await self._outcome(run, member, context.call_key)
@@ -144,6 +146,11 @@ class Delegator(Feature):
         self.wake(run, member)
         if member.calls[call_key].is_background:
             return ToolResult(f"{member.id} will get that at its next turn, and report later.")
+        await self.team(run).join_unless_moved(member)
+        if member.outlives and member.is_at_work:
+            return ToolResult(
+                f"The user moved {member.id} to the background. It will report later."
+            )
         return await _report(self.team(run), member)
 
     async def _task_list(self, context: ToolContext) -> str:
@@ -153,6 +160,7 @@ class Delegator(Feature):
             f"{m.id}: {m.type}: {'running' if m.is_at_work else m.stop_reason}: "
             + one_line(m.task, 200)
             for m, _ in run.conversation.children.values()
+            if "deleted" not in m.marks
         ]
         if (commands := run.toolbox.behind.get("task_list")) is not None:
             lines.append(f"Commands:\n{await commands(context)}")
@@ -174,6 +182,8 @@ class Delegator(Feature):
         if team.is_running(member):
             done = run.conversation.children[member.id][1].digest.calls
             return f"[{member.id} is running, and has made {len(done)} calls]"
+        if member.outlives and member.is_at_work:
+            return f"[{member.id} is waiting for a person or a job]"
         return await _report(team, member)
 
     async def _task_stop(self, context: ToolContext, task_id: int | str) -> object:
@@ -186,12 +196,13 @@ class Delegator(Feature):
         return team.take_report(member)
 
     async def _hear_out(self, _: str, __: RunInfo) -> Refuse | None:
-        """A run does not end while a child is at work, or with a report unread."""
+        """A run does not end with a report unread, or before a child that cannot outlive it."""
         run = current_run()
         assert run is not None
         await (team := self.team(run)).wait()
         await run.commit()  # if the store has failed, that is why a child stopped
-        if run.conversation.calls.pending:
+        origins = (request.origin[0] for request in run.conversation.calls.pending)
+        if not all(team.member(name).outlives for name in origins):
             raise CallDeferred
         if team.announce_reports():
             return Refuse("Take those reports into account, and give your final answer again.")

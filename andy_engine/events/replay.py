@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from andy_engine.context.work import Work
 from andy_engine.events.fold import events_of, last_events, result_of
+from andy_engine.events.result import SimpleAgentResult
 from andy_engine.events.types import Event
 from andy_engine.journal.calls import Calls
 from andy_engine.journal.entries import (
@@ -20,6 +21,7 @@ from andy_engine.journal.stop_reason import StopReason
 from andy_engine.policies.state import RunState
 
 IDS_PER_ENTRY = 10
+_UNTIMED = ("activation", "answered", "arrived", "configured", "hushed", "spent")
 
 
 class Replay:
@@ -45,6 +47,7 @@ class Track:
         self.length = length
         self.state = RunState(calls, None)
         self.run_id = ""
+        self.ending: RunEnded | RunSuspended | None = None
         self._work = Work()
         self._was_paused = self._is_paused = False
         self._children: dict[str, Track] = {}
@@ -59,7 +62,9 @@ class Track:
 
     def apply(self, entry: Entry, at: float) -> None:
         if isinstance(entry, RunStarted):
-            self.state, self._children = RunState(self.state.calls, None), {}
+            self.state, self.ending = RunState(self.state.calls, None), None
+            going = self.state.calls.children
+            self._children = {name: each for name, each in self._children.items() if name in going}
             self.run_id, self._is_paused = entry.run_id, False
         self.state.apply(entry)
         self._work.apply(entry, self.length)
@@ -75,7 +80,7 @@ class Track:
                 self._children[name].apply(entry.entry, at)
                 self._lengths[name] = self._children[name].length
             case RunEnded() | RunSuspended() if not _is_handed_over(entry):
-                self._is_paused = isinstance(entry, RunSuspended)
+                self._is_paused, self.ending = True, entry
             case RunResumed():
                 self._was_paused, self._is_paused = self._is_paused, False
 
@@ -86,22 +91,24 @@ class Track:
                 for event in self._children[name].events(entry.entry, at):
                     yield replace(event, origin=(name, *event.origin))
             case RunEnded() | RunSuspended() if not _is_handed_over(entry):
-                if entry.elapsed is None:  # no run of its own wrote it, or the first release did
-                    entry = replace(entry, elapsed=self.elapsed)
-                result = result_of(entry, self.state, lambda: self._work, self.run_id)
-                yield from last_events(result, self.state, entry.timestamp)
+                yield from last_events(self.result(entry), self.state, entry.timestamp)
             case RunResumed() if not self._was_paused:
                 pass  # to a follower, a run that moved to another process never stopped
             case _:
                 yield from events_of(entry, self.state, self.run_id, at)
 
+    def result(self, ending: RunEnded | RunSuspended) -> SimpleAgentResult:
+        if ending.elapsed is None:  # no run of its own wrote it, or the first release did
+            ending = replace(ending, elapsed=self.elapsed)
+        return result_of(ending, self.state, lambda: self._work, self.run_id)
+
     def _count_time(self, entry: Entry, at: float) -> None:
         if isinstance(entry, RunStarted | RunResumed):
             self._earlier = entry.elapsed if isinstance(entry, RunResumed) else 0.0
             self._began, self._is_working = at, True
-        if self._is_working and entry.kind not in ("activation", "answered", "configured", "spent"):
+        if self._is_working and entry.kind not in _UNTIMED:
             self._latest = at
-        self._is_working &= not isinstance(entry, RunSuspended)
+        self._is_working &= not isinstance(entry, RunSuspended | RunEnded)
 
 
 def _is_handed_over(entry: RunEnded | RunSuspended) -> bool:

@@ -118,6 +118,41 @@ class PlanChanged(_Stamped):
 
 
 @frozen
+class TaskOutput(_Stamped):
+    """More output from one of a session's commands."""
+
+    kind: ClassVar[Literal["task_output"]] = "task_output"
+    task_id: str
+    call_key: str
+    text: str
+
+
+@frozen
+class TaskEnded(_Stamped):
+    """One of a session's commands or children has ended."""
+
+    kind: ClassVar[Literal["task_ended"]] = "task_ended"
+    task_id: str
+    success: bool
+
+
+@frozen
+class TextQueued(_Stamped):
+    """This process has queued a message for a session's run."""
+
+    kind: ClassVar[Literal["text_queued"]] = "text_queued"
+    text: str
+
+
+@frozen
+class OptionsChanged(_Stamped):
+    """This process has stored other options for a session."""
+
+    kind: ClassVar[Literal["options_changed"]] = "options_changed"
+    names: tuple[str, ...]
+
+
+@frozen
 class ContinuationProgress(_Stamped):
     kind: ProgressKind
     window_number: int
@@ -143,6 +178,10 @@ _OtherEvent = (
     | ToolProgress
     | ToolCalled
     | PlanChanged
+    | TaskOutput
+    | TaskEnded
+    | TextQueued
+    | OptionsChanged
 )
 Event = _OtherEvent | ContinuationProgress
 

@@ -1,6 +1,6 @@
 """The pairing of calls and results: every call gets a name of its own and exactly one result."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -13,7 +13,10 @@ from andy_engine.journal.entries import (
     CallStarted,
     Checkpoint,
     ChildEntry,
+    Delegated,
     Entry,
+    JobStarted,
+    RunEnded,
     RunResumed,
     RunStarted,
     RunSuspended,
@@ -27,6 +30,7 @@ from andy_engine.journal.messages import (
     ToolMessage,
     UserMessage,
 )
+from andy_engine.journal.news import as_request
 from andy_engine.journal.requests import Answered, PendingRequest
 from andy_tools.arguments import ArgumentError, parse
 from andy_tools.results import ToolResult, failure
@@ -37,6 +41,14 @@ _WIRE_IDS_IN_VIEW = 4000  # more calls than a checkpoint keeps
 _GIVEN_UP = (
     f"The process died {MAX_CRASHES} times while this call ran, so it was given up. It may be what "
     "kills the process: do not repeat it."
+)
+_STILL_GOING = (
+    "This has started, and is still going. Its result will come as a notice, so do not start it "
+    "again."
+)
+_CHILD_WAITED = (
+    "The sub-agent was stopped while it waited for a job. The job is still going, and its result "
+    "will come to you as a notice, so do not start it again."
 )
 
 
@@ -56,7 +68,16 @@ class Calls:
         self.open: dict[str, ToolCall] = {}
         self.started: dict[str, CallStarted] = {}
         self.parked: dict[str, Mapping[str, Any]] = {}
+        self.awaited: dict[str, JobStarted] = {}
+        """The open calls whose result comes from outside."""
         self.answers: dict[str, Answered] = {}
+        self.edits: dict[str, tuple[PendingRequest, Answered]] = {}
+        """By call: the approval that gave it other arguments."""
+        self._remarks: dict[str, str] = {}
+        self._child_of: dict[str | None, str] = {}
+        self.is_going = False
+        self.has_left_jobs = False
+        """Its latest round was closed while a job was going."""
         self._requests: dict[str, PendingRequest] = {}
         self._wire_ids: dict[str, None] = {}
         self._serial = 0
@@ -66,6 +87,7 @@ class Calls:
     def pending(self) -> tuple[PendingRequest, ...]:
         asked = self._requests.values()
         own = [r for r in asked if r.call_key in self.open and r.id not in self.answers]
+        own += map(as_request, self.awaited.values())
         for name, child in self.children.items():
             own += [replace(request, origin=(name, *request.origin)) for request in child.pending]
         return tuple(own)
@@ -77,6 +99,9 @@ class Calls:
                 raise ValueError(f"its call {entry.call_key!r} is not open")
             case ToolMessage():
                 del self.open[entry.call_key]
+                if entry.call_key in self.awaited:
+                    del self.awaited[entry.call_key]
+                    self.has_left_jobs |= entry.result.text.endswith(_STILL_GOING)
                 self.parked.pop(entry.call_key, None)
             case CallStarted():
                 self.started[entry.call_key] = entry
@@ -93,17 +118,24 @@ class Calls:
                 calls = {call.key: call for call in entry.tool_calls}
                 if len(calls) < len(entry.tool_calls):
                     raise ValueError("two of its calls share a key")
-                self.round, self.started = calls, {}
+                self.round, self.started, self.has_left_jobs = calls, {}, False
                 self.open, self.as_run = calls.copy(), calls.copy()
                 for call in entry.tool_calls:
                     self._wire_ids[call.id] = None
                 self._serial += len(calls)
                 if self._requests:
-                    self._requests, self.answers = {}, {}
+                    self._requests, self.answers, self.edits, self._remarks = {}, {}, {}, {}
+            case JobStarted():
+                if entry.call.key not in self.open:
+                    raise ValueError(f"its call {entry.call.key!r} is not open")
+                self.awaited[entry.call.key] = entry
+            case Delegated():
+                self._child_of[entry.call_key] = entry.child
             case PendingRequest():
                 self._requests[entry.call_key] = entry
             case Answered():
                 self.answers[entry.request_id] = entry
+                self._note_approval(entry)
                 is_plain = entry.text not in ("always", "trust")
                 self._has_plain_answers = is_plain and self._has_plain_answers is not False
             case RunSuspended():
@@ -113,7 +145,12 @@ class Calls:
                 self.crashes = {key: self.crashes.get(key, 0) + 1 for key in running}
                 self._is_suspended = False
             case RunStarted():
-                self._is_suspended, self.children = False, {}
+                self._is_suspended, self.is_going, self._child_of = False, True, {}
+                self.children = {
+                    name: each for name, each in self.children.items() if each.is_going
+                }
+            case RunEnded():
+                self.is_going = False
             case Checkpoint():
                 self.keep_wire_ids(_WIRE_IDS_IN_VIEW)
             case ChildEntry():
@@ -122,6 +159,18 @@ class Calls:
                 self.children[entry.child].apply(entry.entry)
                 if innermost(entry).kind in ("assistant", "tool"):  # its call is getting somewhere
                     self.crashes = {}
+
+    def is_open(self, key: str | None, must_have_started: bool = False) -> bool:
+        """Here or in a child."""
+        if key in self.open:
+            return key in self.started or not must_have_started
+        return any(child.is_open(key, must_have_started) for child in self.children.values())
+
+    def closing(self, key: str, result: ToolResult) -> ToolMessage:
+        """The call's result, with whatever its approvers said."""
+        if (remarks := self._remarks.get(key)) is not None:
+            result = replace(result, text=f"{remarks}{result.text}", ends_run=False)
+        return ToolMessage(key, result)
 
     def still_waits(self, key: str, is_held: bool) -> bool:
         """The latest answers cannot have freed this call, so it need not meet the gate again."""
@@ -157,17 +206,38 @@ class Calls:
 
     def interrupted(self) -> list[ToolMessage]:
         """A truthful result for each call that is still open."""
-        return [ToolMessage(key, _interruption(self.started.get(key))) for key in self.open]
+        return [self.closing(key, self._interruption(key)) for key in self.open]
 
-    def unrepeatable(self) -> list[ToolMessage]:
+    def unrepeatable(self, has_result: Container[str | None]) -> list[ToolMessage]:
         """The same, for just the calls that were started and must not run a second time."""
         started = {k for k, s in self.started.items() if s.effect in ("write", "destructive")}
         lost = [r for r in self.interrupted() if r.call_key in started - self.parked.keys()]
-        return lost + [
+        lost += [
             ToolMessage(key, failure(_GIVEN_UP, outcome_unknown=self.started[key].effect != "read"))
             for key, crashes in self.crashes.items()
             if crashes >= MAX_CRASHES and key in self.open and key not in started
         ]
+        return [r for r in lost if r.call_key not in self.awaited and r.call_key not in has_result]
+
+    def _interruption(self, key: str) -> ToolResult:
+        if key in self.awaited:
+            return ToolResult(_STILL_GOING)
+        if (child := self.children.get(self._child_of.get(key, ""))) and child.has_left_jobs:
+            return failure(_CHILD_WAITED)
+        if (start := self.started.get(key)) is None:
+            return failure("The run was interrupted before this call started. It was not run.")
+        return failure(
+            "The call was interrupted while running.", outcome_unknown=start.effect != "read"
+        )
+
+    def _note_approval(self, answer: Answered) -> None:
+        for key, request in self._requests.items():
+            if request.id == answer.request_id and (answer.note or answer.arguments is not None):
+                said = f"[The approver says: {answer.note}]\n" if answer.note else ""
+                if answer.arguments is not None:
+                    self.edits[key], edited = (request, answer), to_json(answer.arguments).decode()
+                    said = f"[The approver changed the arguments to {edited}]\n{said}"
+                self._remarks[key] = self._remarks.get(key, "") + said
 
 
 def check_arguments(entry: Entry) -> None:
@@ -178,14 +248,6 @@ def check_arguments(entry: Entry) -> None:
             parse(call.arguments)
         except ArgumentError as problem:
             raise ValueError(f"the arguments of {call.key!r} are wrong: {problem}") from None
-
-
-def _interruption(start: CallStarted | None) -> ToolResult:
-    if start is None:
-        return failure("The run was interrupted before this call started. It was not run.")
-    return failure(
-        "The call was interrupted while running.", outcome_unknown=start.effect != "read"
-    )
 
 
 def _admit_part(part: ReplyPart) -> ReplyPart:

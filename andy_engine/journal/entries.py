@@ -7,11 +7,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from andy_engine.journal.identity import Activation, Naming
-from andy_engine.journal.messages import Message
+from andy_engine.journal.messages import Message, Notice, ToolCall, ToolMessage, UserMessage
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.requests import Answered, PendingRequest
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import Usage
+from andy_tools.results import ToolResult
 from andy_tools.support.frozen import frozen
 from andy_tools.tool import Effect
 
@@ -162,6 +163,50 @@ class CallParked:
     call_key: str
     state: Mapping[str, Any]
     kind: Literal["call_parked"] = field(default="call_parked", kw_only=True)
+
+
+@frozen
+class JobStarted:
+    """A call's tool has returned `Deferred`. It never runs again, and its result comes later."""
+
+    call: ToolCall
+    due: float | None
+    at_due: ToolResult
+    """A timer's result, or word that a job's outcome is unknown."""
+    kind: Literal["job_started"] = field(default="job_started", kw_only=True)
+
+
+@frozen
+class Arrived:
+    """Something for the model, which it is given as soon as no open call is in the way."""
+
+    id: str
+    message: Annotated[ToolMessage | Notice | UserMessage, Field(discriminator="kind")]
+    wakes: bool = True
+    kind: Literal["arrived"] = field(default="arrived", kw_only=True)
+
+
+@frozen
+class Heard:
+    """The message beside this entry gives the model that arrival."""
+
+    id: str
+    kind: Literal["heard"] = field(default="heard", kw_only=True)
+
+
+@frozen
+class Woken:
+    """This run was started by what has arrived, and not by a user."""
+
+    kind: Literal["woken"] = field(default="woken", kw_only=True)
+
+
+@frozen
+class Hushed:
+    """What has arrived starts no run. With `ends_jobs`, nor will any job or timer so far."""
+
+    ends_jobs: bool
+    kind: Literal["hushed"] = field(default="hushed", kw_only=True)
 
 
 @frozen
@@ -318,6 +363,15 @@ class Received:
     kind: Literal["received"] = field(default="received", kw_only=True)
 
 
+@frozen
+class Marked:
+    """A child may outlive its parent's run, or the host has stopped it, or no longer lists it."""
+
+    child: str
+    mark: Literal["background", "stopped", "deleted"]
+    kind: Literal["marked"] = field(default="marked", kw_only=True)
+
+
 Entry = (
     Message
     | RunStarted
@@ -337,6 +391,11 @@ Entry = (
     | CallRevised
     | CallStarted
     | CallParked
+    | JobStarted
+    | Arrived
+    | Heard
+    | Woken
+    | Hushed
     | ImagesWithheld
     | ImagesHidden
     | ReasoningWithheld
@@ -357,6 +416,7 @@ Entry = (
     | ChildEntry
     | Reported
     | Received
+    | Marked
 )
 
 

@@ -3,6 +3,7 @@
 from andy_engine.journal.entries import (
     ChildEntry,
     Delegated,
+    Marked,
     Received,
     Reported,
     RunEnded,
@@ -11,7 +12,7 @@ from andy_engine.journal.entries import (
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
 
-AboutChild = ChildEntry | Delegated | Reported | Received
+AboutChild = ChildEntry | Delegated | Reported | Received | Marked
 
 
 class Member:
@@ -25,14 +26,23 @@ class Member:
         self.report = ""
         self.is_for_model = False
         self.is_unread = False
+        self.marks: set[str] = set()
 
     @property
     def is_at_work(self) -> bool:
         return self.run_start is not None or bool(self.mail)
 
+    @property
+    def outlives(self) -> bool:
+        return "background" in self.marks
+
     def apply(self, entry: AboutChild, length: int) -> None:
         match entry:
+            case Marked():
+                self.marks.add(entry.mark)
             case Delegated():
+                if not self.is_at_work:
+                    self.marks.clear()
                 if not (self.is_at_work or self.is_unread):
                     self.report, self.is_for_model = "", False
                 self.is_for_model |= entry.call_key is not None

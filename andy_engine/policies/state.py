@@ -13,6 +13,7 @@ from andy_engine.journal.entries import (
     Filtered,
     Overflowed,
     Prompted,
+    RunEnded,
     RunResumed,
     RunSuspended,
     Spent,
@@ -93,6 +94,8 @@ class RunState:
                 self._is_suspended = False
                 if self._is_turn_open:
                     self._refund_turn()  # asking again is a retry
+            case RunEnded():
+                self._is_suspended = True  # `retry` may carry it on
             case RunSuspended():
                 self._is_suspended = True
                 self.scope_failures = self.scope_failures + 1 if entry.scope_raised else 0

@@ -13,6 +13,7 @@ from andy_engine.events.result import SimpleAgentResult
 from andy_engine.events.types import Event
 from andy_engine.journal.calls import Calls
 from andy_engine.journal.entries import Entry, RunEnded, RunResumed, RunStarted, RunSuspended
+from andy_engine.journal.news import key_of
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import load_profiles
@@ -55,7 +56,9 @@ def resume(run: Run, state: RunState, elapsed: float) -> None:
     run.state, state.calls = state, run.conversation.calls
     run.started -= elapsed
     run.record(RunResumed(run.id, run.setup.clock.now(), run.elapsed))
-    for result in state.calls.unrepeatable():
+    for result in state.calls.unrepeatable(
+        {*map(key_of, run.conversation.root.news.unheard.values())}
+    ):
         run.record(result)
     if state.stalls >= MAX_STALLS:
         raise StalledError(f"Its process died {MAX_STALLS} times with no progress in between.")
@@ -106,7 +109,7 @@ def while_live(run: Run, work: Callable[[], Awaitable[StopReason]]) -> Awaitable
 
 async def _live(run: Run, work: Callable[[], Awaitable[StopReason]]) -> StopReason:
     """A run that pauses or completes waits for its helpers. Any other ends them."""
-    run.is_live, token = True, CURRENT.set(run)
+    run.is_live, token, is_given_up = True, CURRENT.set(run), True
     try:
         await load_profiles((*run.providers, run.setup.options["summarizer"]))
         for feature in run.setup.features:
@@ -117,12 +120,16 @@ async def _live(run: Run, work: Callable[[], Awaitable[StopReason]]) -> StopReas
             reason = StopReason.AWAITING_INPUT
         if run.helpers is not None and reason in (StopReason.AWAITING_INPUT, StopReason.COMPLETED):
             await run.helpers.wait()
+        is_given_up = False
         return reason
+    except ProviderError:
+        is_given_up = False
+        raise
     finally:
         run.is_live, run.has_ended = False, True
         CURRENT.reset(token)
         if run.helpers is not None:
-            await run.helpers.aclose()
+            await run.helpers.aclose(spares_background=not is_given_up)
         for ledger in run.ledgers:
             await ledger.flush()
 
@@ -158,8 +165,7 @@ def _end(run: Run, outcome: StopReason | Exception, output: Any, now: float) -> 
     if reason is StopReason.AWAITING_INPUT or is_left or may_be_resumed:
         ending = RunSuspended(reason, now, run.elapsed, scope_raised)
     else:
-        for name in conversation.children:
-            conversation.end_child(name, now)
+        conversation.end_children(now, spares_background=True)
         for interrupted in conversation.calls.interrupted():
             run.record(interrupted)
     run.record(ending)

@@ -65,20 +65,19 @@ async def _take_input(run: Run, fit: Fit, pending_input: PendingInput) -> bool:
     """Journal the messages that the host has queued. Returns whether there were any."""
     if not run.state.accepts_input or not run.can_afford(fit):
         return False
-    queued = await resolved(pending_input()) or ()
+    before, queued = fit.view.messages, await resolved(pending_input()) or ()
     contents = [queued] if isinstance(queued, str | Image) else list(queued)
-    taken, problem = False, None
+    problem = None
     for content in contents:
         if isinstance(content, str) and not content.strip():
             continue
         try:
             run.record(user_message(content))
-            taken = True
         except (TypeError, ValueError) as error:  # the host has let go of the others: keep them
             problem = error
     if problem is not None:
         raise problem
-    return taken
+    return fit.view.messages is not before
 
 
 async def _is_accepted(run: Run, answer: str) -> bool:

@@ -25,7 +25,7 @@ from andy_tools.permissions.rules import Permissions
 from andy_tools.prompts import Prompt
 from andy_tools.registry import ToolRegistry
 from andy_tools.selection import ToolSelection
-from andy_tools.support.clock import SYSTEM_CLOCK, Clock
+from andy_tools.support.clock import SYSTEM_CLOCK, Clock, Duration, to_seconds
 from andy_tools.support.text import clean, did_you_mean
 
 if TYPE_CHECKING:
@@ -76,6 +76,10 @@ class _Common(TypedDict, Generic[OutputT], total=False):
     clock: Annotated[Clock, SYSTEM_CLOCK]
     enable_reminders: Annotated[bool, True]
     enable_memory: Annotated[bool, False]
+    enable_wait: Annotated[bool, False]
+    enable_background: Annotated[bool, False]
+    approval_timeout: Duration | None
+    max_wakes: Annotated[int, 25]
     embedder: Embedder | None
     run_scope: ScopeFunction | None
 
@@ -151,6 +155,10 @@ class Setup:
     """What the runs above this one were narrowed to."""
     only_reads: bool = False
     has_scopes_model: bool = False
+    keeps_model: bool = False
+    """Its model was named for it, so no scope replaces that."""
+    watcher: object = None
+    """Its session's, for the commands that it starts."""
     wiring: Wiring = field(init=False)
 
     clock: Clock = field(init=False)
@@ -163,6 +171,11 @@ class Setup:
     def __post_init__(self) -> None:
         given, features = self.options, self.features
         require_count("max_tool_result_chars", given["max_tool_result_chars"])
+        require_count("max_wakes", given["max_wakes"], 0)
+        if (timeout := given["approval_timeout"]) is not None and not to_seconds(timeout) > 0:
+            raise ValueError(
+                "approval_timeout must be a positive number of seconds or a timedelta."
+            )
         enforceable(given["budget"], [given["llm"], *given["fallbacks"], given["summarizer"]])
         if given["embedder"] is not None and not callable(given["embedder"]):
             raise TypeError("embedder must be a function from a list of texts to their vectors.")

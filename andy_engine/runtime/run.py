@@ -35,11 +35,11 @@ C = TypeVar("C", bound=ToolContext)
 
 
 class Helpers(Protocol):
-    """Tasks that work for a run, and never outlive it."""
+    """Tasks that work for a run. Only a session's background children outlive it."""
 
     async def wait(self) -> None: ...
 
-    async def aclose(self) -> None: ...
+    async def aclose(self, *, spares_background: bool) -> None: ...
 
 
 class Run:
@@ -86,7 +86,7 @@ class Run:
         self.is_live = self.has_ended = self.is_leaving_scope = False
         self.helpers: Helpers | None = None
         self.deferred: set[str] = set()
-        """Calls of the open round that wait for a person, or for a call that does."""
+        """Calls of the open round that wait for a person or a job, or for a call that does."""
         self.started = setup.clock.monotonic()
         self.refresh()
 

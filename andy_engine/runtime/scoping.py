@@ -127,7 +127,7 @@ async def _adopt(run: Run, scope: object) -> None:
         raise TypeError(f"run_scope must give RunScope(deps=...), not {type(scope).__name__}.")
     setup, options = run.setup, run.setup.options
     run.options = run.options._replace(deps=scope.deps)
-    if scope.model is not None:
+    if scope.model is not None and not setup.keeps_model:
         pool = setup.wiring.pool or spare_pool()
         options["llm"], *options["fallbacks"] = pool.for_scope(scope.model)
         options["summarizer"] = pool.summarizer_in_scope(options["llm"], setup.wiring.summarizer)

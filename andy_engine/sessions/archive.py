@@ -1,6 +1,7 @@
 """Recall for a session, from an index in its store."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
 from dataclasses import asdict
@@ -18,8 +19,10 @@ from andy_engine.stores.errors import NoSessionError, StoreError
 from andy_engine.stores.shelves import Addition, Shelf
 from andy_engine.stores.spaces import Space
 from andy_engine.stores.store import Store
+from andy_tools.support.text import clean
 
 _MAX_PASSAGES = 1000  # of one entry, from its two ends
+_BACKLOG_SECONDS = 2
 
 
 class StoredArchive:
@@ -31,7 +34,10 @@ class StoredArchive:
         self._reach = reach
         self._shelf = await self._index(self._session, reach.end)
         if reach.other_sessions and self._space.owner is not None:
+            deadline = time.monotonic() + _BACKLOG_SECONDS
             for other in await self._store.read(lambda db: db.shelves.stale(self._space)):
+                if time.monotonic() > deadline:  # the next search goes on from here
+                    return
                 with suppress(NoSessionError, StoreError):  # a damaged one harms no other
                     if other != self._session:
                         await self._index(other, None)
@@ -40,7 +46,7 @@ class StoredArchive:
         shelf, (_, left_out, other_sessions) = self._shelf, self._reach
         space = self._space if other_sessions and self._space.owner is not None else None
         return await self._store.read(
-            lambda db: ranked(db.shelves.index(shelf, left_out, space), query, nearness)
+            lambda db: ranked(db.shelves.index(shelf, left_out, space), clean(query), nearness)
         )
 
     async def unembedded(self, limit: int) -> tuple[list[tuple[int, Passage]], int]:
@@ -77,7 +83,11 @@ class StoredArchive:
 def _cut(shelf: Shelf, page: history.Page) -> Addition:
     cutter, cleared_at = Cutter(**{"tool": RECALL} | from_json(shelf.state)), shelf.cleared_at
     passages, withdrawn, refused = list[Passage](), list[int](), list[int]()
+    settled_to = shelf.settled_to
     for ref, (entry, _) in enumerate(page, shelf.indexed_to):
+        settled_to = (
+            ref if entry.kind in ("turn_started", "run_ended", "run_suspended") else settled_to
+        )
         refused += cutter.refused_by(entry, ref)
         withdrawn += entry.withdrawn if isinstance(entry, Filtered) else ()
         cleared_at = ref if isinstance(entry, Cleared) else cleared_at
@@ -87,5 +97,8 @@ def _cut(shelf: Shelf, page: history.Page) -> Addition:
     counts = shelf.passages + len(passages), shelf.chars + sum(p.end - p.start for p in passages)
     state = to_json(asdict(cutter)).decode()
     return Addition(
-        passages, withdrawn, refused, Shelf(shelf.id, ref + 1, cleared_at, *counts, state)
+        passages,
+        withdrawn,
+        refused,
+        Shelf(shelf.id, ref + 1, cleared_at, settled_to, *counts, state),
     )

@@ -1,4 +1,4 @@
-"""One claim's worth of work, in a task of its own: a run, then any that queued text calls for."""
+"""One claim's worth of work, in a task of its own: a run, then whatever else has come."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -6,15 +6,19 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 
+from andy_engine.delegation.team import end_tasks
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
+from andy_engine.runtime.jobs import hear
 from andy_engine.runtime.lifecycle import Reader, run_to_end
-from andy_engine.runtime.options import RunOptions
+from andy_engine.runtime.options import RunOptions, Values
 from andy_engine.runtime.run import Run
+from andy_engine.sessions import waking
 from andy_engine.sessions.claim import Claim
 from andy_engine.sessions.loaded import LoadedSession, Opening
 from andy_engine.stores.errors import SessionBusyError, StoreError
+from andy_tools.support.clock import Clock
 from andy_tools.support.logs import log_failure
 
 Job = Callable[["ClaimedWork"], Awaitable[Opening | None]]
@@ -24,26 +28,45 @@ NEVER_BEGAN = "The run was cancelled before its message was stored."
 
 class ClaimedWork:
     def __init__(
-        self, loaded: LoadedSession, claim: Claim, job: Job, reader: Reader | None
+        self,
+        loaded: LoadedSession,
+        claim: Claim,
+        clock: Clock,
+        job: Job,
+        reader: Reader | None,
+        earlier: "ClaimedWork | None",
     ) -> None:
-        self.loaded = loaded
-        self.claim = claim
+        """It takes the claim over from `earlier`, which was only keeping it for children."""
+        self.loaded, self.claim, self._clock = loaded, claim, clock
         self.run: Run | None = None
-        self._first: SimpleAgentResult | None = None
+        self.values: Values = None if earlier is None else earlier.values
         self.error: Exception | None = None
-        self._has_begun = asyncio.Event()
-        self._has_outcome = asyncio.Event()
-        self._is_durable = False
-        self._is_interrupted = False
-        self._is_stoppable = False
-        self.task = asyncio.create_task(self._work(job, reader))
+        self.is_lingering = False
+        """It has no run, and holds the claim for background children."""
+        self.only_stages = False
+        """Another process may be the one to run the session."""
+        self._has_taken_over = earlier is not None
+        self._first: SimpleAgentResult | None = None
+        self._has_begun, self._has_outcome = asyncio.Event(), asyncio.Event()
+        self._stir: asyncio.Future[None] | None = None
+        self._is_durable = self._is_interrupted = self._is_stoppable = False
+        self._is_relieved = self._is_spent = self._takes_mail = False
+        claim.interrupt, claim.on_renewed = self.interrupt, self._wake
+        if earlier is not None:
+            earlier.relieve()
+        self.task = asyncio.create_task(self._work(job, reader, earlier))
         self.task.add_done_callback(self._end)
 
-    async def begun(self) -> None:
-        """Returns once the run's first entries are durable."""
+    async def begun(self) -> bool:
+        """Returns once the run's first entries are durable, or with False if its job had none."""
         await self._has_begun.wait()
-        if not self._is_durable:
+        if not self._is_durable and (self.error or self._is_interrupted):
             raise self.error or RuntimeError(NEVER_BEGAN)
+        return self._is_durable
+
+    async def settled(self) -> None:
+        """Returns once its own job is done, although the claim may go on to other work."""
+        await self._has_outcome.wait()
 
     async def outcome(self) -> SimpleAgentResult | None:
         await self._has_outcome.wait()
@@ -55,7 +78,12 @@ class ClaimedWork:
         """Stop the run, once its opening is stored. Work that is no run is short, and is let be."""
         if self._is_stoppable and not self._is_interrupted:
             self.task.cancel()
-        self._is_interrupted = True
+        self._is_interrupted, self.is_lingering = True, False
+        self._wake()
+
+    def relieve(self) -> None:
+        self._is_relieved, self.is_lingering = True, False
+        self._wake()
 
     def leave(self) -> None:
         """Stop, and leave the run to be resumed."""
@@ -74,7 +102,16 @@ class ClaimedWork:
     async def give_up_run(self, reason: StopReason = StopReason.CANCELLED) -> None:
         """It needs no agent, so it works even if this process could not build the session's."""
         await self.loaded.catch_up(self.claim, needs_agent=False)
-        self.loaded.abandon_unfinished(reason)
+        await end_tasks(self.loaded.workers)
+        self.loaded.abandon_everything(reason)
+
+    async def attend(self, values: Values, *, resumes: bool = True) -> Opening | None:
+        """The run, if any, that is called for by what has arrived or fallen due."""
+        loaded, writer, self.values = await self.load(), self.claim.writer, values
+        await writer.commit()
+        waking.tend_children(loaded, writer.summary, values)
+        await writer.commit()
+        return waking.next_opening(loaded, writer.summary, values, resumes=resumes)
 
     async def new_run(
         self,
@@ -84,10 +121,12 @@ class ClaimedWork:
         *,
         is_staged: bool = False,
         agent: str | None = None,
-    ) -> Opening:
+    ) -> Opening | None:
         """Text that was queued for an earlier run, and never taken, goes first."""
         has_mail = self.claim.flags.has_mail or message is None
         mail = await self.claim.mail() if has_mail else []
+        if message is None and not mail:
+            return None
         chosen = (
             agent if message is not None else next((m.agent for m in mail[::-1] if m.agent), None)
         )
@@ -100,54 +139,134 @@ class ClaimedWork:
             raise SessionBusyError
 
         def messages() -> Sequence[UserMessage]:
+            loaded.commands.stopped.clear()
             return [*map(UserMessage, self.claim.deliver(mail)), *filter(None, [message])]
 
         return loaded.new_run(options, messages, streamed, is_staged=is_staged)
 
     def _end(self, _: object) -> None:
-        self.claim.is_wanted = False
+        self.claim.is_wanted &= self._is_relieved
+        self._settle()
+
+    def _settle(self) -> None:
         self._has_begun.set()
         self._has_outcome.set()
 
-    async def _work(self, job: Job, reader: Reader | None) -> None:
+    def _wake(self) -> None:
+        if self._stir is not None and not self._stir.done():
+            self._stir.set_result(None)
+
+    async def _work(self, job: Job, reader: Reader | None, earlier: "ClaimedWork | None") -> None:
+        is_job_done = False
         try:
-            await self.claim.acquire(self.interrupt)
-            opening = await job(self)
-            while opening is not None:
-                await self._run(opening, reader)
-                self._has_outcome.set()
-                if self._is_interrupted or not self.claim.is_held:
-                    return
-                again = opening[0].options._replace(deps=None, secrets=())
-                opening, reader = await self.new_run(None, again, True), None
-                if self._is_interrupted:  # the text stays queued
-                    return
-            await self.claim.writer.commit()
+            await (self.claim.acquire() if earlier is None else asyncio.wait([earlier.task]))
+            opening = await self._do(job)
+            await (self._run(opening, reader) if opening else self.claim.writer.commit())
+            is_job_done = True
+            while opening := await self._next():
+                await self._run(opening, None)
         except Exception as error:
-            if self._has_outcome.is_set():
+            if is_job_done or self._has_outcome.is_set():
                 log_failure("queued_run_failed", error)
-            self.error = error
+            else:
+                self.error = error
         finally:
-            self._is_stoppable = False
-            try:
-                with suppress(StoreError):  # what a cancelled job had finished
-                    await self.claim.writer.commit()
-            finally:
-                await self.claim.release()
+            self._is_stoppable = self.is_lingering = False
+            if not self._is_relieved:
+                await self._let_go()
+
+    async def _do(self, job: Job) -> Opening | None:
+        try:
+            return await job(self)
+        except Exception as error:
+            if not self.loaded.workers:
+                raise
+            self.error = error  # the children go on all the same
+            return None
+
+    async def _let_go(self) -> None:
+        try:
+            await end_tasks(self.loaded.workers if self.claim.is_held else [])
+            with suppress(StoreError):  # what a cancelled job had finished
+                await self.claim.writer.commit()
+        finally:
+            await self.claim.release()
+        self.loaded.keep_snapshot()
+
+    async def _next(self) -> Opening | None:
+        """The next run under this claim. Until there is one, it waits for background children."""
+        while self.claim.is_held and not (self._is_interrupted or self._is_relieved):
+            if not self.is_lingering:
+                await self.claim.writer.commit()
+            if self.only_stages and not self._has_taken_over:
+                return None
+            if self._has_work:
+                self.is_lingering = False
+                if (opening := await self._open()) and not self._is_interrupted:
+                    self._settle()
+                    return opening
+            elif workers := self.loaded.workers:
+                self.is_lingering, self._stir = True, asyncio.get_running_loop().create_future()
+                self._settle()
+                await asyncio.wait([*workers, self._stir], return_when=asyncio.FIRST_COMPLETED)
+                self.is_lingering &= len(self.loaded.workers) == len(workers)
+            elif self.is_lingering:
+                self.is_lingering = False
+            else:
+                await self._release_unless_wanted()
+        return None
+
+    @property
+    def _has_work(self) -> bool:
+        summary, flags, now = self.claim.writer.summary, self.claim.flags, self._clock.now()
+        if self._is_spent:
+            return False
+        return (
+            flags.has_arrival(now)
+            or (flags.has_mail and self._may_take_mail)
+            or (summary.alarm is not None and summary.alarm <= now)
+            or (self.only_stages and summary.run_status == "interrupted")
+            or bool(summary.background and waking.idle_children(self.loaded, summary))
+        )
+
+    @property
+    def _may_take_mail(self) -> bool:
+        is_open = self._takes_mail or self._has_taken_over or bool(self.loaded.workers)
+        return is_open and not self.claim.writer.summary.waits_for_person
+
+    async def _open(self) -> Opening | None:
+        if self.claim.flags.has_mail and self._may_take_mail:
+            last = RunOptions(self.values) if self.run is None else self.run.options
+            if opening := await self.new_run(None, last._replace(deps=None, secrets=()), True):
+                return opening
+        opening = await self.attend(self.values)
+        if opening is None:
+            await self.claim.refresh_flags()
+        return opening
+
+    async def _release_unless_wanted(self) -> None:
+        goes_on = not (self._is_spent or self._is_interrupted)
+        await self.claim.release(
+            unless_mail=goes_on and self._may_take_mail,
+            unless_due=self._clock.now() if goes_on else None,
+        )
+        if not self.claim.is_held and self.claim.writer.summary.has_open_run:
             self.loaded.keep_snapshot()
+            self.loaded.forget()
 
     async def _run(self, opening: Opening, reader: Reader | None) -> None:
         run, record_opening = opening
-        self.run = run
+        self.run, self.values, self.only_stages = run, run.options.values, False
 
         async def begin() -> None:
             record_opening()
+            run.state.accepts_input |= bool(run.conversation.news.unheard)
             if not run.streamed and _asks_at_once(run):
                 self.claim.writer.commit_soon()  # with the first turn
                 return self.allow_interrupt()
             try:
                 await self.claim.writer.commit()
-                self._is_durable = True
+                self._is_durable = not self._has_outcome.is_set() or self._is_durable
             except StoreError as error:
                 self.error = error
                 raise
@@ -160,8 +279,13 @@ class ClaimedWork:
             await run_to_end(run, begin, self._finish, self._take_mail, reader)
         finally:
             stop_sharing()
+        self._has_outcome.set()
 
     async def _take_mail(self) -> list[str]:
+        assert self.run is not None
+        await self.claim.writer.look()
+        if self.run.conversation.news.unheard:
+            await hear(self.run)
         if not self.claim.flags.has_mail:
             return []
         mail = await self.claim.mail()
@@ -170,20 +294,31 @@ class ClaimedWork:
         return self.claim.deliver(list(own))
 
     async def _finish(self, result: SimpleAgentResult) -> SimpleAgentResult:
-        self._is_stoppable = False
+        assert self.run is not None
+        self._is_stoppable, claim, news = False, self.claim, self.run.conversation.news
+        self.loaded.note_latest(self.run)
         try:
-            await self.claim.commit_last()
-            await self.claim.take_charges(self.loaded.conversation)
-            await self.claim.writer.commit()
+            is_done = not (news.jobs or news.unheard or self.run.conversation.children)
+            await (claim.commit_last() if is_done else claim.writer.commit())
+            if claim.is_held:
+                await claim.writer.look()
+                await claim.writer.commit()
         except StoreError as error:
             result = replace(
                 result, stop_reason=StopReason.ERROR, error=error, output=None, pending=()
             )
-        self._first = self._first or result
-        if result.stop_reason in (StopReason.AWAITING_INPUT, StopReason.ERROR):
-            self.loaded.keep_snapshot()
+        if not self._has_outcome.is_set():
+            self._first = result
+        self._is_spent = result.stop_reason is StopReason.ERROR
+        self._takes_mail = result.success or result.stop_reason is StopReason.AWAITING_INPUT
+        if self._is_interrupted:
+            await self._let_go()
+        elif self.loaded.workers:
+            self.is_lingering = not self._has_work
+        elif not self._has_work:
+            await self._release_unless_wanted()
+        if self._is_spent and not claim.is_held:
             self.loaded.forget()
-        await self.claim.release(unless_mail=result.success and not self._is_interrupted)
         return result
 
 

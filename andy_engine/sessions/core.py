@@ -1,13 +1,15 @@
 """The inside of a `Session`: its work in this process, one claim at a time."""
 
 import asyncio
+import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from andy_engine.context.conversation import Conversation
 from andy_engine.delegation.children import Work
 from andy_engine.events.result import SimpleAgentResult
+from andy_engine.events.types import TextQueued
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import Configured, Entry, Spent
 from andy_engine.journal.identity import new_id
@@ -15,23 +17,30 @@ from andy_engine.journal.messages import UserMessage
 from andy_engine.runtime.lifecycle import Reader
 from andy_engine.runtime.options import Values
 from andy_engine.runtime.run import Run
-from andy_engine.sessions import history
+from andy_engine.sessions import folds, history
+from andy_engine.sessions.answers import Reply, receipt_key, require_same
 from andy_engine.sessions.claim import Claim
 from andy_engine.sessions.claimed_work import ClaimedWork, Job
-from andy_engine.sessions.loaded import LoadedSession
+from andy_engine.sessions.loaded import LoadedSession, Opening
+from andy_engine.sessions.sending import Sender, message_key
 from andy_engine.sessions.services import SessionServices
 from andy_engine.stores.errors import SessionBusyError, busy
-from andy_engine.stores.records import Mail
+from andy_engine.stores.records import Arrival, Mail, Receipt
 from andy_tools.support.signals import Listeners
 
-MAX_QUEUED = 100
+if TYPE_CHECKING:
+    from andy_engine.stores.tables import Tables
+
 POLL_SECONDS = 0.03
-T = TypeVar("T")
 
 
-class Queued(NamedTuple):
-    key: str
-    journal_length: int
+class Sent(NamedTuple):
+    status: str
+    ref: int
+    """What comes of the message is in the journal from here on."""
+    mail_id: str
+    work: ClaimedWork | None = None
+    """Its run's, if that was started here and now."""
 
 
 class SessionCore:
@@ -41,6 +50,8 @@ class SessionCore:
         self.id, self.services = id, services
         self.listeners = Listeners()
         self.loaded = LoadedSession(services, id, self.listeners)
+        self.loaded.commands.tell = weakref.WeakMethod(self._tell)
+        self.send = Sender(services, id)
         self.handles: dict[str, Any] = {}
         """Its `Session` in each view, by the view's prefix."""
         for listener in services.listeners:
@@ -80,13 +91,17 @@ class SessionCore:
     async def conversation(self) -> Conversation:
         if (run := self.live_run()) is not None:
             return run.conversation
+        if self.loaded.workers:
+            return self.loaded.conversation
         return await self.loaded.past.conversation(None)
 
     def start(self, job: Job, reader: Reader | None = None) -> ClaimedWork:
-        if self.work is not None:
+        if (earlier := self.work) is not None and not earlier.is_lingering:
             raise busy(self.id)
-        claim = Claim(self.services, self.id)
-        self._work = work = ClaimedWork(self.loaded, claim, job, reader)
+        claim = Claim(self.services, self.id) if earlier is None else earlier.claim
+        self._work = work = ClaimedWork(
+            self.loaded, claim, self.services.clock, job, reader, earlier
+        )
         self._all_work[work] = self
         work.task.add_done_callback(lambda _: self._end(work))
         return work
@@ -104,21 +119,69 @@ class SessionCore:
     async def start_or_queue(
         self,
         message: UserMessage,
-        start: Callable[[], Awaitable[T]],
+        start: Callable[[UserMessage | None], Awaitable[Sent | None]],
         *,
+        key: str | None,
         is_staged: bool,
         agent: str | None = None,
-    ) -> T | Queued:
-        """The one way to submit a message. Raises SessionBusyError only if the queue is full."""
+    ) -> Sent:
+        """The one way to submit a message. Raises SessionBusyError only if the queue is full.
+
+        One with a `key` is queued first, with its receipt, and `start` then gets None.
+        """
         mail, store = Mail(new_id(), message.text, agent), self.services.store
-        now = (lambda: None) if is_staged else self.services.clock.now
+        now, first = (lambda: None) if is_staged else self.services.clock.now, None
+        if key is not None:
+            mail = mail._replace(id=message_key(key))
+            if (first := await self.send.message(mail, key)) and not await self._is_stranded(mail):
+                return Sent(first.status, first.ref, mail.id)
+        unsent = mail if key is None else None
         while True:
             with suppress(SessionBusyError):
-                return await start()
-            length = await store.write(lambda db: db.enqueue(self.id, mail, now(), MAX_QUEUED))
+                if (started := await start(unsent and message)) is None:
+                    break  # another holder has taken it
+                if key is not None:
+                    receipt = Receipt(mail.id, "", "started", started.ref)
+                    await store.write(lambda db: db.post.keep(self.id, receipt))  # noqa: B023
+                return started
+            length = await store.write(lambda db: db.enqueue(self.id, unsent, now()))
             if length is not None:
-                return Queued(mail.id, length)
+                self.listeners.emit(TextQueued("", self.services.clock.now(), mail.text))
+                self._nudge()
+                if key is None:
+                    return Sent("queued", length, mail.id)
+                break
             await asyncio.sleep(POLL_SECONDS)  # it is claimed, but not yet or not for a run
+        stored = await store.read(lambda db: db.post.receipt(self.id, mail.id))
+        return Sent("queued", stored.ref if stored else 0, mail.id)
+
+    async def attend(self, values: Values) -> ClaimedWork | None:
+        """Act on what has been sent. None if whoever holds the session is going to."""
+
+        async def job(work: ClaimedWork) -> Opening | None:
+            return await work.attend(values)
+
+        while True:
+            try:
+                await (work := self.start(job)).settled()
+                await work.outcome()
+                return work
+            except SessionBusyError:
+                self._nudge()
+                if await self.services.store.read(self._will_be_seen):
+                    return None
+                await asyncio.sleep(POLL_SECONDS)
+
+    async def answered_before(self, reply: Reply) -> Receipt | None:
+        """Raises LookupError if its request has had another answer."""
+        key = receipt_key(reply.request_id)
+        if receipt := await self.services.store.read(lambda db: db.post.receipt(self.id, key)):
+            require_same(receipt, reply)
+        return receipt
+
+    async def latest_result(self) -> SimpleAgentResult | None:
+        track = (await folds.standing(self.services.store, self.id)).replay.root
+        return None if track.ending is None else track.result(track.ending)
 
     async def while_idle(self, values: Values, act: Work) -> None:
         async def job(work: ClaimedWork) -> None:
@@ -146,8 +209,6 @@ class SessionCore:
             for entry in spent:
                 conversation.append(entry)
 
-        while self.work is not None and self.live_run() is None:
-            await asyncio.sleep(POLL_SECONDS)
         if (run := self.live_run()) is not None:
             for entry in spent:
                 run.conversation.append(entry)
@@ -155,8 +216,31 @@ class SessionCore:
             try:
                 await self.see_through(job)
             except SessionBusyError:
-                waiting = {new_id(): transcript.encode(entry) for entry in spent}
-                await self.services.store.write(lambda db: db.add_charges(self.id, waiting))
+                for entry in spent:
+                    await self._leave_for_holder(Arrival(new_id(), 0, transcript.encode(entry)))
+
+    async def _leave_for_holder(self, arrival: Arrival) -> None:
+        await self.services.store.write(lambda db: db.post.send(self.id, arrival, None))
+
+    async def _is_stranded(self, mail: Mail) -> bool:
+        """Its first sender died, or its run stopped short, before a run took it."""
+        now = self.services.clock.now()
+        return await self.services.store.read(
+            lambda db: db.info(self.id, now).status == "idle" and mail in db.post.mail(self.id)
+        )
+
+    def _will_be_seen(self, db: "Tables") -> bool:
+        """The holder has a run, and so looks for arrivals before it lets go."""
+        return db.has_run_going(self.id, self.services.clock.now())
+
+    def _nudge(self) -> None:
+        """A holder in this process need not wait for its heartbeat."""
+        if self.work is not None and self.work.claim.is_held and self.work.is_lingering:
+            self.work.claim.renew()
+
+    async def _tell(self, text: str, wakes: bool, values: Values) -> None:
+        await self.send.notice("task", text, wakes)
+        await self.attend(values)
 
     def _end(self, work: ClaimedWork) -> None:
         del self._all_work[work]

@@ -76,7 +76,9 @@ class Whole:
         if isinstance(entry, RunStarted):
             self.state = RunState(self.conversation.calls, None)
         elif isinstance(entry, RunTerms) and (policy := entry.limits.get("continuation_policy")):
-            self.state.progress = Progress(policy["rolling_tool_round_window"])
+            self.state.progress = self.state.progress or Progress(
+                policy["rolling_tool_round_window"]
+            )
         elif isinstance(entry, Activation | Naming):
             self.identities.append(entry)
             older = self.identities[1:-_RECENT_IDENTITIES]

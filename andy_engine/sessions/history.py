@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 from andy_engine.context.reading import images_of
 from andy_engine.journal import transcript
-from andy_engine.journal.entries import ChildEntry, Entry, innermost
+from andy_engine.journal.entries import Arrived, ChildEntry, Entry, innermost
 from andy_engine.journal.messages import ToolMessage, UserMessage
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.records import StoredRow
@@ -47,7 +48,8 @@ def damaged(session: str, problem: Exception) -> StoreError:
 
 def split(entry: Entry) -> tuple[Entry, Parts]:
     """The entry without its large text and images, and those: the text first."""
-    if not isinstance(inner := innermost(entry), ToolMessage | UserMessage):
+    inner = entry.message if isinstance(entry, Arrived) else innermost(entry)
+    if not isinstance(inner, ToolMessage | UserMessage):
         return entry, ()
     text, images = inner.result.text if inner.kind == "tool" else inner.text, images_of(inner)
     if len(text) < BLOB_CHARS and not images:
@@ -78,6 +80,8 @@ def _with(entry: Entry, parts: Parts) -> Entry:
     """With each part that is not None in its place."""
     if isinstance(entry, ChildEntry):
         return replace(entry, entry=_with(entry.entry, parts))
+    if isinstance(entry, Arrived):
+        return replace(entry, message=cast(Any, _with(entry.message, parts)))
     assert isinstance(entry, ToolMessage | UserMessage)
     text, *data = parts
     if text is None:

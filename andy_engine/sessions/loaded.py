@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from andy_engine.context.conversation import MAX_RESULT_CHARS, Conversation
-from andy_engine.journal.entries import Configured, Entry, RunEnded, RunTerms, Spent
+from andy_engine.events.types import OptionsChanged
+from andy_engine.journal.entries import Configured, Entry, Hushed, RunEnded, RunTerms, Spent
 from andy_engine.journal.identity import AgentIdentity
-from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.policies.state import RunState
@@ -21,6 +22,7 @@ from andy_engine.runtime.run import Run
 from andy_engine.sessions import folds, stored_options
 from andy_engine.sessions.claim import Claim
 from andy_engine.sessions.past import StoredPast
+from andy_engine.sessions.running import RunningCommands
 from andy_engine.sessions.selections import allow_stale_names, offered_by
 from andy_engine.sessions.services import SessionServices
 from andy_engine.sessions.summary import Summary
@@ -28,6 +30,7 @@ from andy_engine.stores.budgets import StoredLedger
 from andy_engine.stores.notices import tag_of
 from andy_engine.stores.records import Account, Status
 from andy_engine.stores.spaces import EVERYTHING
+from andy_tools.permissions.rules import restrictions_of
 from andy_tools.support.signals import Listeners
 from andy_tools.support.text import clean
 
@@ -35,11 +38,17 @@ Opening = tuple[Run, Callable[[], None]]
 """A run, and the function that journals its first entries."""
 
 
-class Unfinished(NamedTuple):
-    """The latest run, if it has not ended."""
+_BUDGET_STOPS = (StopReason.TOKEN_BUDGET_EXCEEDED, StopReason.COST_BUDGET_EXCEEDED)
+
+
+class NeedsHostError(ValueError):
+    """The run needs something that is not stored, and that only its host can give again."""
+
+
+class Latest(NamedTuple):
+    """The latest run."""
 
     run_id: str
-    terms: RunTerms
     state: RunState
     elapsed: float
 
@@ -62,7 +71,9 @@ class LoadedSession:
         self._own_budget: tuple[Cap, Account, Usage] | None = None
         self._summary = Summary()
         """As of the last `catch_up`."""
-        self._unfinished: Unfinished | None = None
+        self._latest: Latest | None = None
+        self._is_unfinished = False
+        self.commands = RunningCommands(listeners, services)
         self._next_setup: Setup | None = None
         self._snapshot_length = 0
         self._refreshing: asyncio.Task[None] | None = None
@@ -80,11 +91,17 @@ class LoadedSession:
 
     @property
     def status(self) -> Status:
-        return self._summary.status
+        return self._summary.run_status
 
     @property
-    def unfinished(self) -> Unfinished | None:
-        return self._unfinished
+    def unfinished(self) -> Latest | None:
+        return self._latest if self._is_unfinished else None
+
+    @property
+    def workers(self) -> list[asyncio.Task[None]]:
+        """Those of the children that are at work."""
+        tasks = () if self._conversation is None else self._conversation.workers.values()
+        return [task for task in tasks if not task.done()]
 
     @property
     def agent(self) -> str | None:
@@ -121,20 +138,22 @@ class LoadedSession:
         self.created = None
         if last is claim:
             await claim.writer.commit()
-        self.forget()
+        if last is not claim:
+            self.forget()
         if held is not None and last is not None and _is_current(last, claim):
             self._summary = last.writer.summary
-            self._unfinished = self._unfinished if last is claim else None
         elif created is not None and created[0] == claim.previous_token:
             (fold := folds.Whole(MAX_RESULT_CHARS)).apply(created[1], 0)
             held = self._adopt(fold)
         else:
             held = await self._load(None)
         wanted = stored = self._summary.config
+        self._is_unfinished = self._summary.has_open_run and self._summary.terms is not None
         if needs_agent:
             wanted = self._merge()
             self._next_setup = setup = self._setup()
-            if (chars := setup.options["max_tool_result_chars"]) != held.view.max_result_chars:
+            chars = setup.options["max_tool_result_chars"]
+            if chars != held.view.max_result_chars and not held.workers:
                 held = await self._load(chars)
         if held.sink is not claim.writer:
             is_new = held.sink is None
@@ -143,16 +162,17 @@ class LoadedSession:
                 self._identity._activate(held.append, self._identities)
             for lost in self._summary.unsettled.values():  # a crash has lost its outcome
                 held.append(charge := Spent(lost.model, lost.usage, settles=lost.key))
-                if self._unfinished is not None:
-                    self._unfinished.state.apply(charge)
+                if self.unfinished is not None:
+                    self.unfinished.state.apply(charge)
         self._conversation, self._claim = held, claim
         claim.on_written = partial(self.keep_snapshot, folds.LONG_TAIL_ENTRIES)
-        await claim.take_charges(held)
+        await claim.writer.look()
         if needs_agent:
             saving = self._unsaved.copy()
             if wanted != stored:
                 held.append(wanted)
                 await claim.writer.commit()
+                self._announce(stored, wanted)
             # Whatever open() has added in the meantime waits for the next claim.
             self._unsaved = {n: v for n, v in self._unsaved.items() if saving.get(n, ...) is not v}
             self._agent_name = None
@@ -169,7 +189,7 @@ class LoadedSession:
     def new_run(
         self,
         options: RunOptions,
-        messages: Callable[[], Sequence[UserMessage]],
+        messages: Callable[[], Sequence[Entry]],
         streamed: bool,
         *,
         is_staged: bool = False,
@@ -188,15 +208,48 @@ class LoadedSession:
         def begin() -> None:
             self.abandon_unfinished()
             start(run, opening())
+            self.note_latest(run)
 
         return run, begin
 
+    def note_latest(self, run: Run) -> None:
+        self._latest = Latest(run.id, run.state, run.elapsed)
+
     def resumed_run(self, values: Values, streamed: bool) -> Opening | None:
-        if (earlier := self._unfinished) is None:
+        if self.unfinished is None or self._summary.terms is None:
             return None
-        terms = earlier.terms
+        return self._reopened(self.unfinished, self._summary.terms, values, streamed)
+
+    def retried_run(self, values: Values) -> Opening | None:
+        """The latest run, if an outage or a budget stopped it."""
+        latest, terms, ending = self._latest, self._summary.terms, self._summary.ending
+        if ending not in (StopReason.PROVIDER_ERROR, *_BUDGET_STOPS):
+            return self.resumed_run(values, False)
+        if latest is None or terms is None or latest.state.refusal is not None:
+            return None
+        # The budget that it began under would only stop it again. Today's budgets still hold.
+        terms = replace(terms, budget=None) if ending in _BUDGET_STOPS else terms
+        return self._reopened(latest, terms, values, False)
+
+    def unprompted(self, values: Values) -> RunOptions:
+        """For a run that no user starts. It may do no more than the latest one might."""
+        scope = (
+            {} if self._summary.terms is None else stored_options.load(self._summary.terms.scope)
+        )
+        permissions = scope.get("permissions")
+        return RunOptions(
+            values, scope.get("tool_selection"), permissions and restrictions_of(permissions)
+        )
+
+    def anchor_run(self, values: Values) -> Run:
+        """The parent of background children, while the session has no run of its own."""
+        return self._run(self._setup(), self._listeners, self.unprompted(values), streamed=True)
+
+    def _reopened(
+        self, earlier: Latest, terms: RunTerms, values: Values, streamed: bool
+    ) -> Opening:
         if missing := set(terms.value_names) - set(map(str, values or ())):
-            raise ValueError(
+            raise NeedsHostError(
                 f"The run began with values[{min(missing)!r}], and values are not stored. "
                 "Pass them again."
             )
@@ -206,7 +259,9 @@ class LoadedSession:
         run = self._run(setup, self._listeners, options, run_id=earlier.run_id, streamed=streamed)
 
         def begin() -> None:
-            self._unfinished = None
+            self._is_unfinished = False
+            if terms != self._summary.terms:
+                run.conversation.append(terms)
             resume(run, earlier.state, earlier.elapsed)
             if terms.budget is not None:
                 # The host's Budget began afresh with this process, so the old one is rebuilt too.
@@ -233,7 +288,7 @@ class LoadedSession:
         copy = LoadedSession(self._services, self._session, self._listeners)
         copy._given, copy._unsaved, copy.space = self._given, self._unsaved, self.space
         copy._spent_before_given = self._spent_before_given
-        copy._identity = self._identity
+        copy._identity, copy.commands = self._identity, self.commands
         copy._conversation = await copy._load(None)
         copy._merge()
         if (
@@ -244,9 +299,21 @@ class LoadedSession:
 
     def abandon_unfinished(self, reason: StopReason = StopReason.CANCELLED) -> None:
         self.conversation.settle(now := self._services.clock.now())
-        if self._unfinished is not None:
-            self._unfinished = None
+        if self._is_unfinished:
+            self._is_unfinished = False
             self.conversation.append(RunEnded(reason, now))
+
+    def abandon_everything(self, reason: StopReason) -> None:
+        """Its background children end too, and nothing that it waited for will start a run."""
+        self.conversation.settle(self._services.clock.now(), spares_background=False)
+        self.abandon_unfinished(reason)
+        if (news := self.conversation.news).unheard or news.expected.keys() - news.silenced:
+            self.conversation.append(Hushed(ends_jobs=True))
+
+    def _announce(self, before: Configured, after: Configured) -> None:
+        names = [name for name, value in after.options.items() if before.options.get(name) != value]
+        names += ["agent"] * (before.agent != after.agent)
+        self._listeners.emit(OptionsChanged("", self._services.clock.now(), tuple(names)))
 
     @property
     def _offered(self) -> tuple[str, ...] | None:
@@ -259,9 +326,7 @@ class LoadedSession:
         fold.conversation.past = self.past
         self._summary, track = fold.standing.summary, fold.standing.replay.root
         self._identities, self._snapshot_length = fold.identities, fold.snapshot_length
-        self._unfinished = None
-        if self._summary.has_open_run and (terms := self._summary.terms) is not None:
-            self._unfinished = Unfinished(track.run_id, terms, fold.state, track.elapsed)
+        self._latest = Latest(track.run_id, fold.state, track.elapsed)
         return fold.conversation
 
     def _merge(self) -> Configured:
@@ -274,7 +339,7 @@ class LoadedSession:
         )
         given = self._given | self._unsaved
         if missing := code - given.keys():
-            raise ValueError(
+            raise NeedsHostError(
                 f"Session {self._session!r} was opened with {min(missing)}=..., which is code and "
                 "is not stored. Pass it to open() here too, or use an agent definition."
             )
@@ -299,6 +364,7 @@ class LoadedSession:
 
     def _setup(self, **changes: Any) -> Setup:
         (setup := self._services.set_up(**self._options | changes)).fallback_prompt = ask_later
+        setup.watcher = self.commands
         if stored := self._stored & {"tool_selection", "core_tools"}:
             allow_stale_names(setup, map(self._options.get, stored), self._offered)
         return setup

@@ -4,10 +4,11 @@ import asyncio
 import builtins
 import math
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -15,7 +16,7 @@ from typing_extensions import TypeVar
 
 from andy_engine.context.conversation import Conversation
 from andy_engine.journal import transcript
-from andy_engine.journal.entries import Configured, Entry, RunEnded
+from andy_engine.journal.entries import Configured, Entry, Hushed, RunEnded
 from andy_engine.journal.identity import Owner, checked_name, checked_owner, new_id
 from andy_engine.journal.messages import AssistantMessage, UserMessage
 from andy_engine.journal.requests import PendingRequest
@@ -29,6 +30,7 @@ from andy_engine.sessions.core import SessionCore
 from andy_engine.sessions.services import SessionServices
 from andy_engine.sessions.session import Session, core_of
 from andy_engine.sessions.statistics import FORMATS, Period, Statistics, add_up
+from andy_engine.sessions.supervisor import Dispatcher, InThisProcess, Supervisor
 from andy_engine.stores.errors import NoSessionError, SessionBusyError
 from andy_engine.stores.records import SessionInfo
 from andy_engine.stores.spaces import DEFAULT_NAMESPACE, EVERYTHING, Space, space_around, space_of
@@ -191,8 +193,23 @@ class Sessions:
         found.by_period = dict(sorted(found.by_period.items()))
         return found
 
+    @asynccontextmanager
+    async def supervise(self) -> AsyncIterator[None]:
+        """While it is entered, this process resumes interrupted runs and fires timers.
+
+        Any number of processes may. On leaving, its runs are left to be resumed.
+        """
+        dispatcher = InThisProcess(self._services.max_runs)
+        try:
+            async with supervisor_of(self, self._space, dispatcher).watching():
+                yield
+        finally:
+            await dispatcher.drain(0)
+
     async def aclose(self) -> None:
         """Stop this process's runs, and leave each of them to be resumed."""
+        if self.owner is None:
+            self._services.stop_watching()
         going = [
             w for w, core in self._shared.work.items() if core.id.startswith(self._space.prefix)
         ]
@@ -284,9 +301,15 @@ async def waiting_in(
 
 
 async def get_owned(sessions: Sessions, key: str) -> Session:
-    """A router's session, as its owner sees it, by the id that it is stored under."""
-    space = space_around(key) or EVERYTHING
-    return await Sessions(sessions._shared, space)._existing(key)
+    """A session as its owner, if it has one, sees it, by the id that it is stored under."""
+    everything = Sessions(sessions._shared)
+    if (session := await everything._existing(key)).owner is None:
+        return session
+    return Sessions(sessions._shared, space := core_of(session).loaded.space)._session(key, space)
+
+
+def supervisor_of(sessions: Sessions, space: Space, dispatcher: Dispatcher) -> Supervisor:
+    return Supervisor(services_of(sessions), space, partial(get_owned, sessions), dispatcher)
 
 
 def services_of(sessions: Sessions) -> SessionServices:
@@ -315,6 +338,8 @@ def _up_to(entries: Sequence[Entry], at: int | None) -> Sequence[Entry]:
 def _settled(entries: Sequence[Entry], config: Configured, now: float) -> list[Entry]:
     """A copy must have nothing to resume, or both would carry out the same calls."""
     (copy := Conversation(entries)).settle(now)
-    marks = (e.kind for e in reversed(entries) if e.kind in ("run_started", "run_ended"))
-    is_open = next(marks, None) == "run_started"
+    if copy.news.jobs or copy.news.unheard:
+        copy.append(Hushed(ends_jobs=True))
+    marks = ("run_started", "run_resumed", "run_ended")
+    is_open = next((e.kind for e in reversed(entries) if e.kind in marks), None) in marks[:2]
     return [*copy.entries, *([RunEnded(StopReason.CANCELLED, now)] if is_open else []), config]

@@ -26,17 +26,17 @@ class Peers:
         """Gets the tags of the sessions that have changed, or None if any may have."""
         self.on_delta: Callable[[str, int, Event], None] = lambda *_: None
         self._id = new_id()
-        self._holders: dict[str, Callable[[], None]] = {}
+        self._holders: dict[str, Callable[[], object]] = {}
         self._waiting: list[list[Any]] = []
         self._is_sending = False
 
-    def watch(self, session: str, on_flag: Callable[[], None]) -> None:
+    def watch(self, session: str, on_flag: Callable[[], object]) -> None:
         """`on_flag` is called when another process queues text for the session, or cancels it."""
         if self._store.is_networked:
             self._holders[tag_of(session)] = on_flag
             self.receiver.start()
 
-    def unwatch(self, session: str, on_flag: Callable[[], None]) -> None:
+    def unwatch(self, session: str, on_flag: Callable[[], object]) -> None:
         if self._holders and self._holders.get(tag := tag_of(session)) == on_flag:
             del self._holders[tag]
 

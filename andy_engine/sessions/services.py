@@ -16,6 +16,7 @@ from andy_engine.sessions.summary import Summary
 from andy_engine.stores.budgets import Books
 from andy_engine.stores.records import Batch
 from andy_engine.stores.store import Store
+from andy_tools.executor import ToolExecutor
 from andy_tools.support.clock import Clock
 
 
@@ -31,9 +32,12 @@ class SessionServices:
     listeners: Sequence[Callable[[Any], object]]
     forget_elsewhere: Callable[[str], Awaitable[None]]
     """Deletes what is kept for an owner outside the store."""
+    executor: Callable[[], ToolExecutor]
+    max_runs: int
     peers: Peers = field(init=False)
     feeds: Feeds = field(init=False)
     _background: set[asyncio.Task[None]] = field(default_factory=set)
+    _watching: set[asyncio.Task[None]] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.peers = Peers(self.store)
@@ -44,6 +48,14 @@ class SessionServices:
         self._background.add(task := asyncio.create_task(work, context=Context()))
         task.add_done_callback(self._background.discard)
         return task
+
+    def until_closing(self, work: Coroutine[Any, Any, None]) -> None:
+        self._watching.add(task := asyncio.create_task(work, context=Context()))
+        task.add_done_callback(self._watching.discard)
+
+    def stop_watching(self) -> None:
+        for task in self._watching:
+            task.cancel()
 
     async def aclose(self) -> None:
         while going := [task for task in self._background if not task.done()]:

@@ -1,6 +1,7 @@
 """`Session`: an agent whose journal is in a store."""
 
 import asyncio
+import math
 import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
@@ -12,12 +13,15 @@ from typing import Any, Generic, Literal, Protocol, Unpack
 from andy_engine.delegation.aside import ask_aside
 from andy_engine.delegation.children import Children
 from andy_engine.events.json_data import as_json
+from andy_engine.events.replay import IDS_PER_ENTRY
 from andy_engine.events.result import OutputT, SimpleAgentResult
 from andy_engine.events.stream import EventStream
 from andy_engine.events.types import ContinuationProgress, Event, PlanChanged, ToolCalled
 from andy_engine.journal import transcript
-from andy_engine.journal.entries import Cleared, Spent
+from andy_engine.journal.entries import Arrived, Cleared, Spent
+from andy_engine.journal.identity import Owner
 from andy_engine.journal.messages import AssistantMessage, UserInput, UserMessage, user_message
+from andy_engine.journal.news import as_request
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.usage import Usage
@@ -28,13 +32,16 @@ from andy_engine.sessions import folds, stored_options
 from andy_engine.sessions.answers import Reply, record_answers
 from andy_engine.sessions.claimed_work import NEVER_BEGAN, ClaimedWork, Job
 from andy_engine.sessions.commands import CommandOutput, CommandRegistry, Expansion
-from andy_engine.sessions.core import POLL_SECONDS, SessionCore
+from andy_engine.sessions.core import POLL_SECONDS, Sent, SessionCore
 from andy_engine.sessions.export import ExportFormat, exported
 from andy_engine.sessions.loaded import Opening
+from andy_engine.sessions.sending import MESSAGE, message_key
+from andy_engine.sessions.tasks import Tasks
 from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.records import SessionInfo, Status
 from andy_tools.calls import Refuse, resolved
 from andy_tools.permissions.rules import Permissions
+from andy_tools.support.clock import Moment
 from andy_tools.support.frozen import frozen
 from andy_tools.support.signals import Signal
 
@@ -46,7 +53,9 @@ _COMMAND_BY_DEFAULT = (
 
 @frozen
 class Submission(Generic[OutputT]):
-    status: Literal["started", "queued", "handled"]
+    """What became of the text that `submit` was given."""
+
+    status: Literal["started", "queued", "handled", "scheduled"]
     output: str = ""
     """What a command said."""
     failed: bool = False
@@ -61,7 +70,18 @@ class Submission(Generic[OutputT]):
 
 
 @frozen
+class ScheduledMessage:
+    """Text that `submit(at=...)` has stored, and that is not yet due."""
+
+    key: str
+    at: float
+    text: str
+
+
+@frozen
 class SessionState:
+    """Where a session stands."""
+
     status: Status
     pending: tuple[PendingRequest, ...]
     plan: Plan | None
@@ -69,6 +89,9 @@ class SessionState:
     queued: tuple[str, ...]
     max_total_tokens: int | None
     max_cost: Decimal | None
+    jobs: tuple[PendingRequest, ...] = ()
+    """Every job and timer that is going, whether or not a run is paused for it."""
+    scheduled: tuple[ScheduledMessage, ...] = ()
 
 
 class View(Protocol):
@@ -121,13 +144,20 @@ class Session(Generic[OutputT]):
         return EventStream(lambda reader: self._core.start(job, reader).outcome())
 
     async def submit(
-        self, text: str, *, values: Values = None, commands: bool | None = None
+        self,
+        text: str,
+        *,
+        values: Values = None,
+        commands: bool | None = None,
+        key: str | None = None,
+        at: Moment | None = None,
     ) -> Submission[OutputT]:
         """Handle a command, start a run, or queue the text for the one that is going.
 
         Unless `commands` says, they are handled only outside `owned_by`, and with a warning.
+        The same `key` never sends twice. `at` schedules the message, which needs `supervise`.
         """
-        are_handled = self._view.owner is None if commands is None else commands
+        are_handled = at is None and (self._view.owner is None if commands is None else commands)
         if are_handled and (found := self._view.commands.match(text)):
             if commands is None:
                 warnings.warn(_COMMAND_BY_DEFAULT.format(found[0].name), stacklevel=2)
@@ -138,13 +168,59 @@ class Session(Generic[OutputT]):
                 return Submission("handled", output or "")
             text = output.text
 
-        async def start() -> Submission:
-            work = self._core.start(_starting(text, RunOptions(values), streamed=True))
-            await work.begun()
-            return Submission("started", _outcome=work.outcome)
+        if at is not None:
+            await self._core.send.schedule(text, key, at)
+            return Submission("scheduled")
 
-        started = await self._core.start_or_queue(user_message(text), start, is_staged=False)
-        return started if isinstance(started, Submission) else Submission("queued")
+        async def start(message: UserMessage | None) -> Sent | None:
+            async def job(work: ClaimedWork) -> Opening | None:
+                if opening := await work.new_run(message, RunOptions(values), True):
+                    work.loaded.abandon_unfinished()
+                    refs.append(work.loaded.conversation.length)
+                return opening
+
+            refs: list[int] = []
+            work = self._core.start(job)
+            return Sent("started", refs[0], "", work) if await work.begun() else None
+
+        sent = await self._core.start_or_queue(user_message(text), start, key=key, is_staged=False)
+        if sent.status == "queued":
+            return Submission("queued")
+        outcome = sent.work.outcome if sent.work else partial(self._result_after, sent.ref)
+        return Submission("started", _outcome=outcome)
+
+    async def unschedule(self, key: str) -> bool:
+        """Take back a scheduled message. False if it has been sent, or never was scheduled."""
+        session, ids = self._core.id, [message_key(key)]
+        return await self._core.services.store.write(
+            lambda db: db.post.lock(session) >= 0 and db.post.remove_arrivals(session, ids)
+        )
+
+    async def notify(
+        self, text: str, *, values: Values = None
+    ) -> SimpleAgentResult[OutputT] | None:
+        """Tell the model something, as the host. Returns the result if this starts a run."""
+        await self._core.send.notice("host", user_message(text).text)
+        return await self._attend(values)
+
+    async def complete(
+        self, call_key: str, result: object, *, values: Values = None
+    ) -> SimpleAgentResult[OutputT] | None:
+        """Deliver the result of a call that returned `Deferred`, and carry the session on.
+
+        `result` is whatever a tool may return, or an exception. Only the first for a call counts.
+        Returns None if no run was called for, or the one that is going will take it.
+        """
+        await self._core.send.result(call_key, result)
+        return await self._attend(values)
+
+    async def retry(self, *, values: Values = None) -> SimpleAgentResult[OutputT] | None:
+        """Carry on a run that an outage or a budget stopped. None if there is none."""
+
+        async def job(work: ClaimedWork) -> Opening | None:
+            return (await work.load()).retried_run(values)
+
+        return await self._core.see_through(job)
 
     async def resume(self, *, values: Values = None) -> SimpleAgentResult[OutputT] | None:
         """Carry on an interrupted run. None if there is none."""
@@ -162,17 +238,34 @@ class Session(Generic[OutputT]):
         text: str = "",
         remember: Literal["always", "trust"] | None = None,
         values: Values = None,
+        arguments: Mapping[str, Any] | None = None,
+        by: Owner | None = None,
     ) -> SimpleAgentResult[OutputT]:
-        """Answer a pending request and carry on. `text` is a reply, or a refusal's reason."""
+        """Answer a pending request and carry on. The same answer again changes nothing.
+
+        Args:
+            text: A question's reply, a refusal's reason, or a note with an approval.
+            arguments: Approves the call with these in place of all its own.
+            by: Who decided, for the record.
+        """
+        reply = Reply(request_id, approve, text, remember, arguments, by)
 
         async def job(work: ClaimedWork) -> Opening | None:
-            opening = (await work.load()).resumed_run(values, False)
-            record_answers(work.loaded.conversation, [Reply(request_id, approve, text, remember)])
+            loaded, work.values = await work.load(), values
+            await work.claim.writer.commit()
+            if await self._core.answered_before(reply):
+                is_cut_short = work.claim.writer.summary.run_status == "interrupted"
+                return loaded.resumed_run(values, False) if is_cut_short else None
+            opening = loaded.resumed_run(values, False)
+            record_answers(
+                loaded.conversation, [reply], self._core.services.executor().registry.toolbox
+            )
             return opening
 
         while True:
             try:
-                return _begun(await self._core.see_through(job))
+                result = await self._core.see_through(job)
+                return result or await self._with_type(_begun(await self._core.latest_result()))
             except SessionBusyError:  # perhaps with the answer to another request of the round
                 await asyncio.sleep(POLL_SECONDS)
 
@@ -193,7 +286,9 @@ class Session(Generic[OutputT]):
                 await self._core.see_through(job)
                 return handed_back
             except SessionBusyError:
-                await self._core.services.store.write(lambda db: db.request_cancel(self._core.id))
+                await self._core.services.store.write(
+                    lambda db: db.post.request_cancel(self._core.id)
+                )
                 await self._core.services.clock.sleep(POLL_SECONDS)
 
     async def options(self) -> Mapping[str, Any]:
@@ -224,6 +319,11 @@ class Session(Generic[OutputT]):
     def children(self) -> Children:
         return Children(self._core.live_run, self._core.while_idle, self._core.conversation)
 
+    @property
+    def tasks(self) -> Tasks:
+        """Its shell commands and children."""
+        return Tasks(self._core, self.children)
+
     async def side_question(self, text: str, *, values: Values = None) -> SimpleAgentResult:
         """Ask a read-only copy of the session, even during a run. Only its cost is kept."""
         beside = await self._core.run_at_hand(values)
@@ -248,13 +348,24 @@ class Session(Generic[OutputT]):
     async def state(self) -> SessionState:
         store, key = self._core.services.store, self._core.id
         standing, info = await folds.standing(store, key), await self.info()
-        mail, charges = await store.read(lambda db: (db.mail(key), db.charges(key)))
+        mail, rows = await store.read(
+            lambda db: (db.post.mail(key), db.post.arrivals(key, math.inf))
+        )
         summary, pending = standing.summary, standing.replay.root.state.calls.pending
-        waiting = (e.usage for e in transcript.decode([*charges.values()]) if isinstance(e, Spent))
+        arrivals = transcript.decode([row.data for row in rows])
+        waiting = (entry.usage for entry in arrivals if isinstance(entry, Spent))
+        scheduled = tuple(
+            ScheduledMessage(row.id.removeprefix(MESSAGE), row.due, entry.message.text)
+            for row, entry in zip(rows, arrivals, strict=True)
+            if isinstance(entry, Arrived) and isinstance(entry.message, UserMessage)
+        )
+        jobs = tuple(map(as_request, summary.news.jobs.values()))
         budget = Budget(**summary.config.options.get("budget") or {})
         limits = budget.max_total_tokens, budget.max_cost
         usage, queued = sum(waiting, standing.usage), tuple(each.text for each in mail)
-        return SessionState(info.status, pending, standing.plan, usage, queued, *limits)
+        return SessionState(
+            info.status, pending, standing.plan, usage, queued, *limits, jobs, scheduled
+        )
 
     async def messages(self) -> dict[int, UserMessage | AssistantMessage]:
         """What was said, by the refs that `fork` takes."""
@@ -273,18 +384,32 @@ class Session(Generic[OutputT]):
         info = await services.store.read(lambda db: db.info(self._core.id, services.clock.now()))
         return replace(info, id=self.id)
 
+    async def _attend(self, values: Values) -> SimpleAgentResult | None:
+        work = await self._core.attend(values)
+        return None if work is None else await work.outcome()
+
+    async def _result_after(self, ref: int) -> SimpleAgentResult | None:
+        async with aclosing(self.follow(ref * IDS_PER_ENTRY - 1)) as events:
+            async for _, event in events:
+                if isinstance(event, ContinuationProgress) and event.result and not event.origin:
+                    return event.result
+        return None
+
     async def _typed(self, event: Event) -> Event:
+        if isinstance(event, ContinuationProgress) and event.result and not event.origin:
+            return replace(event, result=await self._with_type(event.result))
+        return event
+
+    async def _with_type(self, result: SimpleAgentResult) -> SimpleAgentResult:
         """The store holds an output as data. It gets its type back if this process knows that."""
-        if not isinstance(event, ContinuationProgress) or event.origin:
-            return event
-        if (result := event.result) is not None and result.output is not None:
+        if result.output is not None:
             with suppress(Exception):  # the host's validators run here
                 given = self._core.loaded.code_options(await self._core.configuration())
                 setup = self._core.services.set_up(**{**await self.options(), **given})
                 parse, text = setup.parse_output, result.response
                 if parse and as_json(parse(text)) == result.output:  # else the type has changed
-                    return replace(event, result=replace(result, output=parse(text)))
-        return event
+                    return replace(result, output=parse(text))
+        return result
 
 
 def core_of(session: Session) -> SessionCore:

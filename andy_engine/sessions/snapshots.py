@@ -38,21 +38,22 @@ async def save(store: Store, session: str, fold: object, length: int, keeps_olde
     data, images = await asyncio.to_thread(_dump, fold, mark)
     if images:
         await store.write(lambda db: db.journals.save_blobs(session, images))
-    kind = type(fold).__name__
     await store.write(
-        lambda db: db.journals.save_snapshot(session, kind, length, mark, data, keeps_older)
+        lambda db: db.journals.save_snapshot(
+            session, _kind(type(fold)), length, mark, data, keeps_older
+        )
     )
 
 
 async def load(store: Store, session: str, kind: type[T], most: int | None) -> T | None:
-    row = await store.read(lambda db: db.journals.snapshot(session, kind.__name__, most))
+    row = await store.read(lambda db: db.journals.snapshot(session, _kind(kind), most))
     if row is None:
         return None
     _, data, mark = row
     try:
         header, _, body = bytes(data).partition(b"\n")
         *stamp, hashes = from_json(header)
-        if stamp != [await asyncio.to_thread(_version), mark]:
+        if stamp != [mark]:
             return None
     except (ValueError, TypeError):
         return None
@@ -78,7 +79,7 @@ def _dump(fold: object, mark: str) -> tuple[bytes, dict[str, bytes]]:
     pickler = pickle.Pickler(body := io.BytesIO(), protocol=5)
     pickler.dispatch_table = {**copyreg.dispatch_table, Image: apart}
     pickler.dump(fold)
-    header = to_json([_version(), mark, list(images)])
+    header = to_json([mark, list(images)])
     return b"%b\n%b" % (header, zlib.compress(body.getvalue(), 1)), images
 
 
@@ -99,6 +100,10 @@ class _Unpickler(pickle.Unpickler):
         if not isinstance(found, type) or not (is_plain or found.__module__.startswith(_FOLDS)):
             raise pickle.UnpicklingError(f"{name} is no part of a fold")
         return found
+
+
+def _kind(fold: type) -> str:
+    return f"{fold.__name__} {_version()}"
 
 
 @cache

@@ -3,15 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from andy_engine.events.replay import IDS_PER_ENTRY
-from andy_engine.journal.messages import user_message
+from andy_engine.journal.messages import UserMessage, user_message
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.runtime.options import RunOptions
 from andy_engine.sessions.answers import Reply, record_answers
 from andy_engine.sessions.claimed_work import ClaimedWork, Job
-from andy_engine.sessions.loaded import Opening
+from andy_engine.sessions.core import Sent
+from andy_engine.sessions.loaded import NeedsHostError, Opening
 from andy_engine.sessions.session import Session, core_of
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_tools.support.logs import log, log_failure
@@ -24,7 +25,7 @@ _LONGEST_POLL_SECONDS = 1
 
 
 class Staged(NamedTuple):
-    status: Literal["started", "queued"]
+    status: str
     after: int
     """Follow the session from this id to see what comes of it."""
     key: str = ""
@@ -32,38 +33,52 @@ class Staged(NamedTuple):
     """Those of a queued message."""
 
 
-async def stage_message(session: Session, text: str, agent: str | None = None) -> Staged:
+async def stage_message(
+    session: Session, text: str, agent: str | None = None, key: str | None = None
+) -> Staged:
     """Raises SessionBusyError only if the session's queue is full."""
-    message, core, refs = user_message(text), core_of(session), []
 
-    async def job(work: ClaimedWork) -> None:
-        run, begin = await work.new_run(message, RunOptions(), False, is_staged=True, agent=agent)
-        work.loaded.abandon_unfinished()
-        refs.append(run.conversation.length)
-        begin()
+    async def start(message: UserMessage | None) -> Sent | None:
+        async def job(work: ClaimedWork) -> None:
+            opening = await work.new_run(message, RunOptions(), False, is_staged=True, agent=agent)
+            if opening is not None:
+                work.values = {"user_id": session.owner}
+                work.loaded.abandon_unfinished()
+                refs.append(work.loaded.conversation.length)
+                opening[1]()
 
-    async def start() -> None:
+        refs: list[int] = []
         if not await _try(session, job):
             raise SessionBusyError
+        return Sent("started", refs[-1], "") if refs else None
 
-    if queued := await core.start_or_queue(message, start, is_staged=True, agent=agent):
-        return Staged("queued", queued.journal_length * IDS_PER_ENTRY - 1, queued.key, message.text)
-    return Staged("started", refs[-1] * IDS_PER_ENTRY - 1)
+    message, core = user_message(text), core_of(session)
+    sent = await core.start_or_queue(message, start, key=key, is_staged=True, agent=agent)
+    return Staged(sent.status, sent.ref * IDS_PER_ENTRY - 1, sent.mail_id, message.text)
 
 
 async def stage_answers(session: Session, replies: Sequence[Reply]) -> Staged:
-    lengths: list[int] = []
+    """Those that have been given before change nothing."""
+    core, refs = core_of(session), list[int]()
+
+    async def unanswered() -> list[Reply]:
+        receipts = [await core.answered_before(reply) for reply in replies]
+        refs[:] = [receipt.ref for receipt in receipts if receipt is not None]
+        return [reply for reply, receipt in zip(replies, receipts, strict=True) if not receipt]
 
     async def job(work: ClaimedWork) -> None:
-        lengths.append((conversation := (await work.load()).conversation).length)
-        record_answers(conversation, replies)
+        conversation = (await work.load()).conversation
+        await work.claim.writer.commit()
+        if new := await unanswered():
+            refs[:] = [conversation.length]
+            record_answers(conversation, new, core.services.executor().registry.toolbox)
 
-    while not await _try(session, job):
+    while (left := await unanswered()) and not await _try(session, job):
         pending = {request.id for request in (await session.state()).pending}
-        if not pending >= {reply.request_id for reply in replies}:
+        if not pending >= {reply.request_id for reply in left} and left == await unanswered():
             raise LookupError("That request is not pending.")
         await asyncio.sleep(4 * _POLL_SECONDS)
-    return Staged("started", lengths[-1] * IDS_PER_ENTRY - 1)
+    return Staged("started", max(refs) * IDS_PER_ENTRY - 1)
 
 
 async def stage_ending(session: Session) -> Staged:
@@ -91,33 +106,35 @@ async def carry_on(
 
     async def job(work: ClaimedWork) -> Opening | None:
         try:
-            if (loaded := await work.load()).status != "interrupted":
-                return None
-            if not loaded.unfinished or loaded.unfinished.state.scope_failures < MAX_SCOPE_FAILURES:
-                return loaded.resumed_run(values, True)
+            unfinished = (await work.load()).unfinished
+            if unfinished is None or unfinished.state.scope_failures < MAX_SCOPE_FAILURES:
+                return await work.attend(values)
             log(logging.WARNING, "run_given_up", reason="its scope keeps failing")
+        except (StoreError, NeedsHostError):
+            raise
         except Exception as error:
             # In a rolling deploy, a later process may have the definition that this one lacks.
             waited = services.clock.now() - (await session.info()).updated
-            if isinstance(error, StoreError) or attempt < MAX_SETUP_ATTEMPTS or waited < patience:
+            if attempt < MAX_SETUP_ATTEMPTS or waited < patience:
                 raise
             log_failure("run_given_up", error)
         await work.give_up_run(StopReason.ERROR)
         return None
 
     pause = _POLL_SECONDS
-    while not await _try(session, job):
+    while not await _try(session, job, only_stages=False):
         await asyncio.sleep(pause := min(2 * pause, _LONGEST_POLL_SECONDS))
 
 
-async def _try(session: Session, job: Job) -> bool:
+async def _try(session: Session, job: Job, only_stages: bool = True) -> bool:
     """False if the session is claimed."""
     try:
         work = core_of(session).start(job)
     except SessionBusyError:
         return False
+    work.only_stages = only_stages
     try:
-        await asyncio.wait([work.task])
+        await (work.settled() if only_stages else asyncio.wait([work.task]))
     except asyncio.CancelledError:
         work.leave()
         await asyncio.wait([work.task])

@@ -34,6 +34,7 @@ def _selection(given: options.Selection) -> Json:
 
 
 _CONVERSIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "approval_timeout": (to_seconds, float),
     "budget": (_budget, lambda j: Budget(**j)),
     "continuation_policy": (_policy, lambda j: AgentContinuationPolicy(**j)),
     "core_tools": (_selection, lambda j: ToolSelection(**j)),

@@ -14,11 +14,13 @@ from andy_engine.journal.entries import (
     RunTerms,
     innermost,
 )
+from andy_engine.journal.news import News, key_of
 from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import NO_USAGE, Usage
+from andy_engine.sessions.answers import receipt_of
 from andy_engine.sessions.history import Parts, split
-from andy_engine.stores.records import Batch, EntryRow, Heading, Status, Tally
+from andy_engine.stores.records import Batch, EntryRow, Heading, Receipt, Status, Tally
 from andy_tools.support.text import one_line
 
 K = TypeVar("K")
@@ -31,7 +33,12 @@ class Summary:
 
     def __init__(self) -> None:
         self.length = 0
-        self.status: Status = "idle"
+        self.run_status: Status = "idle"
+        self.ending: StopReason | None = None
+        """The latest run's, if nothing has been cleared since."""
+        self.news = News()
+        self.background: dict[str, bool] = {}
+        """Children that may outlive a run, and whether each needs a process."""
         self.title = ""
         self.config = Configured(None, {})
         self.terms: RunTerms | None = None
@@ -47,6 +54,35 @@ class Summary:
     def copy(self) -> "Summary":
         vars(copy := object.__new__(Summary)).update(vars(self))
         return copy
+
+    @property
+    def status(self) -> Status:
+        if any(self.background.values()):
+            return "interrupted"
+        return "awaiting_input" if self.background and not self.has_open_run else self.run_status
+
+    @property
+    def waits_for_person(self) -> bool:
+        asking = (request.origin[:1] for request in self.asked.values())
+        return any(not origin or origin[0] not in self.background for origin in asking)
+
+    @property
+    def frees_a_call(self) -> bool:
+        return not self.news.fresh.isdisjoint(self._tool_names)
+
+    @property
+    def is_roused(self) -> bool:
+        """Something has arrived that calls for a new run."""
+        waking = (each for each in self.news.unheard.values() if each.wakes)
+        return not self.waits_for_person and any(key_of(a) not in self._tool_names for a in waking)
+
+    @property
+    def alarm(self) -> float | None:
+        """When the session next needs a process. Infinite if only a result can say."""
+        if self.news.unheard and (self.frees_a_call or self.is_roused):
+            return 0
+        times = [self.news.next_due, *(request.due for request in self.asked.values())]
+        return min((time for time in times if time is not None), default=None)
 
     def spent_under(self, budget: object) -> tuple[int, Usage]:
         """Where the stored budget became `budget`, and what the session has spent since."""
@@ -66,6 +102,8 @@ class Summary:
         elif inner.kind == "tool":
             self._tool_names = _without(self._tool_names, inner.call_key)
             self.asked = _without(self.asked, inner.call_key)
+            if inner.result.outcome_unknown:
+                self.news = self.news.after(entry)
         elif inner.kind not in ("turn_started", "call_started"):
             self._apply_rare(entry, inner)
         self.length += 1
@@ -73,11 +111,15 @@ class Summary:
     def batch(self, entries: Sequence[Entry], times: Sequence[float]) -> Batch:
         """Applies them. Raises ValueError for one that could not be read back."""
         first_ref, before, heading, rows = self.length, self.asked, self._heading, []
+        receipts: list[Receipt] = []
         for entry, at in zip(entries, times, strict=True):
             if entry.kind in ("turn_started", "call_started"):
                 self.length += 1
                 rows.append(EntryRow(at, transcript.encode(entry)))
             else:
+                if self.asked and (inner := innermost(entry)).kind == "answered":
+                    answered = (r for r in self.asked.values() if r.id == inner.request_id)
+                    receipts += [receipt_of(request, inner, self.length) for request in answered]
                 rows.append(self._row(entry, at))
         requests: dict[str, tuple[str, str] | None] = {}
         if self.asked is not before:
@@ -86,10 +128,10 @@ class Summary:
                 if before.get(key) is not request:
                     requests[key] = request.id, transcript.encode(request)
         if first_ref and heading == self._heading:
-            return Batch(first_ref, rows, None, requests)
+            return Batch(first_ref, rows, None, requests, receipts=receipts)
         folder, config = self.config.options.get("working_directory"), self.config
-        stored = Heading(self.status, self.title, config.agent, folder, transcript.encode(config))
-        return Batch(first_ref, rows, stored, requests)
+        about = self.status, self.title, config.agent, folder, transcript.encode(config)
+        return Batch(first_ref, rows, Heading(*about, self.alarm), requests, receipts=receipts)
 
     def _row(self, entry: Entry, at: float) -> EntryRow:
         tally: Tally | None = None
@@ -101,7 +143,7 @@ class Summary:
             tally = "failed_tool" if inner.result.is_error else "tool"
             label = _label(self._tool_names.get(inner.call_key, ""), 64)
         self.apply(entry)
-        if inner.kind in ("tool", "user"):
+        if inner.kind in ("tool", "user", "arrived"):
             entry, parts = split(entry)
         data = transcript.encode(entry)
         if not _is_surely_readable(entry):
@@ -110,9 +152,13 @@ class Summary:
 
     @property
     def _heading(self) -> object:
-        return self.status, self.title, self.config
+        is_plain = not (self.background or self.asked or self.news.jobs or self.news.unheard)
+        return self.run_status, self.title, self.config, is_plain or (self.status, self.alarm)
 
     def _apply_rare(self, entry: Entry, inner: Entry) -> None:
+        self.news = self.news.after(entry)
+        if self.background or entry.kind == "marked":
+            self._follow_background(entry, inner)
         if inner.kind == "reserved":
             self.unsettled = self.unsettled | {inner.key: inner}
         elif inner.kind == "request":
@@ -121,13 +167,19 @@ class Summary:
             self._tool_names = self._tool_names | {inner.call_key: inner.name}
         elif inner.kind == "answered":
             self.asked = {k: r for k, r in self.asked.items() if r.id != inner.request_id}
-            self.status = "interrupted"
+            self.run_status = "interrupted" if self.has_open_run else self.run_status
         elif entry.kind in ("run_started", "run_resumed"):
-            self.status = "interrupted"  # reported as running for as long as its claim is held
+            self.run_status = "interrupted"  # reported as running while its claim is held
+            self.has_open_run |= entry.kind == "run_resumed"
+            self.ending = None
         elif entry.kind == "run_suspended" and entry.stop_reason is StopReason.AWAITING_INPUT:
-            self.status = "awaiting_input"
+            self.run_status = "awaiting_input"
         elif entry.kind == "run_ended":
-            self.status, self.has_open_run = "idle", False
+            self.run_status, self.has_open_run, self.ending = "idle", False, entry.stop_reason
+        elif entry.kind == "cleared":
+            self.ending = None
+        elif entry.kind == "woken":
+            self.has_open_run = True
         elif entry.kind == "user":
             self.title = self.title or one_line(entry.text, 80)
             self.has_open_run = self.terms is not None
@@ -137,6 +189,18 @@ class Summary:
             if entry.options.get("budget") != self.config.options.get("budget"):
                 self.budget_since, self._spent_under_budget = self.length, NO_USAGE
             self.config = entry
+
+    def _follow_background(self, entry: Entry, inner: Entry) -> None:
+        if entry.kind == "marked" and entry.mark == "background":
+            self.background = self.background | {entry.child: True}
+        elif entry.kind == "received":
+            self.background = _without(self.background, entry.child)
+        elif entry.kind == "child" and entry.child in self.background:
+            own = entry.entry
+            if own.kind == "run_suspended" and own.stop_reason is StopReason.AWAITING_INPUT:
+                self.background = self.background | {entry.child: False}
+            elif own.kind in ("run_resumed", "run_ended") or inner.kind == "answered":
+                self.background = self.background | {entry.child: True}
 
 
 def _is_surely_readable(entry: Entry) -> bool:

@@ -1,7 +1,7 @@
 """Making a conversation durable under a claim, one fenced append at a time."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from operator import attrgetter
 
@@ -20,8 +20,15 @@ Send = Callable[[Batch, Callable[[Flags | Exception], None]], None]
 class Writer:
     """A conversation's sink."""
 
-    def __init__(self, send: Send, clock: Clock, on_written: Callable[[Flags], None]) -> None:
+    def __init__(
+        self,
+        send: Send,
+        clock: Clock,
+        on_written: Callable[[Flags], None],
+        look: Callable[[Conversation], Awaitable[None]],
+    ) -> None:
         self._send, self._clock, self._on_written = send, clock, on_written
+        self._look = look
         self._conversation: Conversation | None = None
         self._times: list[float] = []
         """Of the entries yet to be written."""
@@ -32,8 +39,8 @@ class Writer:
         """Of what is written."""
         self.taken: dict[str, int] = {}
         """Queued messages, by the journal length at which each is delivered."""
-        self.charged: dict[str, int] = {}
-        """Waiting charges, likewise."""
+        self.arrived: dict[str, int] = {}
+        """Arrivals, likewise."""
         self.failure: StoreError | None = None
         self.is_closing = self.has_mail = False
 
@@ -62,6 +69,10 @@ class Writer:
             await self._next_write(self.length)
         if self.failure is not None:
             raise self.failure
+
+    async def look(self) -> None:
+        if self._conversation is not None:
+            await self._look(self._conversation)
 
     def commit_soon(self) -> None:
         if self._timer is None:
@@ -109,10 +120,10 @@ class Writer:
             batch = summary.batch(entries, self._times[: len(entries)])
         except Exception as error:
             return self._end_write(summary, False, error)
-        if self.taken or self.charged:
+        if self.taken or self.arrived:
             delivered = [key for key, due in self.taken.items() if start < due <= length]
-            charged = [key for key, due in self.charged.items() if start < due <= length]
-            batch = batch._replace(delivered=delivered, charged=charged)
+            arrived = [key for key, due in self.arrived.items() if start < due <= length]
+            batch = batch._replace(delivered=delivered, arrived=arrived)
         is_heavy = any(map(_PARTS, batch.rows))
         self._send(batch, partial(self._end_write, summary, is_heavy))
 
@@ -128,7 +139,7 @@ class Writer:
             self.summary, held = summary, self._conversation
             if held and (is_heavy or summary.length - held.first_ref > _KEPT_ENTRIES):
                 held.let_go(summary.length)
-            self.has_mail = outcome.has_mail
+            self.has_mail = outcome.has_mail or outcome.has_arrival(self._clock.now())
             self._on_written(outcome)
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:

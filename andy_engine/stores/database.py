@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from andy_engine.stores import migration, schema
-from andy_engine.stores.errors import StoreDownError, StoreError
+from andy_engine.stores.errors import RETRY_SECONDS, RowLockedError, StoreDownError, StoreError
 from andy_engine.stores.sql import Sql
 from andy_engine.stores.tables import Tables
 from andy_tools.support.text import one_line, redact
 
 T = TypeVar("T")
-RETRY_SECONDS = 10
+_LOCK_TIMEOUT = "55P03"
 _SAME_OUTAGE_SECONDS = 3
 
 
@@ -34,7 +34,7 @@ class Database(ABC):
         """When it began, when it was last met, and its message."""
 
     def run(
-        self, work: Callable[[Tables], T], *, writes: bool, asked: float, is_shared: bool = False
+        self, work: Callable[[Tables], T], *, writes: bool, asked: float, is_impatient: bool = False
     ) -> T:
         """One transaction. It is tried again after a lost connection, so it must be repeatable.
 
@@ -49,14 +49,15 @@ class Database(ABC):
             try:
                 if not self._is_ready:
                     self._prepare()
-                result = self._transaction(lambda sql: work(Tables(sql)), writes, is_shared)
+                result = self._transaction(lambda sql: work(Tables(sql)), writes, is_impatient)
             except self._errors as error:
                 # Only the driver's first line: the rest quotes the statement and its data.
                 cause = getattr(error, "orig", None) or error
                 line = one_line(str(cause).partition("\n")[0], 300)
                 message = redact(f"The store at {self._name} failed: {line}", self._secrets)
                 if not self._may_pass(cause):
-                    raise StoreError(message) from None
+                    is_locked = getattr(cause, "sqlstate", None) == _LOCK_TIMEOUT
+                    raise (RowLockedError if is_locked else StoreError)(message) from None
                 goes_on = (outage := self._outage) and started - outage[1] < _SAME_OUTAGE_SECONDS
                 self._outage = (
                     outage[0] if outage and goes_on else started,
@@ -77,8 +78,8 @@ class Database(ABC):
         self._engine.dispose()
 
     @abstractmethod
-    def _transaction(self, work: Callable[[Sql], T], writes: bool, is_shared: bool) -> T:
-        """One that `is_shared` by several sessions must not wait long for the row of one."""
+    def _transaction(self, work: Callable[[Sql], T], writes: bool, is_impatient: bool) -> T:
+        """One that `is_impatient` must not wait long for a row, since others need its thread."""
 
     @abstractmethod
     def _may_pass(self, error: BaseException) -> bool: ...

@@ -1,5 +1,7 @@
 """What can go wrong between a session and its database."""
 
+RETRY_SECONDS = 10
+
 
 class StoreError(RuntimeError):
     """The store could not be opened, read or written."""
@@ -7,6 +9,10 @@ class StoreError(RuntimeError):
 
 class StoreDownError(StoreError):
     """It has been out of reach for as long as anything waits."""
+
+
+class RowLockedError(StoreError):
+    """Another process holds a session's row."""
 
 
 class ClaimLostError(StoreError):

@@ -6,13 +6,14 @@ from typing import Any
 
 from andy_engine.stores.errors import ClaimLostError, NoSessionError, StoreError
 from andy_engine.stores.notices import announce
-from andy_engine.stores.records import Append, Batch, Flags, StoredRow
+from andy_engine.stores.post import Post
+from andy_engine.stores.records import NO_FLAGS, Append, Batch, Flags, StoredRow
 from andy_engine.stores.sql import Sql, marks
 
 PAGE_ROWS = 500
 _PAGE_BLOBS = 8
 _SNAPSHOT_SPACING = 1000
-_FLAGS = "has_mail, must_cancel, has_charges"
+_FLAGS = "has_mail, must_cancel, next_arrival"
 # This is the fence: it matches only the present holder, at the length that the holder expects.
 _ADVANCE = (
     "UPDATE andy_sessions SET length = v.column1, updated = v.column2, lease_until = v.column3"
@@ -22,10 +23,9 @@ _ADVANCE = (
 # The same for one session with no flag raised, which costs less.
 _ADVANCE_ONE = (
     "UPDATE andy_sessions SET length = ?, updated = ?, lease_until = ? WHERE id = ? AND token = ?"
-    " AND length = ? AND NOT (has_mail OR must_cancel OR has_charges)"
+    " AND length = ? AND NOT (has_mail OR must_cancel) AND next_arrival IS NULL"
 )
 _END_CLAIMS = "UPDATE andy_sessions SET token = NULL, owner = NULL WHERE id IN ({rows})"
-_NO_FLAGS = Flags(False, False, False)
 _INSERT = "INSERT INTO andy_entries (session_id, ref, at, data, tally, label, blobs) VALUES {rows}"
 
 
@@ -41,7 +41,7 @@ class Journals:
             for session, token, batch, now, until, _ in appends
         ]
         if len(moves) == 1 and self._sql.run(_ADVANCE_ONE, *moves[0]).rowcount:
-            passed = {moves[0][3:5]: _NO_FLAGS}
+            passed = {moves[0][3:5]: NO_FLAGS}
         else:
             passed = {row[:2]: Flags(*row[2:]) for row in self._sql.with_rows(_ADVANCE, moves)}
         outcomes: list[Flags | StoreError] = []
@@ -49,9 +49,14 @@ class Journals:
         for each in appends:
             if (flags := passed.get(each[:2])) is not None:
                 batches.append((each.session, each.batch))
-                ending += [each[:1]] if each.is_last and not any(flags) else ()
+                ending += [each[:1]] if each.is_last and flags == NO_FLAGS else ()
             outcomes.append(flags or self._refusal(each))
         self.store(batches)
+        for place, each in enumerate(appends):
+            if (each.batch.delivered or each.batch.arrived) and each[:2] in passed:
+                query = f"SELECT {_FLAGS} FROM andy_sessions WHERE id = ?"
+                left = Flags(*self._sql.one(query, each.session))
+                outcomes[place] = left if left != NO_FLAGS or not each.is_last else passed[each[:2]]
         if ending:
             self._sql.with_rows(_END_CLAIMS, ending, "?")
         if self._sql.is_postgres:
@@ -66,7 +71,13 @@ class Journals:
         ]
         self._sql.with_rows(_INSERT, rows)
         for session, batch in batches:
-            if batch.heading or batch.requests or batch.delivered or batch.charged:
+            if (
+                batch.heading
+                or batch.requests
+                or batch.receipts
+                or batch.delivered
+                or batch.arrived
+            ):
                 self._store_beside(session, batch)
 
     def length(self, session: str) -> int:
@@ -110,6 +121,8 @@ class Journals:
         self._lock(session)
         if self.mark(session, length) != mark:
             return
+        stale = "DELETE FROM andy_snapshots WHERE session_id = ? AND kind LIKE ? AND kind <> ?"
+        self._sql.run(stale, session, f"{kind.split()[0]} %", kind)  # those of other versions
         own, oldest = "FROM andy_snapshots WHERE session_id = ? AND kind = ?", 0
         if keeps_older:  # the first in each stretch stays, to follow the session from there
             stretch = length // _SNAPSHOT_SPACING * _SNAPSHOT_SPACING
@@ -157,28 +170,22 @@ class Journals:
             return ClaimLostError(f"Session {session!r} was taken over by another process.")
         if row[0] != batch.first_ref + len(batch.rows):  # else a commit's reply was lost
             return StoreError(f"Session {session!r} is not as long as its owner expects.")
-        return _NO_FLAGS if row[1] is None else Flags(*row[2:])
+        return NO_FLAGS if row[1] is None else Flags(*row[2:])
 
     def _store_beside(self, session: str, batch: Batch) -> None:
         run = self._sql.run
         if batch.heading is not None:
-            columns = "status = ?, title = ?, agent = ?, folder = ?, configuration = ?"
+            columns = "status = ?, title = ?, agent = ?, folder = ?, configuration = ?, alarm = ?"
             run(f"UPDATE andy_sessions SET {columns} WHERE id = ?", *batch.heading, session)
         for key, asked in batch.requests.items():
             run("DELETE FROM andy_requests WHERE session_id = ? AND call_key = ?", session, key)
             if asked is not None:
                 row = session, key, asked[0], batch.rows[-1].at, asked[1]
                 run("INSERT INTO andy_requests VALUES (?, ?, ?, ?, ?)", *row)
-        self.take_out("andy_inbox", "has_mail", session, batch.delivered)
-        self.take_out("andy_charges", "has_charges", session, batch.charged)
-
-    def take_out(self, table: str, flag: str, session: str, ids: Sequence[str]) -> None:
-        """Delete rows that waited for a session's holder. Its `flag` says whether any are left."""
-        if ids:
-            own = f"FROM {table} WHERE session_id = ?"
-            self._sql.run(f"DELETE {own} AND id IN ({marks(ids)})", session, *ids)
-            update = f"UPDATE andy_sessions SET {flag} = EXISTS (SELECT 1 {own}) WHERE id = ?"
-            self._sql.run(update, session, session)
+        (post := Post(self._sql)).remove_mail(session, batch.delivered)
+        post.remove_arrivals(session, batch.arrived)
+        for receipt in batch.receipts:
+            post.keep(session, receipt)
 
     def _hashes(self, session: str, parts: Sequence[str | bytes | None]) -> str:
         data = [part.encode() if isinstance(part, str) else part for part in parts]

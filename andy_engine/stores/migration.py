@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from andy_engine.journal import transcript
 from andy_engine.journal.calls import Calls
+from andy_engine.journal.identity import new_id
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.schema import VERSION, entries, meta, metadata, requests, sessions
 from andy_engine.stores.spaces import DEFAULT_NAMESPACE
@@ -40,13 +41,13 @@ def stored_version(connection: sa.Connection) -> int | None:
 def upgrade(connection: sa.Connection) -> None:
     if (version := stored_version(connection)) is None:
         metadata.create_all(connection)
-        connection.execute(meta.insert().values(version=VERSION))
+        connection.execute(meta.insert().values(version=VERSION, channel=f"andy_{new_id()}"))
     elif version < VERSION:
         _add_what_is_missing(connection)
         driver = connection.connection.dbapi_connection
         Tables(Sql(driver, connection.dialect.name == "postgresql")).adopt(DEFAULT_NAMESPACE)
         _list_pending_requests(connection)
-        connection.execute(meta.update().values(version=VERSION))
+        connection.execute(meta.update().values(version=VERSION, channel=f"andy_{new_id()}"))
 
 
 def _add_what_is_missing(connection: sa.Connection) -> None:

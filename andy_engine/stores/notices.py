@@ -8,7 +8,6 @@ from pydantic_core import to_json
 
 from andy_engine.stores.sql import Sql
 
-CHANNEL = "andy"
 _MAX_BYTES = 7800  # of one notification
 
 
@@ -30,7 +29,7 @@ def announce(sql: Sql, kind: str, sessions: Sequence[str]) -> None:
 def send(sql: Sql, kind: str, items: Sequence[object]) -> None:
     """They go out when the transaction commits."""
     for packed in _packed(items):
-        sql.run("SELECT pg_notify(?, ?)", CHANNEL, f'["{kind}",[{packed.decode()}]]')
+        sql.run("SELECT pg_notify(channel, ?) FROM andy_meta", f'["{kind}",[{packed.decode()}]]')
 
 
 def _packed(items: Sequence[object]) -> Iterator[bytes]:

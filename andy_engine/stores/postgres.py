@@ -31,12 +31,12 @@ class Postgres(Database):
         super().__init__(url, engine)
         self.connect_arguments = {**defaults, **engine.dialect.create_connect_args(engine.url)[1]}
 
-    def _transaction(self, work: Callable[[Sql], T], writes: bool, is_shared: bool) -> T:
+    def _transaction(self, work: Callable[[Sql], T], writes: bool, is_impatient: bool) -> T:
         with self._engine.begin() as connection:
             driver: Any = connection.connection.dbapi_connection
             try:
                 # A process that stalls inside a transaction must not hold a session's row for ever.
-                driver.execute(_begin("200ms" if is_shared else "10s", "5s"), prepare=False)
+                driver.execute(_begin("200ms" if is_impatient else "10s", "5s"), prepare=False)
                 return work(Sql(driver, True))
             except self._errors as error:
                 if driver.closed or getattr(error, "sqlstate", None) == _READ_ONLY:

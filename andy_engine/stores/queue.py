@@ -7,7 +7,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from andy_engine.stores.errors import NoSessionError, SessionBusyError, StoreDownError
+from andy_engine.stores.errors import (
+    RETRY_SECONDS,
+    NoSessionError,
+    RowLockedError,
+    SessionBusyError,
+    StoreDownError,
+)
 from andy_engine.stores.records import Append
 
 if TYPE_CHECKING:
@@ -87,10 +93,12 @@ class Queue:
                 partial(_carry_out, jobs),
                 writes=jobs[0].writes,
                 asked=jobs[-1].asked,
-                is_shared=is_shared,
+                is_impatient=True,
             )
         except Exception as error:
-            if is_shared and not isinstance(error, StoreDownError):
+            may_wait = time.monotonic() - jobs[0].asked < RETRY_SECONDS
+            goes_again = is_shared or (may_wait and isinstance(error, RowLockedError))
+            if goes_again and not isinstance(error, StoreDownError):
                 for job in jobs:  # so that only the one at fault fails
                     self._submit(partial(self._run, [job], False))
                 return

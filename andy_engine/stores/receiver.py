@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from andy_engine.stores.notices import CHANNEL, is_pooled
+from andy_engine.stores.notices import is_pooled
 from andy_engine.stores.store import Store
 from andy_tools.support.logs import log, log_failure
 
@@ -50,13 +50,15 @@ class Receiver:
     def _listen(self, loop: asyncio.AbstractEventLoop, stop: threading.Event) -> None:
         arguments = self._store.opened().connect_arguments
         import psycopg
+        from psycopg.sql import SQL, Identifier
 
         with psycopg.connect(**arguments, autocommit=True) as connection:
             # Through a pooler, LISTEN would stay on a connection that other clients then get.
             if is_pooled(connection):
                 self._is_possible = False
                 return
-            connection.execute(f"LISTEN {CHANNEL}")
+            for (channel,) in connection.execute("SELECT channel FROM andy_meta").fetchall():
+                connection.execute(SQL("LISTEN {}").format(Identifier(channel)))
             self.is_listening = not stop.is_set()
             loop.call_soon_threadsafe(self._hear, "listening", [])
             while not (stop.is_set() or loop.is_closed()):

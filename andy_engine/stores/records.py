@@ -27,6 +27,22 @@ class Heading(NamedTuple):
     agent: str | None
     folder: str | None
     configuration: str
+    alarm: float | None
+
+
+class Receipt(NamedTuple):
+    key: str
+    content: str
+    """What was sent, or a digest of it."""
+    status: str
+    ref: int
+    """What came of it is in the journal from here on."""
+
+
+class Arrival(NamedTuple):
+    id: str
+    due: float
+    data: str
 
 
 class Batch(NamedTuple):
@@ -40,8 +56,9 @@ class Batch(NamedTuple):
     """By call: the id and data of what it now asks, or None if it asks no more."""
     delivered: Sequence[str] = ()
     """Queued messages that these rows hold."""
-    charged: Sequence[str] = ()
-    """Waiting charges that they hold."""
+    arrived: Sequence[str] = ()
+    """Arrivals that they hold."""
+    receipts: Sequence[Receipt] = ()
 
 
 class Append(NamedTuple):
@@ -72,7 +89,13 @@ class Flags(NamedTuple):
 
     has_mail: bool
     must_cancel: bool
-    has_charges: bool
+    next_arrival: float | None
+
+    def has_arrival(self, now: float) -> bool:
+        return self.next_arrival is not None and self.next_arrival <= now
+
+
+NO_FLAGS = Flags(False, False, None)
 
 
 @frozen

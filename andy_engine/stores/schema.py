@@ -8,7 +8,12 @@ from andy_engine.recall.words import TOKENIZER
 VERSION = 2
 
 metadata = sa.MetaData()
-meta = sa.Table("andy_meta", metadata, sa.Column("version", sa.Integer, nullable=False))
+meta = sa.Table(
+    "andy_meta",
+    metadata,
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("channel", sa.Text),  # random, since any role may listen on one whose name it knows
+)
 sessions = sa.Table(
     "andy_sessions",
     metadata,
@@ -28,7 +33,8 @@ sessions = sa.Table(
     sa.Column("last_token", sa.Text),  # it outlasts the claim
     sa.Column("has_mail", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("must_cancel", sa.Boolean, nullable=False, server_default=sa.false()),
-    sa.Column("has_charges", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("next_arrival", sa.Double, index=True),
+    sa.Column("alarm", sa.Double, index=True),  # when its journal next needs a process
     sa.Column("owned_by", sa.Text, index=True),
 )
 entries = sa.Table(
@@ -52,13 +58,26 @@ inbox = sa.Table(
     sa.Column("agent", sa.Text),
 )
 
-# What was spent beside a run in another process, until the holder of the claim journals it.
-charges = sa.Table(
-    "andy_charges",
+# Entries from outside, which the holder of the claim journals once they are due.
+arrivals = sa.Table(
+    "andy_arrivals",
     metadata,
     sa.Column("session_id", sa.Text, primary_key=True),
     sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("due", sa.Double, nullable=False),
+    sa.Column("place", sa.Integer, nullable=False),
     sa.Column("data", sa.Text, nullable=False),
+)
+
+# What has been sent to a session, so that sending it again does nothing.
+receipts = sa.Table(
+    "andy_receipts",
+    metadata,
+    sa.Column("session_id", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True, index=True),
+    sa.Column("content", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("ref", sa.Integer, nullable=False),
 )
 
 # The pending requests, which repeat the journal so that an approver's list need not read it.
@@ -133,6 +152,7 @@ shelves = sa.Table(
     sa.Column("session_id", sa.Text, unique=True),
     sa.Column("indexed_to", sa.Integer, nullable=False, server_default="0"),
     sa.Column("cleared_at", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("settled_to", sa.Integer, nullable=False, server_default="0"),
     sa.Column("passages", sa.Integer, nullable=False, server_default="0"),
     sa.Column("chars", sa.BigInteger, nullable=False, server_default="0"),
     sa.Column("state", sa.Text, nullable=False, server_default="{}"),

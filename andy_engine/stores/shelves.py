@@ -15,6 +15,7 @@ from andy_engine.stores.sql import Sql
 _PLACES = 1 << 32  # on one shelf
 _EMPTIED_AT_ONCE = 500
 _MAX_STALE = 200
+_CLEARED = '{"kind":"cleared"}'
 _NOT_IN_A_WORD = re.compile(r"[^\w\u0900-\u0eff\u1000-\u109f\u1780-\u17ff]+|_")
 _ABOUT = "ref, start, start + chars, text, speaker, kind, at, is_part"
 
@@ -23,6 +24,8 @@ class Shelf(NamedTuple):
     id: int
     indexed_to: int
     cleared_at: int
+    settled_to: int
+    """A hook may yet refuse what comes after, so no other session is shown it."""
     passages: int
     chars: int
     state: str
@@ -58,8 +61,8 @@ class Shelves:
     def add(self, before: Shelf, added: Addition, space: Space) -> bool:
         """False if another process has got there first."""
         if not self._sql.run(
-            "UPDATE andy_shelves SET indexed_to = ?, cleared_at = ?, passages = ?, chars = ?,"
-            " state = ? WHERE id = ? AND indexed_to = ? AND session_id IS NOT NULL",
+            "UPDATE andy_shelves SET indexed_to = ?, cleared_at = ?, settled_to = ?, passages = ?,"
+            " chars = ?, state = ? WHERE id = ? AND indexed_to = ? AND session_id IS NOT NULL",
             *(*added.shelf[1:], before.id, before.indexed_to),
         ).rowcount:
             return False
@@ -71,7 +74,8 @@ class Shelves:
         insert = "INSERT INTO andy_passages VALUES {rows}"
         if self._sql.is_postgres:
             shape = f"({'?,' * 10} to_tsvector('english', ?) || ?::tsvector)"
-            self._sql.with_rows(insert, [(*r, _bare(folded(r[-1])), scope) for r in rows], shape)
+            marked = " ".join(f"#{word}" for word in scope.split())  # no query can spell these
+            self._sql.with_rows(insert, [(*r, _bare(folded(r[-1])), marked) for r in rows], shape)
         else:
             self._sql.with_rows(insert, [(*row, _differing_words(row[-1])) for row in rows])
         own = "WHERE id >= ? AND id < ? AND ref = ?"
@@ -103,10 +107,12 @@ class Shelves:
         if space is not None:
             where, values = within(space, "s.id")
             query = (
-                "SELECT h.id, indexed_to, cleared_at, passages, chars, '' FROM andy_sessions s"
-                f" JOIN andy_shelves h ON session_id = s.id WHERE {where} AND h.id <> ?"
+                "SELECT h.id, indexed_to, cleared_at, settled_to, passages, chars, ''"
+                " FROM andy_sessions s JOIN andy_shelves h ON h.session_id = s.id"
+                f" WHERE {where} AND h.id <> ? AND NOT EXISTS (SELECT 1 FROM andy_entries e"
+                " WHERE e.session_id = s.id AND e.ref >= indexed_to AND e.data = ?)"
             )
-            shelves += [Shelf(*row) for row in self._sql.all(query, *values, own.id)]
+            shelves += [Shelf(*row) for row in self._sql.all(query, *values, own.id, _CLEARED)]
         return StoredIndex(self._sql, shelves, left_out, _scope(space or own.id))
 
     def empty_some(self) -> bool:
@@ -188,7 +194,7 @@ class StoredIndex:
             return False
         if shelf.id == self._own:
             return ref not in self._left_out
-        return kind in ("user", "assistant", "tool")
+        return ref < shelf.settled_to and kind in ("user", "assistant", "tool")
 
     def _found(self, matches: str, values: Sequence[object]) -> list[tuple[int, int]]:
         found = []
@@ -214,7 +220,7 @@ class StoredIndex:
         wanted = " && ".join([each] * len(words))
         # A query of only common words is empty, and the scope alone must not then match.
         where = f"numnode({wanted}) > 0 AND words @@ ({wanted} && ?::tsquery)"
-        return f"SELECT id FROM andy_passages WHERE {where}", [*words, *words, self._scope]
+        return f"SELECT id FROM andy_passages WHERE {where}", [*words, *words, f"#{self._scope}"]
 
 
 def _scope(of: int | Space) -> str:

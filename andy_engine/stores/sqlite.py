@@ -40,7 +40,7 @@ class Sqlite(Database):
     def scrub(self) -> None:
         self._sql.all("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def _transaction(self, work: Callable[[Sql], T], writes: bool, is_shared: bool) -> T:
+    def _transaction(self, work: Callable[[Sql], T], writes: bool, is_impatient: bool) -> T:
         driver = self._sql.driver
         driver.execute(_begin(writes))
         try:

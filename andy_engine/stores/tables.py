@@ -1,6 +1,6 @@
-"""The statements behind sessions: finding, claiming and removing them, and their queues."""
+"""The statements behind sessions: finding, claiming and removing them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from andy_engine.stores.accounts import Accounts
@@ -8,6 +8,7 @@ from andy_engine.stores.errors import ClaimLostError, NoSessionError, SessionBus
 from andy_engine.stores.journals import Journals
 from andy_engine.stores.notices import announce
 from andy_engine.stores.owners import abandoned, is_dead
+from andy_engine.stores.post import Post
 from andy_engine.stores.records import Batch, Flags, Mail, SessionInfo, Status
 from andy_engine.stores.shelves import Shelves
 from andy_engine.stores.spaces import Space, namespace_prefix, space_around, within
@@ -33,7 +34,8 @@ class _Row(NamedTuple):
     last_token: str | None
     has_mail: bool
     must_cancel: bool
-    has_charges: bool
+    next_arrival: float | None
+    alarm: float | None
 
     def is_held(self, now: float) -> bool:
         is_leased = self.token is not None and self.lease_until > now
@@ -59,6 +61,10 @@ class Tables:
         return Accounts(self.sql)
 
     @property
+    def post(self) -> Post:
+        return Post(self.sql)
+
+    @property
     def shelves(self) -> Shelves:
         return Shelves(self.sql)
 
@@ -67,7 +73,7 @@ class Tables:
         values = session, owner, token, now, now, len(batch.rows), *(batch.heading or ())
         created = self.sql.run(
             "INSERT INTO andy_sessions (id, owned_by, last_token, created, updated, length, status,"
-            f" title, agent, folder, configuration) VALUES ({marks(values)})"
+            f" title, agent, folder, configuration, alarm) VALUES ({marks(values)})"
             " ON CONFLICT DO NOTHING",
             *values,
         )
@@ -87,72 +93,50 @@ class Tables:
             " must_cancel = FALSE WHERE id = ?",
             *(token, token, process, until, session),
         )
-        return Flags(row.has_mail, False, row.has_charges), row.last_token
+        return Flags(row.has_mail, False, row.next_arrival), row.last_token
 
     def renew(self, session: str, token: str, until: float) -> Flags | ClaimLostError:
         flags = self.sql.one(
             "UPDATE andy_sessions SET lease_until = ? WHERE id = ? AND token = ?"
-            " RETURNING has_mail, must_cancel, has_charges",
+            " RETURNING has_mail, must_cancel, next_arrival",
             *(until, session, token),
         )
         if flags is None:
             return ClaimLostError(f"Session {session!r} was taken over by another process.")
         return Flags(*flags)
 
-    def release(self, session: str, token: str, unless_mail: bool) -> bool:
-        """Returns False if the claim is kept, because a message is waiting for its holder."""
-        ours, kept = (
-            "WHERE id = ? AND token = ?",
-            " AND (must_cancel OR NOT has_mail)" * unless_mail,
+    def release(
+        self, session: str, token: str, unless_mail: bool, unless_due: float | None
+    ) -> bool:
+        """Returns False if the claim is kept, because something is waiting for its holder."""
+        ours, is_wanted = "WHERE id = ? AND token = ?", "(? AND has_mail) OR next_arrival <= ?"
+        freeing = (
+            f"UPDATE andy_sessions SET token = NULL, owner = NULL {ours}"
+            f" AND (must_cancel OR NOT coalesce({is_wanted}, FALSE))"
         )
-        freeing = f"UPDATE andy_sessions SET token = NULL, owner = NULL {ours}{kept}"
-        if self.sql.run(freeing, session, token).rowcount:
+        if self.sql.run(freeing, session, token, unless_mail, unless_due).rowcount:
             return True
         return not self.sql.one(f"SELECT 1 FROM andy_sessions {ours}", session, token)
 
     def configuration(self, session: str) -> str:
         return str(self._one("SELECT configuration FROM andy_sessions WHERE id = ?", session)[0])
 
-    def enqueue(self, session: str, mail: Mail, now: float | None, limit: int) -> int | None:
+    def enqueue(self, session: str, mail: Mail | None, now: float | None) -> int | None:
         """Returns the journal's length, or None if no run is going to take the message.
 
         With no `now`, a run that is waiting for a process to carry it on counts too.
         """
-        row, waiting = self._locked(session), self.mail(session)
-        if mail in waiting:
-            return row.length
+        row = self._locked(session)
         is_going = row.status == "interrupted"  # which, while held, means running
         if not is_going or (now is not None and not row.is_held(now)):
-            return None
-        if len(waiting) >= limit:
-            raise SessionBusyError(f"Session {session!r} already has {limit} messages queued.")
-        self.sql.run(
-            "INSERT INTO andy_inbox (session_id, id, text, agent, place)"
-            " SELECT ?, ?, ?, ?, coalesce(max(place), 0) + 1 FROM andy_inbox WHERE session_id = ?",
-            *(session, *mail, session),
-        )
-        self._raise_flag(session, "has_mail")
+            return row.length if mail in self.post.mail(session) else None
+        if mail is not None:
+            self.post.add_mail(session, mail)
         return row.length
 
-    def mail(self, session: str) -> list[Mail]:
-        query = "SELECT id, text, agent FROM andy_inbox WHERE session_id = ? ORDER BY place"
-        return [Mail(*row) for row in self.sql.all(query, session)]
-
-    def discard(self, session: str, message_ids: Sequence[str]) -> None:
-        self._locked(session)
-        self.journals.take_out("andy_inbox", "has_mail", session, message_ids)
-
-    def add_charges(self, session: str, spent: Mapping[str, str]) -> None:
-        self._locked(session)
-        rows = [(session, *pair) for pair in spent.items()]
-        self.sql.with_rows("INSERT INTO andy_charges VALUES {rows} ON CONFLICT DO NOTHING", rows)
-        self._raise_flag(session, "has_charges")
-
-    def charges(self, session: str) -> dict[str, str]:
-        return dict(self.sql.all("SELECT id, data FROM andy_charges WHERE session_id = ?", session))
-
-    def request_cancel(self, session: str) -> None:
-        self._raise_flag(session, "must_cancel")
+    def has_run_going(self, session: str, now: float) -> bool:
+        row = _Row(*self._one(f"{_SELECT} WHERE id = ?", session))
+        return row.status == "interrupted" and row.is_held(now)
 
     def owner(self, session: str) -> str | None:
         found: str | None = self._one("SELECT owned_by FROM andy_sessions WHERE id = ?", session)[0]
@@ -168,6 +152,7 @@ class Tables:
 
     def set_owner(self, session: str, owner: str | None) -> None:
         self.sql.run("UPDATE andy_sessions SET owned_by = ? WHERE id = ?", owner, session)
+        self.sql.run("UPDATE andy_shelves SET session_id = NULL WHERE session_id = ?", session)
 
     def owned(self, space: Space, limit: int) -> list[str]:
         """An owner's sessions, in every namespace."""
@@ -204,6 +189,18 @@ class Tables:
         rows = self._rows(f"status = 'interrupted' AND {where} ORDER BY updated", *values)
         return [row.info(now) for row in rows]
 
+    def due(self, space: Space, now: float, limit: int) -> list[tuple[str, int]]:
+        """The id and length of each that no process holds, and for which something is due."""
+        where, values = within(space._replace(owner=None))  # or the owner's index would be used
+        rows = [
+            row
+            for column in ("next_arrival", "alarm")
+            for row in self._rows(
+                f"{column} <= ? AND {where} ORDER BY {column} LIMIT ?", now, *values, limit
+            )
+        ]
+        return [*dict.fromkeys((row.id, row.length) for row in rows if not row.is_held(now))]
+
     def lengths(self, names: Sequence[str]) -> dict[str, tuple[int, float]]:
         """Each one's length, and when it was created."""
         query = "SELECT id, length, created FROM andy_sessions WHERE id IN ({rows})"
@@ -227,7 +224,7 @@ class Tables:
         pruned, entries, last = [], 0, ""
         for row in rows:
             last = row.id
-            if not row.is_held(now) and not row.has_mail:
+            if not row.is_held(now) and not row.has_mail and row.alarm is row.next_arrival is None:
                 pruned.append(row.id)
                 if (entries := entries + row.length) > _PRUNED_ENTRIES:
                     break
@@ -258,14 +255,10 @@ class Tables:
             raise NoSessionError(f"There is no session {session!r}.")
         return row
 
-    def _raise_flag(self, session: str, flag: str) -> None:
-        self.sql.run(f"UPDATE andy_sessions SET {flag} = TRUE WHERE id = ?", session)
-        announce(self.sql, "flagged", [session])
-
     def _remove(self, sessions: Sequence[str]) -> None:
         self.journals.remove(sessions)
         chosen = f"IN ({marks(sessions)})"
-        for table in ("inbox", "charges", "requests", "budgets", "reservations"):
+        for table in ("inbox", "arrivals", "receipts", "requests", "budgets", "reservations"):
             self.sql.run(f"DELETE FROM andy_{table} WHERE session_id {chosen}", *sessions)
         self.sql.run(
             f"UPDATE andy_shelves SET session_id = NULL WHERE session_id {chosen}", *sessions

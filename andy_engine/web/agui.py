@@ -18,13 +18,15 @@ from andy_engine.sessions.answers import Reply
 from andy_engine.web.approvals import Caller
 from andy_engine.web.service import Service
 from andy_engine.web.waiting import consequences, result_of
+from andy_tools.support.text import one_line
 
 _CUT_OFF = "The server stopped following the run. It is stored, and will be carried on."
-_APPROVAL = {
-    "type": "object",
-    "properties": {"approved": {"type": "boolean"}},
-    "required": ["approved"],
+_APPROVAL_FIELDS = {
+    "approved": {"type": "boolean"},
+    "reason": {"type": "string"},
+    "editedArgs": {"type": "object"},
 }
+_APPROVAL = {"type": "object", "properties": _APPROVAL_FIELDS, "required": ["approved"]}
 
 
 async def run(
@@ -74,7 +76,10 @@ def _reply(entry: core.ResumeEntry) -> Reply:
     if entry.status == "cancelled" or isinstance(payload, bool):
         return Reply(entry.interrupt_id, payload is True and entry.status == "resolved")
     if isinstance(payload, dict) and isinstance(payload.get("approved"), bool):
-        return Reply(entry.interrupt_id, payload["approved"], str(payload.get("reason") or ""))
+        if unknown := payload.keys() - _APPROVAL_FIELDS.keys():
+            raise HTTPException(422, f"An approval has no field {one_line(min(unknown), 40)!r}.")
+        reason, edited = str(payload.get("reason") or ""), payload.get("editedArgs")
+        return Reply(entry.interrupt_id, payload["approved"], reason, arguments=edited)
     return Reply(
         entry.interrupt_id,
         None,
@@ -172,13 +177,11 @@ class _Translator:
 
     def _ending(self, result: SimpleAgentResult) -> core.BaseEvent:
         outcome: core.RunFinishedOutcome = core.RunFinishedSuccessOutcome()
-        if result.pending:
-            outcome = core.RunFinishedInterruptOutcome(
-                interrupts=[*map(_interrupt, result.pending)]
-            )
+        if asked := [request for request in result.pending if request.type != "result"]:
+            outcome = core.RunFinishedInterruptOutcome(interrupts=[*map(_interrupt, asked)])
         elif result.stop_reason == "cancelled":
             outcome = core.RunFinishedCancelledOutcome()
-        elif not result.success:
+        elif not (result.success or result.pending):
             message = str(result.provider_error or result.response or result.stop_reason)
             return core.RunErrorEvent(message=message, code=result.stop_reason.value)
         return core.RunFinishedEvent(

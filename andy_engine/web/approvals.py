@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
+from andy_engine.sessions.answers import Reply, read_receipt, receipt_key
 from andy_engine.sessions.manager import WaitingRequest, waiting_in
 from andy_engine.stores.spaces import Space, space_around
 from andy_engine.stores.store import Store
@@ -24,6 +25,13 @@ class Caller(NamedTuple):
             return waiting.owner == self.owner
         return await resolved(self.rule(waiting)) is True
 
+    async def may_give(self, waiting: WaitingRequest, reply: Reply) -> bool:
+        """An edit is a new request, which the rule must allow as well."""
+        edited = replace(waiting.request, arguments=reply.arguments or {})
+        return await self.may_answer(waiting) and (
+            reply.arguments is None or await self.may_answer(replace(waiting, request=edited))
+        )
+
 
 async def approvals_in(
     store: Store, space: Space, request_id: str | None = None
@@ -36,3 +44,12 @@ async def approvals_in(
                 yield replace(waiting, owner=own.owner, session_id=name)
         if len(page) < _PAGE:
             return
+
+
+async def answered_in(store: Store, space: Space, request_id: str) -> list[WaitingRequest]:
+    found = await store.read(lambda db: db.post.receipts(space, receipt_key(request_id)))
+    return [
+        WaitingRequest(own.owner, key.removeprefix(own.prefix), read_receipt(content)[0], 0)
+        for key, content in found
+        if (own := space_around(key))
+    ]

@@ -4,7 +4,15 @@ import re
 from dataclasses import replace
 
 from andy_engine.events import types as events
-from andy_engine.journal.entries import Checkpoint, ChildEntry, Entry, Prompted, RunEnded
+from andy_engine.journal.entries import (
+    Arrived,
+    Checkpoint,
+    ChildEntry,
+    Entry,
+    JobStarted,
+    Prompted,
+    RunEnded,
+)
 from andy_engine.journal.identity import Activation
 from andy_engine.journal.messages import ToolMessage
 from andy_engine.llm.errors import ProviderError
@@ -34,6 +42,10 @@ def discreet_entry(entry: Entry) -> Entry:
             return replace(entry, entry=discreet_entry(entry.entry))
         case ToolMessage():
             return replace(entry, result=_result(entry.result))
+        case Arrived(message=ToolMessage(call_key=key)):  # no hook has checked it yet
+            return replace(entry, message=ToolMessage(key, ToolResult()))
+        case JobStarted():
+            return replace(entry, at_due=ToolResult())
         case Checkpoint():
             return replace(entry, text=_text(entry.text))
         case Prompted():

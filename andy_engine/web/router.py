@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -19,7 +20,6 @@ from andy_engine.policies.continuation import require_count
 from andy_engine.runtime.budget import Budget
 from andy_engine.runtime.definition import AgentDefinition
 from andy_engine.sessions import Session
-from andy_engine.sessions.answers import Reply
 from andy_engine.sessions.export import ExportFormat
 from andy_engine.sessions.staging import Staged
 from andy_engine.stores.errors import SessionBusyError
@@ -30,6 +30,7 @@ from andy_engine.web.guard import guarded_route
 from andy_engine.web.schemas import responses
 from andy_engine.web.service import Service
 from andy_engine.web.waiting import consequences, result_of
+from andy_tools.results import from_value
 from andy_tools.support.text import clean
 
 HEARTBEAT_SECONDS = 15
@@ -48,6 +49,7 @@ def create_router(
     show_errors: bool = False,
     may_approve: Callable[..., Any] | None = None,
     max_runs_per_owner: int | None = None,
+    may_complete: Callable[..., Any] | None = None,
 ) -> APIRouter:
     """The routes of a container's sessions.
 
@@ -57,6 +59,8 @@ def create_router(
         may_approve: A dependency that gives the caller's rule, a function from a `WaitingRequest`
             to whether the caller may see and answer it. By default each owner answers its own.
         max_runs_per_owner: How many of one owner's sessions may be running, on all replicas.
+        may_complete: A dependency that gives True if the caller may deliver the results of jobs.
+            Without it there is no route for them.
     """
     if max_runs_per_owner is not None:
         require_count("max_runs_per_owner", max_runs_per_owner)
@@ -113,9 +117,15 @@ def create_router(
 
     @router.post("/sessions/{id}/messages", status_code=202, responses=_RUN)
     async def send_message(
-        id: str, message: schemas.Message, user: User, agent: Agent, wait: bool = False
+        id: str,
+        message: schemas.Message,
+        user: User,
+        agent: Agent,
+        wait: bool = False,
+        idempotency_key: Annotated[str | None, Header()] = None,
     ) -> Response:
-        return await _receipt(service, *await service.send(user, id, message.text, agent), wait)
+        started = await service.send(user, id, message.text, agent, idempotency_key)
+        return await _receipt(service, *started, wait)
 
     @router.post(
         "/sessions/{id}/answers/{request_id}", status_code=202, responses=responses({}, 403) | _RUN
@@ -123,7 +133,7 @@ def create_router(
     async def answer_request(
         id: str, request_id: str, answer: schemas.AnswerBody, caller: Approver, wait: bool = False
     ) -> Response:
-        reply = Reply(request_id, answer.approve, answer.text)
+        reply = answer.reply_to(request_id)
         return await _receipt(service, *await service.answer(caller, id, [reply]), wait)
 
     @router.post("/sessions/{id}/cancel", responses=responses({200: schemas.Cancelled}, 404))
@@ -171,13 +181,30 @@ def create_router(
     async def answer_approval(
         request_id: str, answer: schemas.AnswerBody, caller: Approver, wait: bool = False
     ) -> Response:
-        session, staged = await service.approve(
-            caller, Reply(request_id, answer.approve, answer.text)
-        )
+        session, staged = await service.approve(caller, answer.reply_to(request_id))
         result = await _outcome(service, session, staged) if wait else None
         return JSONResponse({"stop_reason": result and result.stop_reason}, 200 if result else 202)
 
+    if may_complete is not None:
+        _add_completions(router, service, may_complete)
     return router
+
+
+def _add_completions(router: APIRouter, service: Service, may_complete: Callable[..., Any]) -> None:
+    async def authorise(verdict: Annotated[Any, Depends(may_complete)]) -> None:
+        if verdict is not True:
+            raise HTTPException(403, "You may not deliver results.")
+
+    @router.post(
+        "/completions",
+        status_code=202,
+        dependencies=[Depends(authorise)],
+        responses=responses({202: schemas.Delivery}, 403, 404, 413),
+    )
+    async def complete_call(body: schemas.Completion) -> Any:
+        result = replace(from_value(body.result), is_error=body.is_error)
+        is_new = await service.complete(str(body.owner), body.session_id, body.call_key, result)
+        return {"is_repeat": not is_new}
 
 
 def _takes_a_request(function: Callable[..., Any]) -> bool:

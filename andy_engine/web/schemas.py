@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, StrictBool
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.stop_reason import StopReason
+from andy_engine.sessions import ScheduledMessage
+from andy_engine.sessions.answers import Reply
 
 Status = Literal["idle", "running", "awaiting_input"]
 
@@ -24,6 +26,22 @@ class AnswerBody(_Exact):
     model_config = ConfigDict(title="Answer")
     approve: StrictBool | None = None
     text: str = ""
+    arguments: dict[str, Any] | None = None
+
+    def reply_to(self, request_id: str) -> Reply:
+        return Reply(request_id, self.approve, self.text, arguments=self.arguments)
+
+
+class Completion(_Exact):
+    owner: str | int
+    session_id: str
+    call_key: str
+    result: Any
+    is_error: StrictBool = False
+
+
+class Delivery(_Exact):
+    is_repeat: bool
 
 
 class Problem(_Exact):
@@ -69,6 +87,8 @@ class SessionState(_Exact):
     queued: list[str]
     max_total_tokens: int | None
     max_cost: Decimal | None
+    jobs: list[PendingRequest]
+    scheduled: list[ScheduledMessage]
 
 
 class ProviderFailure(_Exact):

@@ -21,18 +21,18 @@ from andy_engine.sessions.export import ExportFormat, exported
 from andy_engine.sessions.manager import (
     Sessions,
     WaitingRequest,
-    get_owned,
     services_of,
+    supervisor_of,
     waiting_in,
 )
+from andy_engine.sessions.sending import KeyReusedError, message_key
 from andy_engine.sessions.services import SessionServices
 from andy_engine.sessions.session import core_of
+from andy_engine.sessions.supervisor import Dispatcher, InThisProcess, Supervisor
 from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.spaces import Space, namespace_prefix, space_of
-from andy_engine.web.approvals import Caller, approvals_in
-from andy_engine.web.dispatch import Dispatcher, InProcess, OnWorkers
+from andy_engine.web.approvals import Caller, answered_in, approvals_in
 from andy_engine.web.redaction import discreet_entry, discreet_event
-from andy_tools.support.logs import log_failure
 from andy_tools.support.text import clean
 
 _SIGNAL_POLL_SECONDS = 0.2
@@ -59,7 +59,6 @@ class Service:
         self._everyone = Space(namespace_prefix(namespace))
         self._max_runs_per_owner = max_runs_per_owner
         self._admitted: list[str] = []
-        self._is_draining = False
 
     @property
     def _shared(self) -> SessionServices:
@@ -71,35 +70,36 @@ class Service:
 
     @cached_property
     def _dispatcher(self) -> Dispatcher:
-        async def unfinished() -> set[str]:
-            return {info.id for info in await self._unfinished(self._everyone)}
+        if not self.container.settings().temporal_address:
+            return InThisProcess(self._shared.max_runs)
+        from andy_engine.workers.dispatch import OnWorkers
 
-        settings = self.container.settings()
-        return OnWorkers(settings, unfinished) if settings.temporal_address else InProcess()
+        return OnWorkers(self.container, self._everyone)
+
+    @cached_property
+    def _supervisor(self) -> Supervisor:
+        return supervisor_of(self.container.sessions(), self._everyone, self._dispatcher)
 
     @asynccontextmanager
     async def lifespan(self, _: object) -> AsyncIterator[None]:
         async with self.container.lifespan():
             definition = self.definitions.options(self.definitions.name_of(self._agent))
             self._shared.set_up(**{**definition, **self._limits})  # a mistake shows at start-up
-            self._is_draining = False
             await self._shared.store.write(lambda db: db.adopt(self._namespace))
-            await self._sweep()
-            sweeping = asyncio.create_task(self._keep_sweeping())
-            closing = asyncio.create_task(self._close(is_ending := asyncio.Event()))
-            try:
-                yield
-            finally:
-                is_ending.set()
-                sweeping.cancel()
-                await asyncio.wait([sweeping, closing])
+            async with self._supervisor.watching():
+                closing = asyncio.create_task(self._close(is_ending := asyncio.Event()))
+                try:
+                    yield
+                finally:
+                    is_ending.set()
+                    await asyncio.wait([closing])
 
     async def _close(self, is_ending: asyncio.Event) -> None:
         """It begins at the signal, since uvicorn ends a lifespan only after every request."""
         while not (is_ending.is_set() or AppStatus.should_exit):
             with suppress(TimeoutError):
                 await asyncio.wait_for(is_ending.wait(), _SIGNAL_POLL_SECONDS)
-        self._is_draining = True
+        self._supervisor.is_stopping = True
         await self._dispatcher.drain(self.container.settings().drain_timeout)
         await self._shared.feeds.aclose()
 
@@ -132,16 +132,22 @@ class Service:
         with _unprocessable():
             return await self.sessions_of(user).get(name)
 
-    async def send(self, user: str, name: str, text: str, agent: str | None) -> Started:
+    async def send(
+        self, user: str, name: str, text: str, agent: str | None, key: str | None = None
+    ) -> Started:
         if not text.strip():
             raise HTTPException(422, "The message is empty.")
+        with _unprocessable():
+            message_key("-" if key is None else key)
 
         async def stage() -> Started:
             session = await self.open(user, name, agent)
             if agent is None and not await self._has_agent(session):
                 raise HTTPException(409, _NO_AGENT)
             try:
-                return session, await staging.stage_message(session, text, agent)
+                return session, await staging.stage_message(session, text, agent, key)
+            except KeyReusedError as error:
+                raise HTTPException(422, str(error)) from None
             except SessionBusyError:
                 raise HTTPException(429, "Too many messages are queued.", _RETRY) from None
 
@@ -151,9 +157,11 @@ class Service:
         """The owner's answers. A question is always theirs, and an approval if the host says so."""
         for reply in replies if caller.rule is not None else ():
             waiting = await self._pending(await self.get(caller.owner, name), reply.request_id)
-            if waiting.request.type == "approval" and not await caller.may_answer(waiting):
+            if waiting.request.type == "approval" and not await caller.may_give(waiting, reply):
                 raise HTTPException(403, "This approval is for someone else to answer.")
-        return await self._answer(caller.owner, name, replies)
+        return await self._answer(
+            caller.owner, name, [r._replace(by=caller.owner) for r in replies]
+        )
 
     async def approvals_for(
         self, caller: Caller, limit: int, request_id: str | None = None
@@ -168,14 +176,35 @@ class Service:
         return found
 
     async def approve(self, caller: Caller, reply: Reply) -> Started:
-        if not (found := await self.approvals_for(caller, 1, clean(reply.request_id))):
-            raise HTTPException(404, "No such approval waits for you.")
-        return await self._answer(found[0].owner or "", found[0].session_id, [reply], is_own=False)
+        found = await self.approvals_for(caller, 1, clean(reply.request_id))
+        for waiting in found or await answered_in(
+            self._shared.store, self._everyone, reply.request_id
+        ):
+            if waiting.request.type == "approval" and await caller.may_answer(waiting):
+                if not await caller.may_give(waiting, reply):
+                    raise HTTPException(403, "You may not approve it with those arguments.")
+                replies = [reply._replace(by=caller.owner)]
+                return await self._answer(waiting.owner or "", waiting.session_id, replies, False)
+        raise HTTPException(404, "No such approval waits for you.")
+
+    async def complete(self, user: str, name: str, call_key: str, result: object) -> bool:
+        """False if the call has had its result."""
+        session = await self.get(user, name)
+        try:
+            is_new = await core_of(session).send.result(call_key, result)
+        except LookupError as error:
+            raise HTTPException(404, str(error)) from None
+        if not self._supervisor.is_stopping and self._dispatcher.can_take(core_of(session).id):
+            await self._dispatcher.wake(session)  # or else a supervisor will
+        return is_new
 
     async def _pending(self, session: Session, request_id: str) -> WaitingRequest:
-        space = self._space(session.owner or "")
-        for waiting in await waiting_in(self._shared.store, space, clean(request_id), 0, 1):
+        """Or one that has been answered, since the same answer may come again."""
+        space, store = self._space(session.owner or ""), self._shared.store
+        for waiting in await waiting_in(store, space, clean(request_id), 0, 1):
             return replace(waiting, session_id=waiting.session_id.removeprefix(space.prefix))
+        for waiting in await answered_in(store, space, request_id):
+            return waiting
         raise HTTPException(404, "That request is not pending.")
 
     async def _answer(
@@ -205,7 +234,7 @@ class Service:
     async def _admit(
         self, user: str, name: str, stage: Callable[[], Awaitable[Started]], is_own: bool = True
     ) -> Started:
-        if self._is_draining:
+        if self._supervisor.is_stopping:
             raise HTTPException(503, "The server is shutting down.", _RETRY)
         space, limit = self._space(user), self.container.settings().max_concurrent_runs
         key, going = space.prefix + name, await self._dispatcher.going() | {*self._admitted}
@@ -228,33 +257,6 @@ class Service:
     async def _unfinished(self, space: Space) -> list[SessionInfo]:
         now = self.container.clock().now()
         return await self._shared.store.read(lambda db: db.unfinished(space, now))
-
-    async def _sweep(self) -> None:
-        """Find the runs that a shutdown, a crash or a lost dispatch left with no process."""
-        limit = self.container.settings().max_concurrent_runs
-        for info in (
-            info for info in await self._unfinished(self._everyone) if info.status == "interrupted"
-        ):
-            is_full = (
-                isinstance(self._dispatcher, InProcess)
-                and len(await self._dispatcher.going()) >= limit
-            )
-            if is_full or self._is_draining:
-                break
-            with suppress(LookupError):  # it has just been deleted
-                await self._dispatcher.wake(await get_owned(self.container.sessions(), info.id))
-
-    async def _keep_sweeping(self) -> None:
-        clock, lease = self.container.clock(), self.container.settings().session_lease
-        while True:
-            timer = clock.call_later(lease / 2, (is_due := asyncio.Event()).set)
-            try:
-                await is_due.wait()
-                await self._sweep()
-            except Exception as error:
-                log_failure("sweep_failed", error)
-            finally:
-                timer.cancel()
 
 
 @contextmanager

@@ -43,7 +43,7 @@ async def _is_taken_later(session: Session, staged: Staged, ref: int) -> bool:
     store = core_of(session).services.store
     try:
         while staged.key in (
-            mail.id for mail in await store.read(lambda db: db.mail(core_of(session).id))
+            mail.id for mail in await store.read(lambda db: db.post.mail(core_of(session).id))
         ):
             if (await session.info()).status not in ("running", "interrupted"):
                 break

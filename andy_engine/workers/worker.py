@@ -7,9 +7,13 @@ from temporalio import activity
 from temporalio.worker import Worker
 
 from andy_engine.container import AndyContainer
-from andy_engine.sessions.manager import get_owned
+from andy_engine.sessions.loaded import NeedsHostError
+from andy_engine.sessions.manager import get_owned, supervisor_of
 from andy_engine.sessions.staging import carry_on
+from andy_engine.stores.spaces import EVERYTHING
+from andy_engine.workers.dispatch import OnWorkers
 from andy_engine.workers.workflow import ACTIVITY, Assignment, RunWorkflow, connect
+from andy_tools.support.logs import log_failure
 
 _HEARTBEAT_SECONDS = 2
 _DEPLOY_SECONDS = 1800
@@ -26,7 +30,11 @@ async def run_worker(container: AndyContainer, stop: asyncio.Event) -> None:
             session = await get_owned(container.sessions(), assignment.session_id)
         except LookupError:  # it has been deleted
             return
-        await carry_on(session, {"user_id": assignment.user_id}, attempt, _DEPLOY_SECONDS)
+        values = {"user_id": assignment.user_id} if assignment.user_id else {}
+        try:
+            await carry_on(session, values, attempt, _DEPLOY_SECONDS)
+        except NeedsHostError as error:
+            log_failure("resume_failed", error)
 
     @activity.defn(name=ACTIVITY)
     async def resume(assignment: Assignment) -> None:
@@ -58,7 +66,10 @@ async def run_worker(container: AndyContainer, stop: asyncio.Event) -> None:
     )
     async with container.lifespan():
         try:
-            async with worker:
+            supervisor = supervisor_of(
+                container.sessions(), EVERYTHING, OnWorkers(container, EVERYTHING)
+            )
+            async with worker, supervisor.watching():
                 await stop.wait()
         finally:
             for run in (left := [*runs]):

@@ -9,17 +9,17 @@ import sys
 import tempfile
 import weakref
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from andy_tools.access import Access
 from andy_tools.builtin import sandbox
+from andy_tools.builtin.command import Command, Watcher
 from andy_tools.builtin.common import MAX_OUTPUT_CHARS, clearance_of
 from andy_tools.builtin.process import MAX_OUTPUT_BYTES, Process
-from andy_tools.context import ToolContext
+from andy_tools.context import ToolContext, state_of
 from andy_tools.results import ToolError, ToolResult, failure
 from andy_tools.support.clock import Clock, Timeout
 from andy_tools.support.text import looks_secret, one_line
@@ -27,6 +27,7 @@ from andy_tools.tool import Tool, tool
 
 MAX_RUNNING_TASKS = 16
 _MAX_REMEMBERED_TASKS = 64
+_STOPPED = "The user stopped this command. Do not start it again unless they ask."
 # These would make a command mean something other than what the gate read.
 _CHANGES_MEANING = re.compile(
     r"BASH_FUNC_.*|BASH_ENV|BASHOPTS|CDPATH|ENV|GLOBIGNORE|POSIXLY_CORRECT|SHELLOPTS"
@@ -34,27 +35,15 @@ _CHANGES_MEANING = re.compile(
 )
 
 
-@dataclass(slots=True)
-class _Task:
-    command: str
-    process: Process
-    read_to: int = 0
-
-    @property
-    def status(self) -> str:
-        done = self.process.exit_code
-        return f"exited with code {done.result()}" if done.done() else "running"
-
-
 class Shell:
     """A background command belongs to the agent that started it, and ends when that is dropped."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._tasks: weakref.WeakKeyDictionary[object, dict[int, _Task]] = (
+        self._tasks: weakref.WeakKeyDictionary[object, dict[int, Command]] = (
             weakref.WeakKeyDictionary()
         )
-        self._alive: weakref.WeakSet[Process] = weakref.WeakSet()
+        self._alive: weakref.WeakSet[Command] = weakref.WeakSet()
         self.tools: list[Tool] = [
             tool(
                 self.run_shell,
@@ -67,7 +56,7 @@ class Shell:
         ]
 
     async def aclose(self) -> None:
-        await asyncio.gather(*map(_stop, list(self._alive)))
+        await asyncio.gather(*map(Command.stop, list(self._alive)))
 
     async def run_shell(
         self,
@@ -82,18 +71,27 @@ class Shell:
             timeout: Seconds. It does not apply in the background.
             background: Leave it running, and return an id for task_output and task_stop.
         """
+        if background and self._is_full(context):
+            raise ToolError(f"{MAX_RUNNING_TASKS} background commands are running. Stop one first.")
+        process = (task := self._start(context, command)).process
         if background:
-            return ToolResult(f"Started task {self._start_task(context, command)}.")
-        process = self._start(context, command)
+            return ToolResult(f"Started task {self._remember(context, task)}.")
         try:
             with Timeout(self._clock, timeout):
-                code = await asyncio.wrap_future(process.exit_code)
+                await _end_or_move(task)
+            if task.is_running:
+                number = self._remember(context, task)
+                return ToolResult(f"The user moved it to the background, as task {number}.")
         except TimeoutError:
-            await _stop(process)
+            await task.stop()
             message = f"The command timed out after {timeout:g} s and was ended."
             return failure(message, output=_head_and_tail(process), outcome_unknown=True)
         finally:
-            await _stop(process)
+            if task.number is None:
+                await task.stop()
+        if task.is_stopped_by_user:
+            return failure(_STOPPED, output=_head_and_tail(process))
+        code = process.exit_code.result()
         ending = f"[exit code {code}]"
         if process.size >= MAX_OUTPUT_BYTES:
             ending = f"[ended after {MAX_OUTPUT_BYTES:,} bytes of output]"
@@ -102,9 +100,9 @@ class Shell:
 
     async def task_list(self, context: ToolContext) -> str:
         """List your background commands."""
-        tasks = self._tasks_of(context).items()
+        tasks = [(n, task) for n, task in self._tasks_of(context).items() if not task.is_deleted]
         return (
-            "\n".join(f"{n}: {t.status}: {one_line(t.command, 200)}" for n, t in tasks)
+            "\n".join(f"{n}: {t.status}: {one_line(t.text, 200)}" for n, t in tasks)
             or "There are none."
         )
 
@@ -115,7 +113,8 @@ class Shell:
         task = self._find(context, task_id)
         with suppress(TimeoutError), Timeout(self._clock, wait):
             await asyncio.wrap_future(task.process.exit_code)
-        status = task.status  # read first, so that "exited" never comes with output missing
+        # Read first, so that "exited" never comes with output missing.
+        task.is_reported, status = not task.is_running, task.status
         start, data = task.process.output_from(task.read_to, MAX_OUTPUT_CHARS)
         lost = (
             f"[{start - task.read_to:,} older bytes were dropped]\n" if start > task.read_to else ""
@@ -126,21 +125,27 @@ class Shell:
 
     async def task_stop(self, context: ToolContext, task_id: int) -> str:
         """End a background command."""
-        await _stop((task := self._find(context, task_id)).process)
+        (task := self._find(context, task_id)).is_reported = True
+        await task.stop()
         return f"Task {task_id} {task.status}."
 
-    def _start_task(self, context: ToolContext, command: str) -> int:
+    def _is_full(self, context: ToolContext) -> bool:
+        running = sum(task.is_running for task in self._tasks_of(context).values())
+        return running >= MAX_RUNNING_TASKS
+
+    def _remember(self, context: ToolContext, task: Command) -> int:
         tasks = self._tasks_of(context)
-        finished = [number for number, task in tasks.items() if task.process.exit_code.done()]
-        if len(tasks) - len(finished) >= MAX_RUNNING_TASKS:
-            raise ToolError(f"{MAX_RUNNING_TASKS} background commands are running. Stop one first.")
-        number = max(tasks, default=0) + 1
-        tasks[number] = _Task(command, self._start(context, command))
-        if len(tasks) > _MAX_REMEMBERED_TASKS:
+        finished = [number for number, other in tasks.items() if not other.is_running]
+        task.number = number = max(tasks, default=0) + 1
+        tasks[number] = task
+        if len(tasks) > _MAX_REMEMBERED_TASKS and finished:
             del tasks[finished[0]]
         return number
 
-    def _start(self, context: ToolContext, command: str) -> Process:
+    def _start(self, context: ToolContext, command: str) -> Command:
+        watcher: Watcher | None = state_of(context).watcher
+        if watcher is not None and watcher.was_stopped(command):
+            raise ToolError(_STOPPED)
         policy = clearance_of(context).policy
         argv = [
             shutil.which("bash", path=os.defpath) or shutil.which("bash") or "/bin/sh",
@@ -160,28 +165,40 @@ class Shell:
             writable = [scratch, *(str(root) for root in policy.roots if root.is_dir())]
             argv = [sys.executable, "-I", "-S", sandbox.__file__, *writable, "--", *argv]
         clean_up = partial(shutil.rmtree, scratch, ignore_errors=True)
-        self._alive.add(process := Process(argv, policy.folder, environment, clean_up))
-        return process
+        task = Command(
+            command, Process(argv, policy.folder, environment, clean_up), context.call_key
+        )
+        self._alive.add(task)
+        if watcher is not None:
+            watcher.watch(task, context)
+        return task
 
-    def _tasks_of(self, context: ToolContext) -> dict[int, _Task]:
+    def _tasks_of(self, context: ToolContext) -> dict[int, Command]:
         owner = context.identity or self
         if owner not in self._tasks:
             weakref.finalize(owner, _abandon, self._tasks.setdefault(owner, {}))
         return self._tasks[owner]
 
-    def _find(self, context: ToolContext, task_id: int) -> _Task:
-        if (task := self._tasks_of(context).get(task_id)) is None:
+    def _find(self, context: ToolContext, task_id: int) -> Command:
+        if (task := self._tasks_of(context).get(task_id)) is None or task.is_deleted:
             raise ToolError(f"There is no task {task_id}. task_list shows them.")
         return task
 
 
-async def _stop(process: Process) -> None:
-    if not process.exit_code.done():
-        process.stop()
-        await asyncio.wrap_future(process.exit_code)
+async def _end_or_move(task: Command) -> None:
+    ending, moving = (
+        asyncio.wrap_future(task.process.exit_code),
+        asyncio.ensure_future(task.let_go.wait()),
+    )
+    try:
+        either: list[asyncio.Future[Any]] = [ending, moving]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        ending.cancel()
+        moving.cancel()
 
 
-def _abandon(tasks: dict[int, _Task]) -> None:
+def _abandon(tasks: dict[int, Command]) -> None:
     for task in tasks.values():
         task.process.stop()
 

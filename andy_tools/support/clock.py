@@ -3,15 +3,22 @@
 import asyncio
 import time
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Protocol, Self
 
 Duration = timedelta | float
+Moment = datetime | timedelta | float
 _TIMER_SLACK = 1e-3  # event loops may fire a timer slightly early
 
 
 def to_seconds(duration: Duration) -> float:
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def to_timestamp(moment: Moment, now: float) -> float:
+    if isinstance(moment, timedelta):
+        return now + moment.total_seconds()
+    return moment.timestamp() if isinstance(moment, datetime) else float(moment)
 
 
 class Timer(Protocol):

@@ -14,7 +14,14 @@ from andy_engine.testing import ScriptedProvider, call, cut_off
 from andy_tools import tool
 from tests.support.agents import collect, look, policy
 
-UNSTORED = ("text_delta", "reasoning_delta", "attempt_discarded", "model_called", "tool_progress")
+UNSTORED = (
+    "options_changed",
+    "text_delta",
+    "reasoning_delta",
+    "attempt_discarded",
+    "model_called",
+    "tool_progress",
+)
 
 
 class Verdict(BaseModel):

@@ -57,7 +57,7 @@ async def test_pause_restart_approve_one_deny_one_and_resume_twice(replica, tool
     assert ran == ["charge", "A", "last"] and "Too late." in results(llm.requests[0])[2].text
     assert [await session.resume() for _ in range(2)] == [None, None]
     with pytest.raises(LookupError, match="no pending request"):
-        await session.answer(a.id, approve=True)
+        await session.answer(a.id, approve=False)
 
 
 async def test_an_approval_fits_one_call_with_the_arguments_that_were_shown(replica, tools, ran):

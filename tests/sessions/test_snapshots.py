@@ -124,7 +124,7 @@ async def test_a_new_process_does_without_the_early_entries(replica, sql):
 @pytest.mark.parametrize("harm", ["missing", "cut", "stale", "foreign", "journal replaced"])
 async def test_a_bad_snapshot_is_rebuilt(replica, sql, engine, harm, tmp_path):
     state = await (await long_session(replica, 60)).state()
-    (data,) = sql("select data from andy_snapshots where kind = 'Whole'")[0]
+    (data,) = sql("select data from andy_snapshots where substr(kind, 1, 5) = 'Whole'")[0]
     header, _, body = bytes(data).partition(b"\n")
     harmed = {
         "cut": header + b"\n" + body[:-9],
@@ -146,7 +146,7 @@ async def test_a_bad_snapshot_is_rebuilt(replica, sql, engine, harm, tmp_path):
     assert (await session.run("Hi")).success and not (tmp_path / "made").exists()
     assert ("Never phone" in visible_text(llm.requests[0])) is (harm == "journal replaced")
     assert (
-        bytes(sql("select data from andy_snapshots where kind = 'Whole'")[0][0])
+        bytes(sql("select data from andy_snapshots where substr(kind, 1, 5) = 'Whole'")[0][0])
         not in harmed.values()
     )
 

@@ -67,7 +67,8 @@ async def test_an_approval_on_another_replica_is_single_use(replica):
     )
     assert [(await other("POST", path, body))[0] for body in ({}, {"approve": "yes"})] == [422, 422]
     replies = await asyncio.gather(*(other("POST", path, {"approve": True}) for _ in range(3)))
-    assert sorted(status for status, _ in replies) == [200, 404, 404] and ran == ["ada"]
+    assert [status for status, _ in replies] == [200] * 3 and ran == ["ada"]
+    assert (await other("POST", path, {"approve": False}))[0] == 404
 
 
 async def test_cancel_ends_the_run_and_hands_queued_text_back(replica):

@@ -55,7 +55,7 @@ async def test_a_manager_approves_and_the_run_goes_on_in_its_owners_scope(replic
     path = f"/approvals/{own['id']}?wait=true"
     assert await api("POST", path, yes, "max") == (200, {"stop_reason": "completed"})
     assert "paid for ada" in str(await api("GET", "/sessions/s/transcript"))
-    assert (await api("POST", path, yes, "max"))[0] == 404
+    assert (await api("POST", path, {"approve": False}, "max"))[0] == 404
     assert await api("GET", "/approvals", user="max") == (200, [])
 
 

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from andy_engine.events.types import ToolProgress
 from andy_engine.journal.entries import CallParked, CallRevised, CallStarted
 from andy_engine.journal.messages import ToolCall, ToolMessage
+from andy_engine.runtime.jobs import close_call, start_job
 from andy_engine.runtime.run import Run, RunToolContext
 from andy_tools.arguments import parse
 from andy_tools.calls import CallDeferred, Invocation
@@ -28,16 +29,17 @@ _NOT_RUN = {
 
 
 async def run_tools(run: Run) -> bool:
-    """Run the next batch. Returns False if every open call waits for a person."""
+    """Run the next batch. Returns False if every open call waits for a person or a job."""
     calls = [call for call in run.conversation.calls.open.values() if call.key not in run.deferred]
     if not calls:
-        return False
+        return await _look_for_results(run)
     if (reply := run.state.reply) is not None and reply.finish in _NOT_RUN:
         for call in calls:
             run.record(ToolMessage(call.key, failure(_NOT_RUN[reply.finish])))
         return True
     # Calls behind a waiting one keep their order, but meet the gate now, so all ask together.
-    batch, is_held = _next_batch(run, calls), bool(run.deferred)
+    batch = _next_batch(run, calls)
+    is_held = bool(run.deferred) and not run.deferred <= run.conversation.calls.awaited.keys()
     if len(batch) == 1:
         await _run_call(run, batch[0], is_held)
         return True
@@ -48,6 +50,16 @@ async def run_tools(run: Run) -> bool:
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     return True
+
+
+async def _look_for_results(run: Run) -> bool:
+    """A job may end before the run has paused for it."""
+    root, awaited = run.conversation.root, run.conversation.calls.awaited
+    if root.sink is None or not awaited:
+        return False
+    await root.sink.look()
+    run.deferred -= (ready := {key for key in awaited if root.news.result_for(key)})
+    return bool(ready)
 
 
 def _next_batch(run: Run, calls: list[ToolCall]) -> list[ToolCall]:
@@ -74,15 +86,21 @@ async def _run_call(run: Run, call: ToolCall, is_held: bool) -> None:
         run.record(CallStarted(call.key, invocation.tool.effect, invocation.tool.polling))
         await run.commit()
 
-    if run.conversation.calls.still_waits(call.key, is_held):
+    calls, root = run.conversation.calls, run.conversation.root
+    if call.key in calls.started and (arrived := root.news.result_for(call.key)):
+        return await close_call(run, arrived)
+    if call.key in calls.awaited or calls.still_waits(call.key, is_held):
         return run.deferred.add(call.key)
+    if (edit := calls.edits.get(call.key)) is not None:
+        call = replace(call, arguments=to_json(edit[1].arguments).decode(), broken_arguments=None)
     setup, executor = run.setup, run.setup.options["executor"]
+    can_wait = root.sink is not None and setup.fallback_prompt is not None
     _revise(run, call, call.arguments)
     context = run.tool_context(
         RunToolContext,
         call_key=call.key,
         on_progress=partial(_report, run, call, asyncio.get_running_loop()),
-        _state=CallState(parked=run.conversation.calls.parked.get(call.key)),
+        _state=CallState(calls.parked.get(call.key), can_wait, setup.watcher),
         _run=run,
     )
     arguments = call.broken_arguments or call.arguments
@@ -92,11 +110,13 @@ async def _run_call(run: Run, call: ToolCall, is_held: bool) -> None:
         )
     except CallDeferred as deferral:
         run.deferred.add(call.key)
-        if deferral.state is not None:
+        if deferral.job is not None:
+            start_job(run, call.key, deferral.job)
+        elif deferral.state is not None:
             run.record(CallParked(call.key, map_strings(deferral.state, clean)))
     else:
-        run.record(ToolMessage(call.key, result))
-    if run.conversation.calls.open or setup.hooks.before_model or run.parent is not None:
+        run.record(calls.closing(call.key, result))
+    if calls.open or setup.hooks.before_model or run.parent is not None:
         await run.commit()
     elif (sink := run.conversation.sink) is not None:
         sink.commit_soon()  # each later step commits before it acts, so one commit can serve both

@@ -1,0 +1,84 @@
+"""What is sent to a session from outside. Each thing is stored first, and only once."""
+
+import hashlib
+import math
+from typing import NamedTuple
+
+from andy_engine.journal import transcript
+from andy_engine.journal.entries import Arrived
+from andy_engine.journal.identity import checked_name, new_id
+from andy_engine.journal.messages import Notice, ToolMessage, user_message
+from andy_engine.sessions import folds
+from andy_engine.sessions.services import SessionServices
+from andy_engine.stores.errors import SessionBusyError
+from andy_engine.stores.post import MAX_QUEUED
+from andy_engine.stores.records import Arrival, Mail, Receipt
+from andy_tools.results import from_exception, from_value
+from andy_tools.support.clock import Moment, to_timestamp
+from andy_tools.support.text import one_line
+
+MESSAGE = "message:"
+
+
+class KeyReusedError(ValueError):
+    """An idempotency key has come with other text than the first time."""
+
+
+class Sender(NamedTuple):
+    services: SessionServices
+    session: str
+
+    async def message(self, mail: Mail, key: str) -> Receipt | None:
+        """Returns the first receipt if this is a repeat, as `schedule` does."""
+        return await self._once(mail, _receipt(key, mail.text, "queued"))
+
+    async def schedule(self, text: str, key: str | None, at: Moment) -> Receipt | None:
+        if not math.isfinite(due := to_timestamp(at, self.services.clock.now())):
+            raise ValueError("`at` must be a time.")
+        receipt = _receipt(new_id() if key is None else key, text, "scheduled")
+        data = transcript.encode(Arrived(receipt.key, user_message(text)))
+        return await self._once(Arrival(receipt.key, due, data), receipt)
+
+    async def notice(self, topic: str, text: str, wakes: bool = True) -> None:
+        standing = await folds.standing(self.services.store, self.session)
+        if len(standing.summary.news.unheard) >= MAX_QUEUED:
+            raise SessionBusyError(f"{MAX_QUEUED} notices already wait for the session's next run.")
+        text = self.services.executor().redacted(text)
+        await self._arrive(
+            Arrived(id := new_id(), Notice(topic, text), wakes), Receipt(id, "", "", 0)
+        )
+
+    async def result(self, call_key: str, value: object) -> bool:
+        """False if the call has had one. Raises LookupError if it expects none."""
+        store, key = self.services.store, f"result:{one_line(str(call_key), 200)}"
+        standing = await folds.standing(store, self.session)
+        is_running = standing.replay.root.state.calls.is_open(call_key, must_have_started=True)
+        if is_running or call_key in standing.summary.news.expected:
+            made = from_exception(value, "") if isinstance(value, Exception) else from_value(value)
+            message = ToolMessage(call_key, self.services.executor().sanitised(made))
+            return await self._arrive(Arrived(key, message), Receipt(key, "", "", 0))
+        if await store.read(lambda db: db.post.receipt(self.session, key)) is None:
+            raise LookupError(f"No call {one_line(str(call_key), 80)!r} waits for a result.")
+        return False
+
+    async def _arrive(self, arrived: Arrived, receipt: Receipt) -> bool:
+        # Due at no clock's time, since another replica's may be behind.
+        arrival = Arrival(arrived.id, 0, transcript.encode(arrived))
+        return await self._once(arrival, receipt) is None
+
+    async def _once(self, item: Mail | Arrival, receipt: Receipt) -> Receipt | None:
+        first = await self.services.store.write(
+            lambda db: db.post.send(self.session, item, receipt)
+        )
+        if first is not None and first.content != receipt.content:
+            raise KeyReusedError("This key was used for another message. Give each its own.")
+        return first
+
+
+def message_key(key: str) -> str:
+    return MESSAGE + checked_name("A message's key", key)
+
+
+def _receipt(key: str, text: str, status: str) -> Receipt:
+    digest = hashlib.sha256(f"{status}:{text}".encode()).hexdigest()
+    return Receipt(message_key(key), digest, status, 0)
