@@ -97,3 +97,9 @@ async def until(condition):
     async with asyncio.timeout(30):
         while not condition():
             await asyncio.sleep(0.001)
+
+
+async def reaches(session, status):
+    async with asyncio.timeout(30):
+        while (await session.info()).status != status:
+            await asyncio.sleep(0.01)

@@ -1,6 +1,7 @@
 import asyncio
 import shutil
 from contextlib import AsyncExitStack
+from datetime import timedelta
 
 import pytest
 from temporalio.client import Client
@@ -8,7 +9,7 @@ from temporalio.client import Client
 from andy_engine import AndyContainer, Settings
 from andy_engine.testing import ScriptedProvider, call, hang
 from andy_engine.workers import run_worker
-from andy_tools import ToolContext, tool
+from andy_tools import Deferred, ToolContext, tool
 from tests.support.agents import look, results, until, user_texts
 from tests.support.cast import after
 from tests.support.needs import need
@@ -138,3 +139,12 @@ async def test_a_worker_that_temporal_has_given_up_on_finishes_its_write(
     go.set()
     assert (await waiting)["response"] == "Done."
     assert [result.text for result in results(llm.requests[-1])] == ["paid"]
+
+
+async def test_a_timer_fires_on_a_worker(replica, worker, settings):
+    nap = tool(lambda: Deferred(until=timedelta(seconds=0.5), result="rested"), name="nap")
+    api, llm = await replica(settings=settings), worker([call("nap"), "Done."], [nap])
+    assert (await api.say("Go"))["stop_reason"] == "awaiting_input"
+    await api.stop()
+    await until(lambda: len(llm.requests) == 2)
+    assert results(llm.requests[1])[0].text == "rested"
