@@ -7,6 +7,7 @@ from pathlib import Path
 SEED = """
 create table users (name primary key, tenant, is_manager);
 create table orders (id primary key, customer, item, cents);
+create table shipments (order_id primary key, customer, session_id, call_key);
 create table refunds (order_id primary key, reason, call_key);
 insert into users values
     ('ada', 'acme', 0), ('max', 'acme', 1), ('bob', 'zed', 0), ('mia', 'zed', 1);
@@ -50,3 +51,16 @@ class Database:
         """False if another call has refunded it. The same `key` again changes nothing."""
         self.sql.execute("insert or ignore into refunds values (?, ?, ?)", [order.id, reason, key])
         return bool(self.sql.execute("select 1 from refunds where call_key = ?", [key]).fetchone())
+
+    def ship(self, order: Order, customer: User, session_id: str | None, key: str) -> bool:
+        """False if another call has asked the carrier for it."""
+        row = [order.id, customer.name, session_id, key]
+        self.sql.execute("insert or ignore into shipments values (?, ?, ?, ?)", row)
+        return bool(
+            self.sql.execute("select 1 from shipments where call_key = ?", [key]).fetchone()
+        )
+
+    def shipment(self, order_id: str) -> tuple[str, str, str] | None:
+        """Its customer, its session and its call."""
+        query = "select customer, session_id, call_key from shipments where order_id = ?"
+        return self.sql.execute(query, [order_id]).fetchone()

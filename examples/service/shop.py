@@ -3,6 +3,7 @@
 from collections.abc import Generator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 from database import Database, Order, User
@@ -16,7 +17,7 @@ from andy_engine import (
     RunInfo,
     RunScope,
 )
-from andy_tools import ToolContext, ToolError, tool
+from andy_tools import Deferred, ToolContext, ToolError, tool
 
 
 @dataclass
@@ -40,6 +41,15 @@ def refund(order_id: str, reason: str, context: ToolContext[Deps]) -> str:
     if not context.deps.db.refund(order, reason, key=context.call_key):
         raise ToolError(f"{order_id} was refunded before.")
     return f"Refunded ${order.cents / 100:.2f} for {order_id}."
+
+
+@tool(effect="idempotent")
+def ship(order_id: str, context: ToolContext[Deps]) -> Deferred:
+    """Have the carrier collect an order. The result is its tracking number."""
+    order, deps = find_order(order_id, context), context.deps
+    if not deps.db.ship(order, deps.user, context.session_id, key=context.call_key):
+        raise ToolError(f"{order_id} was given to the carrier before.")
+    return Deferred(timeout=timedelta(days=2))
 
 
 def briefing(run: RunInfo[Deps]) -> str:
@@ -66,7 +76,9 @@ def build_container(path: Path) -> AndyContainer:
             monthly = Budget(max_total_tokens=2_000_000, key=user.tenant, period="month")
             yield RunScope(deps=Deps(db, user), budget=monthly)
 
-    container = AndyContainer(tools=[find_order, refund], agents=[support], run_scope=run_scope)
+    container = AndyContainer(
+        tools=[find_order, refund, ship], agents=[support], run_scope=run_scope
+    )
     if container.settings().model_name is None:
         container.llm_provider.override(StandIn())
     return container

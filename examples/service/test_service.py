@@ -1,6 +1,6 @@
 """How a host tests its service: the real routes and tools, and a scripted model."""
 
-from app import create_app
+from app import CARRIER_TOKEN, create_app
 from database import Database
 from fastapi.testclient import TestClient
 from shop import build_container
@@ -32,3 +32,24 @@ def test_only_the_shops_own_manager_approves_a_refund(monkeypatch, tmp_path):
     assert Database(path).sql.execute("select order_id from refunds").fetchall() == [("A-1042",)]
     assert "ada" in model.requests[0].system_prompt
     assert "no order B-2001" in model.requests[1].messages[-2].result.text
+
+
+def test_an_order_is_shipped_through_a_webhook_across_a_restart(monkeypatch, tmp_path):
+    monkeypatch.setenv("ANDY_STORE", f"sqlite:///{tmp_path}/andy.db")
+
+    def service(model):
+        (container := build_container(tmp_path / "shop.db")).llm_provider.override(model)
+        return TestClient(create_app(container, tmp_path / "shop.db"))
+
+    with service(ScriptedProvider([call("ship", order_id="A-1042"), "Not yet."])) as client:
+        for text, stop_reason in (("Ship it", "awaiting_input"), ("Done yet?", "completed")):
+            reply = client.post("/api/sessions/s/messages?wait=true", json={"text": text})
+            assert reply.json()["stop_reason"] == stop_reason
+
+    with ScriptedProvider(["It is on its way."]) as model, service(model) as client:
+        for token, status in (("wrong", 403), (CARRIER_TOKEN, 204), (CARRIER_TOKEN, 204)):
+            reply = client.post(
+                "/carrier/A-1042", json={"tracking": "Z9"}, headers={"token": token}
+            )
+            assert reply.status_code == status
+    assert "Tracking number Z9" in model.requests[0].messages[-1].text
