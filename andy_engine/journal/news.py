@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from andy_engine.journal.entries import Arrived, Entry, JobStarted, innermost
-from andy_engine.journal.messages import ToolCall
+from andy_engine.journal.messages import ToolCall, UserMessage
 from andy_engine.journal.requests import PendingRequest
 from andy_tools.arguments import parse
 
@@ -32,6 +32,11 @@ class News(NamedTuple):
         """Infinite if there are only jobs with no timeout."""
         times = (math.inf if job.due is None else job.due for job in self.jobs.values())
         return min(times, default=None)
+
+    @property
+    def due_messages(self) -> dict[str, UserMessage]:
+        """Scheduled ones that had to wait, by id."""
+        return {id: a.message for id, a in self.unheard.items() if a.message.kind == "user"}
 
     def result_for(self, key: str) -> Arrived | None:
         return next((each for each in self.unheard.values() if key_of(each) == key), None)

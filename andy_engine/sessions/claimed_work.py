@@ -1,13 +1,14 @@
 """One claim's worth of work, in a task of its own: a run, then whatever else has come."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 
 from andy_engine.delegation.team import end_tasks
 from andy_engine.events.result import SimpleAgentResult
+from andy_engine.journal.entries import Entry, Heard
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.runtime.jobs import hear
@@ -138,9 +139,12 @@ class ClaimedWork:
         if is_staged and loaded.status == "interrupted":  # another message got in first
             raise SessionBusyError
 
-        def messages() -> Sequence[UserMessage]:
+        def messages() -> Iterator[Entry]:
             loaded.commands.stopped.clear()
-            return [*map(UserMessage, self.claim.deliver(mail)), *filter(None, [message])]
+            for id, earlier in loaded.conversation.news.due_messages.items():
+                yield from (Heard(id), earlier)
+            yield from map(UserMessage, self.claim.deliver(mail))
+            yield from filter(None, [message])
 
         return loaded.new_run(options, messages, streamed, is_staged=is_staged)
 

@@ -1,7 +1,7 @@
 """A session as this process holds it: the folded journal, and the runs that can be made from it."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -189,7 +189,7 @@ class LoadedSession:
     def new_run(
         self,
         options: RunOptions,
-        messages: Callable[[], Sequence[Entry]],
+        messages: Callable[[], Iterable[Entry]],
         streamed: bool,
         *,
         is_staged: bool = False,
@@ -241,6 +241,15 @@ class LoadedSession:
             values, scope.get("tool_selection"), permissions and restrictions_of(permissions)
         )
 
+    def require_values(self, values: Values) -> None:
+        """A run that carries the latest one on must not quietly lack what that one had."""
+        names = () if self._summary.terms is None else self._summary.terms.value_names
+        if missing := set(names) - set(map(str, values or ())):
+            raise NeedsHostError(
+                f"The run began with values[{min(missing)!r}], and values are not stored. "
+                "Pass them again."
+            )
+
     def anchor_run(self, values: Values) -> Run:
         """The parent of background children, while the session has no run of its own."""
         return self._run(self._setup(), self._listeners, self.unprompted(values), streamed=True)
@@ -248,11 +257,7 @@ class LoadedSession:
     def _reopened(
         self, earlier: Latest, terms: RunTerms, values: Values, streamed: bool
     ) -> Opening:
-        if missing := set(terms.value_names) - set(map(str, values or ())):
-            raise NeedsHostError(
-                f"The run began with values[{min(missing)!r}], and values are not stored. "
-                "Pass them again."
-            )
+        self.require_values(values)
         setup = self._setup(**stored_options.as_they_stood(self._options, terms.limits))
         options = RunOptions(values, **stored_options.load(terms.scope))
         allow_stale_names(setup, [options.tool_selection], terms.offered)

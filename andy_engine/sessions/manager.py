@@ -199,7 +199,7 @@ class Sessions:
 
         Any number of processes may. On leaving, its runs are left to be resumed.
         """
-        dispatcher = InThisProcess(self._services.max_runs)
+        dispatcher = InThisProcess(self._services.max_runs, self._services.clock)
         try:
             async with supervisor_of(self, self._space, dispatcher).watching():
                 yield

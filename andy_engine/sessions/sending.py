@@ -39,6 +39,10 @@ class Sender(NamedTuple):
         data = transcript.encode(Arrived(receipt.key, user_message(text)))
         return await self._once(Arrival(receipt.key, due, data), receipt)
 
+    async def first_command(self, text: str, key: str) -> bool:
+        receipt = _receipt(key, text, "handled")
+        return await self._once(None, receipt._replace(key=f"command:{receipt.key}")) is None
+
     async def notice(self, topic: str, text: str, wakes: bool = True) -> None:
         standing = await folds.standing(self.services.store, self.session)
         if len(standing.summary.news.unheard) >= MAX_QUEUED:
@@ -66,7 +70,7 @@ class Sender(NamedTuple):
         arrival = Arrival(arrived.id, 0, transcript.encode(arrived))
         return await self._once(arrival, receipt) is None
 
-    async def _once(self, item: Mail | Arrival, receipt: Receipt) -> Receipt | None:
+    async def _once(self, item: Mail | Arrival | None, receipt: Receipt) -> Receipt | None:
         first = await self.services.store.write(
             lambda db: db.post.send(self.session, item, receipt)
         )

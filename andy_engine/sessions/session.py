@@ -18,7 +18,7 @@ from andy_engine.events.result import OutputT, SimpleAgentResult
 from andy_engine.events.stream import EventStream
 from andy_engine.events.types import ContinuationProgress, Event, PlanChanged, ToolCalled
 from andy_engine.journal import transcript
-from andy_engine.journal.entries import Arrived, Cleared, Spent
+from andy_engine.journal.entries import Arrived, Cleared, Heard, Spent
 from andy_engine.journal.identity import Owner
 from andy_engine.journal.messages import AssistantMessage, UserInput, UserMessage, user_message
 from andy_engine.journal.news import as_request
@@ -71,7 +71,7 @@ class Submission(Generic[OutputT]):
 
 @frozen
 class ScheduledMessage:
-    """Text that `submit(at=...)` has stored, and that is not yet due."""
+    """Text that `submit(at=...)` has stored, and that no run has yet taken."""
 
     key: str
     at: float
@@ -157,10 +157,14 @@ class Session(Generic[OutputT]):
         Unless `commands` says, they are handled only outside `owned_by`, and with a warning.
         The same `key` never sends twice. `at` schedules the message, which needs `supervise`.
         """
+        if at is not None and values:
+            raise ValueError("values are not stored, so `at` cannot take them. Use a run scope.")
         are_handled = at is None and (self._view.owner is None if commands is None else commands)
         if are_handled and (found := self._view.commands.match(text)):
             if commands is None:
                 warnings.warn(_COMMAND_BY_DEFAULT.format(found[0].name), stacklevel=2)
+            if key is not None and not await self._core.send.first_command(text, key):
+                return Submission("handled")
             output: CommandOutput = await resolved(found[0].handler(self, found[1]))
             if isinstance(output, Refuse):
                 return Submission("handled", output.reason, failed=True)
@@ -191,10 +195,21 @@ class Session(Generic[OutputT]):
 
     async def unschedule(self, key: str) -> bool:
         """Take back a scheduled message. False if it has been sent, or never was scheduled."""
-        session, ids = self._core.id, [message_key(key)]
-        return await self._core.services.store.write(
-            lambda db: db.post.lock(session) >= 0 and db.post.remove_arrivals(session, ids)
-        )
+        session, id, store = self._core.id, message_key(key), self._core.services.store
+
+        async def job(work: ClaimedWork) -> None:
+            conversation = (await work.load()).conversation
+            if id in conversation.news.due_messages:
+                conversation.append(Heard(id))
+                found.append(True)
+
+        found = [await store.write(lambda db: db.post.take_back(session, id))]
+        if not any(found) and id in (await folds.standing(store, session)).summary.news.unheard:
+            with suppress(SessionBusyError):  # the run that is going will take it
+                await self._core.see_through(job)
+        if any(found):
+            await store.write(lambda db: db.post.free_key(session, id))
+        return any(found)
 
     async def notify(
         self, text: str, *, values: Values = None
@@ -354,7 +369,11 @@ class Session(Generic[OutputT]):
         summary, pending = standing.summary, standing.replay.root.state.calls.pending
         arrivals = transcript.decode([row.data for row in rows])
         waiting = (entry.usage for entry in arrivals if isinstance(entry, Spent))
+        now = self._core.services.clock.now()
         scheduled = tuple(
+            ScheduledMessage(id.removeprefix(MESSAGE), now, message.text)
+            for id, message in summary.news.due_messages.items()
+        ) + tuple(
             ScheduledMessage(row.id.removeprefix(MESSAGE), row.due, entry.message.text)
             for row, entry in zip(rows, arrivals, strict=True)
             if isinstance(entry, Arrived) and isinstance(entry.message, UserMessage)

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import (
+    Arrived,
     ChildEntry,
     Configured,
     Entry,
@@ -120,6 +121,8 @@ class Summary:
                 if self.asked and (inner := innermost(entry)).kind == "answered":
                     answered = (r for r in self.asked.values() if r.id == inner.request_id)
                     receipts += [receipt_of(request, inner, self.length) for request in answered]
+                if entry.kind == "arrived" and _is_timer(entry):  # a result may still race it
+                    receipts.append(Receipt(f"result:{key_of(entry)}", "", "", 0))
                 rows.append(self._row(entry, at))
         requests: dict[str, tuple[str, str] | None] = {}
         if self.asked is not before:
@@ -201,6 +204,12 @@ class Summary:
                 self.background = self.background | {entry.child: False}
             elif own.kind in ("run_resumed", "run_ended") or inner.kind == "answered":
                 self.background = self.background | {entry.child: True}
+
+
+def _is_timer(arrived: Arrived) -> bool:
+    message = arrived.message
+    is_due = arrived.id.startswith("due:")
+    return is_due and message.kind == "tool" and not message.result.outcome_unknown
 
 
 def _is_surely_readable(entry: Entry) -> bool:

@@ -8,15 +8,18 @@ from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from typing import Protocol
 
+from andy_engine.sessions.loaded import NeedsHostError
 from andy_engine.sessions.services import SessionServices
 from andy_engine.sessions.session import Session, core_of
 from andy_engine.sessions.staging import carry_on
 from andy_engine.stores.spaces import Space
+from andy_tools.support.clock import Clock
 from andy_tools.support.logs import log_failure
 
 TICK_SECONDS = 1
 _BUSY_TICK_SECONDS = 0.02
 _DUE_AT_ONCE = 100
+_LONGEST_REST_SECONDS = 600
 
 
 class Dispatcher(Protocol):
@@ -27,23 +30,30 @@ class Dispatcher(Protocol):
 
     def can_take(self, key: str) -> bool: ...
 
+    def is_resting(self, key: str) -> bool:
+        """It has lately been found to need its host, so there is no use in trying yet."""
+
     async def wake(self, session: Session) -> None: ...
 
     async def drain(self, seconds: float) -> None: ...
 
 
 class InThisProcess:
-    def __init__(self, max_runs: int) -> None:
-        self._max_runs = max_runs
+    def __init__(self, max_runs: int, clock: Clock) -> None:
+        self._max_runs, self._clock = max_runs, clock
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._woken: set[str] = set()
         self._failures: Counter[str] = Counter()
+        self._rests: dict[str, float] = {}
 
     async def going(self) -> set[str]:
         return set(self._tasks)
 
     def can_take(self, key: str) -> bool:
         return key not in self._tasks and len(self._tasks) < self._max_runs
+
+    def is_resting(self, key: str) -> bool:
+        return key in self._rests and self._clock.monotonic() < self._rests[key]
 
     async def wake(self, session: Session) -> None:
         self._woken.add(key := core_of(session).id)
@@ -64,9 +74,13 @@ class InThisProcess:
                 self._woken.discard(key)
                 await carry_on(session, values, self._failures[key] + 1)
                 del self._failures[key]
+                self._rests.pop(key, None)
         except Exception as error:  # it still needs a process, so a sweep will find it
             self._failures[key] += 1
             log_failure("resume_failed", error)
+            if isinstance(error, NeedsHostError):
+                rest = min(30 * self._failures[key], _LONGEST_REST_SECONDS)
+                self._rests[key] = self._clock.monotonic() + rest
         finally:
             del self._tasks[key]
 
@@ -135,9 +149,8 @@ class Supervisor:
             lambda db: db.due(self._space, now, _DUE_AT_ONCE + passed)
         )
         self._tried &= {*due}
-        random.shuffle(
-            new := [each for each in due if each not in self._tried]
-        )  # as other replicas do
+        new = [each for each in due if each not in self._tried]
+        random.shuffle(new)  # so that replicas start on different ones
         for key, length in new[:_DUE_AT_ONCE]:
             if await self._wake(key):
                 self._tried.add((key, length))
@@ -147,5 +160,6 @@ class Supervisor:
         if self.is_stopping or not self._dispatcher.can_take(key):
             return False
         with suppress(LookupError):  # it has just been deleted
-            await self._dispatcher.wake(await self._get(key))
+            if not self._dispatcher.is_resting(key):
+                await self._dispatcher.wake(await self._get(key))
         return True

@@ -53,8 +53,9 @@ def next_opening(
         return None
     if loaded.unfinished and is_interrupted:  # it will hear the news
         return loaded.resumed_run(values, True)
+    loaded.require_values(values)
     opening = loaded.new_run(loaded.unprompted(values), lambda: [Woken()], True)
-    has_user = any(each.message.kind == "user" for each in summary.news.unheard.values())
+    has_user = bool(summary.news.due_messages)
     if has_user or summary.news.wakes < opening[0].setup.options["max_wakes"]:
         return opening
     log(logging.WARNING, "wake_refused", fix="raise max_wakes, or send a message")

@@ -69,15 +69,27 @@ class Post:
         self._sql.run(f"UPDATE andy_sessions SET {_NEXT_ARRIVAL} WHERE id = ?", session, session)
         return bool(removed)
 
-    def send(self, session: str, item: Mail | Arrival, receipt: Receipt | None) -> Receipt | None:
+    def send(
+        self, session: str, item: Mail | Arrival | None, receipt: Receipt | None
+    ) -> Receipt | None:
         """If its key has been used, nothing is sent, and the first receipt is returned."""
         length = self.lock(session)
         if receipt is not None and (first := self.receipt(session, receipt.key)) is not None:
             return first
-        self.add_mail(session, item) if isinstance(item, Mail) else self.add_arrival(session, item)
+        if isinstance(item, Mail):
+            self.add_mail(session, item)
+        elif item is not None:
+            self.add_arrival(session, item)
         if receipt is not None:
             self.keep(session, receipt._replace(ref=length))
         return None
+
+    def take_back(self, session: str, id: str) -> bool:
+        self.lock(session)
+        return self.remove_arrivals(session, [id])
+
+    def free_key(self, session: str, key: str) -> None:
+        self._sql.run(f"DELETE FROM andy_receipts {_OWN} AND key = ?", session, key)
 
     def receipt(self, session: str, key: str) -> Receipt | None:
         query = f"SELECT key, content, status, ref FROM andy_receipts {_OWN} AND key = ?"

@@ -71,7 +71,7 @@ class Service:
     @cached_property
     def _dispatcher(self) -> Dispatcher:
         if not self.container.settings().temporal_address:
-            return InThisProcess(self._shared.max_runs)
+            return InThisProcess(self._shared.max_runs, self._shared.clock)
         from andy_engine.workers.dispatch import OnWorkers
 
         return OnWorkers(self.container, self._everyone)

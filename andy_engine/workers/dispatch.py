@@ -22,6 +22,9 @@ class OnWorkers:
     def can_take(self, key: str) -> bool:
         return True
 
+    def is_resting(self, key: str) -> bool:
+        return False  # Temporal spaces its own retries
+
     async def wake(self, session: Session) -> None:
         settings = self._container.settings()
         try:

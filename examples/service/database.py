@@ -63,4 +63,5 @@ class Database:
     def shipment(self, order_id: str) -> tuple[str, str, str] | None:
         """Its customer, its session and its call."""
         query = "select customer, session_id, call_key from shipments where order_id = ?"
-        return self.sql.execute(query, [order_id]).fetchone()
+        row: tuple[str, str, str] | None = self.sql.execute(query, [order_id]).fetchone()
+        return row

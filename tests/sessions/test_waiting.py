@@ -265,3 +265,59 @@ async def test_retry_goes_on_once_a_budget_is_raised(replica):
     assert (await session.retry()).stop_reason == "token_budget_exceeded"
     await session.configure(budget=Budget(max_total_tokens=100_000))
     assert (await session.retry()).response == "Done."
+
+
+async def test_a_supervisor_leaves_a_run_that_needs_its_host_alone(replica, clock, caplog):
+    @tool
+    async def nap():
+        return Deferred(until=timedelta(seconds=5))
+
+    sessions, _ = await replica([call("nap"), "Awake."], [nap], clock=clock)
+    session = await sessions.open("s")
+    (timer,) = (await session.run("Go", values={"x": 1})).pending
+    async with sessions.supervise():
+        clock.advance(6)
+        await until(lambda: "resume_failed" in caplog.text)
+        for _ in range(10):
+            clock.advance(1)
+            await asyncio.sleep(0.03)
+        assert caplog.text.count("resume_failed") == 1
+        assert (await session.resume(values={"x": 1})).response == "Awake."
+    assert await session.complete(timer.call_key, "too late") is None
+
+
+async def test_a_wake_needs_the_values_of_the_run_before_it(replica):
+    sessions, _ = await replica(["Hi.", "Noted."])
+    session = await sessions.open("s")
+    await session.run("Go", values={"tenant": "a"})
+    with pytest.raises(ValueError, match="not stored"):
+        await session.submit("Later", at=timedelta(hours=1), values={"tenant": "a"})
+    with pytest.raises(ValueError, match="tenant"):
+        await session.notify("News")
+    assert (await session.notify("More", values={"tenant": "a"})).response == "Noted."
+
+
+async def test_a_message_that_falls_due_behind_an_approval_keeps_its_place(replica, tools, clock):
+    sessions, llm = await replica([call("pay", amount=1), "Done."], tools, clock=clock)
+    session = await sessions.open("s")
+    await session.run("Pay")
+    for key in "ab":
+        await session.submit(f"Scheduled {key}", key=key, at=timedelta(seconds=1))
+    clock.advance(2)
+    await session.notify("News")
+    assert [each.key for each in (await session.state()).scheduled] == ["a", "b"]
+    assert await session.unschedule("a")
+    await session.submit("Moved", key="a", at=timedelta(days=1))
+    await session.run("New")
+    assert user_texts(llm.requests[1]) == ["Pay", "Scheduled b", "New"]
+    assert [each.text for each in (await session.state()).scheduled] == ["Moved"]
+
+
+async def test_a_command_with_a_key_runs_once(replica):
+    sessions, llm = await replica(["One.", "Two."])
+    session = await sessions.open("s")
+    await session.submit("/clear", key="z", commands=True)
+    await session.run("First")
+    await session.submit("/clear", key="z", commands=True)
+    await session.run("Second")
+    assert user_texts(llm.requests[1]) == ["First", "Second"]
