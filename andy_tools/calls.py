@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from andy_tools.context import ToolContext
-from andy_tools.deferred import Deferred
-from andy_tools.results import ToolResult
+from andy_tools.results import Deferred, ToolResult
 from andy_tools.support.frozen import frozen
 from andy_tools.tool import Tool
 

@@ -11,8 +11,7 @@ from typing import Any
 
 from andy_tools.calls import CallDeferred, Invocation, resolved
 from andy_tools.context import state_of
-from andy_tools.deferred import Deferred
-from andy_tools.results import ToolError, ToolResult, failure, from_exception, from_value
+from andy_tools.results import Deferred, ToolError, ToolResult, failure, from_exception, from_value
 from andy_tools.support.clock import Clock
 from andy_tools.support.logs import log, log_failure
 

@@ -22,8 +22,8 @@ from andy_engine.events.result import SimpleAgentResult
 from andy_engine.sessions import Session
 from andy_engine.sessions.feed import replayed
 from andy_engine.stores.errors import SessionBusyError, StoreError
+from andy_tools.attachments import Image
 from andy_tools.calls import Refuse
-from andy_tools.images import Image
 from andy_tools.mcp import McpConnections, McpError
 from andy_tools.prompts import PermissionRequest, Question
 from andy_tools.support.child import MAX_LINE_BYTES

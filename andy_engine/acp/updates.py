@@ -11,7 +11,7 @@ from acp import RequestError, schema
 from andy_engine.events import types as events
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.stop_reason import StopReason
-from andy_tools.images import Image
+from andy_tools.attachments import Image
 from andy_tools.support.text import one_line, shorten
 
 _MAX_SHOWN_CHARS = 20_000

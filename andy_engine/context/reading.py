@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from andy_engine.journal.entries import Entry, NoteWritten, PlanRevised
 from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
-from andy_tools.images import Image
+from andy_tools.attachments import Image
 
 
 def readable(entry: Entry) -> tuple[str, str] | None:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from andy_engine.llm.errors import ProviderError
-from andy_tools.images import Image
+from andy_tools.attachments import Image
 
 _LEFT_OUT = ("extras", "metadata", "parts", "seal")
 _DERIVED = ("success", "total_tokens")

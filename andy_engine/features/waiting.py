@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from andy_engine.runtime.hooks import Feature
-from andy_tools.deferred import Deferred
+from andy_tools.results import Deferred
 from andy_tools.tool import Tool
 
 MAX_SECONDS = 31 * 86_400

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic_core import to_json
 
 from andy_tools.arguments import parse
-from andy_tools.images import Image, checked
+from andy_tools.attachments import Image, checked
 from andy_tools.results import ToolResult
 from andy_tools.support.frozen import frozen
 from andy_tools.support.text import clean

@@ -4,8 +4,7 @@ from andy_engine.journal.entries import Arrived, Heard, JobStarted
 from andy_engine.journal.messages import Notice, ToolCall, ToolMessage
 from andy_engine.journal.news import key_of
 from andy_engine.runtime.run import Run, RunToolContext
-from andy_tools.deferred import Deferred
-from andy_tools.results import ToolResult, failure, from_value
+from andy_tools.results import Deferred, ToolResult, failure, from_value
 from andy_tools.support.clock import to_seconds, to_timestamp
 from andy_tools.support.text import one_line
 

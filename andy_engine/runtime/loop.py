@@ -13,8 +13,8 @@ from andy_engine.runtime.actions.model_turn import ask_model
 from andy_engine.runtime.actions.tool_round import run_tools
 from andy_engine.runtime.ledger import BudgetExceededError
 from andy_engine.runtime.run import Run
+from andy_tools.attachments import Image
 from andy_tools.calls import MaybeAwaitable, Refuse, resolved
-from andy_tools.images import Image
 from andy_tools.support.clock import Timeout
 from andy_tools.support.text import clean
 

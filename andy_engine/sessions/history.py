@@ -12,7 +12,7 @@ from andy_engine.journal.messages import ToolMessage, UserMessage
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.records import StoredRow
 from andy_engine.stores.store import Store
-from andy_tools.images import Image
+from andy_tools.attachments import Image
 
 BLOB_CHARS = 8192
 BLOB_BYTES = 1024

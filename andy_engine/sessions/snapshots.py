@@ -21,14 +21,14 @@ from pydantic_core import from_json, to_json
 
 from andy_engine.sessions.history import BLOB_BYTES
 from andy_engine.stores.store import Store
-from andy_tools.images import Image
+from andy_tools.attachments import Image
 from andy_tools.support.logs import log
 
 T = TypeVar("T")
 _FOLDS = (
     *(f"andy_engine.{package}" for package in ("journal", "context", "policies")),
     *("andy_engine.events.replay", "andy_engine.sessions.folds", "andy_engine.sessions.summary"),
-    *("andy_tools.images", "andy_tools.results"),
+    *("andy_tools.attachments", "andy_tools.results"),
 )
 _PLAIN = {"deque", "defaultdict", "Counter", "Decimal", "PosixPath", "WindowsPath"}
 

@@ -16,10 +16,10 @@ from typing import Annotated, Any, TextIO
 from pydantic import Field
 
 from andy_tools.access import Access
+from andy_tools.attachments import MAX_IMAGE_BYTES, Image, checked
 from andy_tools.builtin.common import MAX_OUTPUT_CHARS, cleared
 from andy_tools.builtin.editable import EDITING, TextFile, open_regular
 from andy_tools.context import ToolContext
-from andy_tools.images import MAX_IMAGE_BYTES, Image, checked
 from andy_tools.results import ToolError, ToolResult
 from andy_tools.support.atomic import write_atomically
 from andy_tools.support.text import clean, shorten

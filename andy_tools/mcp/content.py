@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from andy_tools.images import Image
+from andy_tools.attachments import Image
 from andy_tools.results import ToolResult
 
 Json = Mapping[str, Any]

@@ -244,7 +244,9 @@ async def test_deltas_and_a_cancellation_reach_another_replica_by_notification(r
     receipt = await (await here.open("s")).submit("go")
     async with asyncio.timeout(30), aclosing((remote := await there.get("s")).follow()) as events:
         await anext(events)
-        listeners = "pg_stat_activity where starts_with(query, 'LISTEN') and datname = current_database()"
+        listeners = (
+            "pg_stat_activity where starts_with(query, 'LISTEN') and datname = current_database()"
+        )
         await until(lambda: sql(f"select count(*) from {listeners}") == [(2,)])
         await asyncio.sleep(0.05)
         may_speak.set()

@@ -22,7 +22,7 @@ from andy_engine.llm.wire.format import (
 )
 from andy_engine.llm.wire.history import History, Json, in_base64, pieces, result_text
 from andy_engine.llm.wire.schemas import closed_schema
-from andy_tools.images import Image
+from andy_tools.attachments import Image
 from andy_tools.results import ToolResult
 
 # The version that litellm sends. The later one has no `temperature`.

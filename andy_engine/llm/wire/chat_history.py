@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from andy_engine.journal.messages import AssistantMessage, ToolCall
 from andy_engine.llm.wire.history import History, Json, data_url, pieces, result_text
-from andy_tools.images import Image
+from andy_tools.attachments import Image
 from andy_tools.results import ToolResult
 from andy_tools.tool import Tool
 

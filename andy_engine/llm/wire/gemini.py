@@ -24,7 +24,7 @@ from andy_engine.llm.wire.format import (
 )
 from andy_engine.llm.wire.gemini_reply import GeminiDecoder
 from andy_engine.llm.wire.history import History, Json, in_base64, pieces, result_text
-from andy_tools.images import Image
+from andy_tools.attachments import Image
 from andy_tools.results import ToolResult
 
 _UNSIGNED = base64.b64encode(b"skip_thought_signature_validator").decode()

@@ -20,7 +20,7 @@ from andy_engine.journal.messages import (
 )
 from andy_engine.llm.provider import ModelRequest
 from andy_engine.llm.vendors import Vendor
-from andy_tools.images import Image
+from andy_tools.attachments import Image
 from andy_tools.results import ToolResult
 from andy_tools.tool import VALID_NAME
 

@@ -12,7 +12,7 @@ from andy_engine.llm.provider import DeltaSink, ModelRequest
 from andy_engine.llm.wire.format import WireFormat, after_comma, declarations, json_body, merged
 from andy_engine.llm.wire.history import History, Json, data_url, pieces, result_text
 from andy_engine.llm.wire.responses_reply import ResponsesDecoder
-from andy_tools.images import Image
+from andy_tools.attachments import Image
 from andy_tools.results import ToolResult
 
 _LEAST_OUTPUT_TOKENS = 16
