@@ -1,6 +1,6 @@
 """Tools for agents: typed functions behind one executor and one gate."""
 
-from andy_tools.attachments import Image
+from andy_tools.attachments import File, Image
 from andy_tools.builtin.catalogue import BuiltinTools
 from andy_tools.builtin.endpoint import http_tool
 from andy_tools.calls import Invocation, Refuse
@@ -20,6 +20,7 @@ __all__ = [
     "BuiltinTools",
     "Clock",
     "Deferred",
+    "File",
     "Image",
     "Invocation",
     "PermissionRequest",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -13,6 +14,7 @@ from andy_tools.support.text import clean, one_line
 Schema = Mapping[str, Any]
 Validator = Callable[[Mapping[str, Any]], dict[str, Any]]
 _MAX_PROBLEMS_SHOWN = 10
+_BOOLEANS = {"True": "true", "False": "false"}
 
 
 class ArgumentError(ValueError):
@@ -34,22 +36,42 @@ def parse(text: str) -> dict[str, Any]:
     return value
 
 
-def decode_nested(value: Any, schema: Any, root: Schema) -> Any:
-    """Decode JSON sent as a string, only where the schema wants an array or an object."""
+def decode_nested(value: Any, schema: Any, root: Schema, *, reads_scalars: bool = False) -> Any:
+    """Mend what the schema would refuse, where only one thing can have been meant.
+
+    JSON that came as a string is decoded, and a null that stands for "not given" is left out.
+    """
     options = list(_options(schema, root, frozenset()))
     types = {kind for option in options for kind in _types(option)}
-    if isinstance(value, str) and types & {"array", "object"} and not types & {"string", "any"}:
+    wanted = {"array", "object", *(("integer", "number", "boolean") if reads_scalars else ())}
+    if isinstance(value, str) and types & wanted and not types & {"string", "any"}:
         try:
-            value = from_json(value, allow_inf_nan=False)
+            value = from_json(_BOOLEANS.get(value, value), allow_inf_nan=False)
         except ValueError:
             return value
+    mend = partial(decode_nested, root=root, reads_scalars=reads_scalars)
     if isinstance(value, list):
         items = {"anyOf": [o.get("items", {}) for o in options if "array" in _types(o)]}
-        return [decode_nested(item, items, root) for item in value]
+        return [mend(item, items) for item in value]
     if isinstance(value, dict):
         objects = [option for option in options if "object" in _types(option)]
-        return {key: decode_nested(v, _member(objects, key), root) for key, v in value.items()}
+        return {
+            key: mend(member, _member(objects, key))
+            for key, member in value.items()
+            if member is not None or not _is_left_to_default(key, objects, root)
+        }
     return value
+
+
+def _is_left_to_default(key: str, objects: Sequence[Schema], root: Schema) -> bool:
+    declaring = [o for o in objects if key in o.get("properties", {})]
+    if not declaring or any(key in o.get("required", ()) for o in declaring):
+        return False
+    return not any(map(_allows_null, _options(_member(declaring, key), root, frozenset())))
+
+
+def _allows_null(schema: Schema) -> bool:
+    return bool({"null", "any"} & {*_types(schema)}) and None in schema.get("enum", [None])
 
 
 def _member(objects: Sequence[Schema], key: str) -> Schema:

@@ -1,13 +1,21 @@
-"""Images in messages and tool results."""
+"""Images and files in messages and tool results."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import field
 from os import PathLike
 from pathlib import Path
 from typing import Self
 
 from andy_tools.support.frozen import frozen
+from andy_tools.support.text import clean, one_line
 
 MAX_IMAGE_BYTES = 5_000_000
+MAX_FILE_BYTES = 20_000_000
+PDF = "application/pdf"
+_MEDIA_TYPE = re.compile(r"[\w.+-]{1,60}/[\w.+-]{1,120}", re.ASCII)
+_TEXT = re.compile(r"^text/|[/+-](json|jsonl|ndjson|xml|yaml|toml|sql|sh|javascript|rfc822)$")
+_SYNONYMS = {"audio/x-wav": "audio/wav", "audio/wave": "audio/wav", "audio/mp3": "audio/mpeg"}
 _SIGNATURES = {
     b"\x89PNG\r\n\x1a\n": "image/png",
     b"\xff\xd8\xff": "image/jpeg",
@@ -27,6 +35,69 @@ class Image:
     def from_path(cls, path: str | PathLike[str]) -> Self:
         with Path(path).open("rb") as file:
             return cls(file.read(MAX_IMAGE_BYTES + 1))
+
+
+@frozen
+class File:
+    """A document or a recording. It goes wherever an `Image` does."""
+
+    data: bytes = field(repr=False)
+    media_type: str
+    name: str = ""
+
+    @classmethod
+    def from_path(cls, path: str | PathLike[str], media_type: str = "") -> Self:
+        """The name's ending gives the type, unless `media_type` does."""
+        name = Path(path).name
+        if not (media_type := media_type or type_by_name(name)):
+            raise ValueError(f"The type of {name!r} is not known. Pass media_type.")
+        with Path(path).open("rb") as file:
+            return cls(file.read(MAX_FILE_BYTES + 1), media_type, name)
+
+
+Attachment = Image | File
+
+
+def type_by_name(name: str) -> str:
+    import mimetypes
+
+    # These are missing from some systems' tables.
+    for ending, known in ("md", "text/markdown"), ("yaml", "text/yaml"), ("log", "text/plain"):
+        if name.lower().endswith(f".{ending}"):
+            return known
+    media_type, packing = mimetypes.guess_type(name)
+    return "" if packing else media_type or ""
+
+
+def is_text(file: File) -> bool:
+    return bool(_TEXT.search(file.media_type))
+
+
+def label_of(file: File) -> str:
+    return f"{file.name!r} ({file.media_type})" if file.name else f"of type {file.media_type}"
+
+
+def checked_attachment(given: Attachment) -> Attachment:
+    """A file that is an image becomes one. Raises ValueError as `checked` does."""
+    if isinstance(given, Image):
+        return checked(given)
+    if not isinstance(given.data, bytes | bytearray):
+        raise ValueError("a file's data must be bytes; use File.from_path() for one on disk")
+    media_type = str(given.media_type).partition(";")[0].strip().lower()
+    if not _MEDIA_TYPE.fullmatch(media_type):
+        raise ValueError(f"a file needs a media type such as {PDF!r}")
+    if not 0 < len(given.data) <= MAX_FILE_BYTES:
+        raise ValueError(f"a file must hold from 1 to {MAX_FILE_BYTES:,} bytes")
+    if media_type.startswith("image/") and not media_type.endswith("xml"):
+        return checked(Image(given.data))
+    name = one_line(clean(str(given.name)), 200)
+    return File(bytes(given.data), _SYNONYMS.get(media_type, media_type), name)
+
+
+def apart(parts: Iterable[object]) -> tuple[tuple[Image, ...], tuple[File, ...]]:
+    parts = tuple(parts)
+    images = tuple(part for part in parts if isinstance(part, Image))
+    return images, tuple(part for part in parts if isinstance(part, File))
 
 
 def checked(image: Image) -> Image:

@@ -34,6 +34,8 @@ class CallState:
     prompt: Any = None
     permissions: Any = None
     clearance: Any = None
+    is_unstarted: bool = False
+    """It was given up while it still waited for a thread."""
 
 
 @dataclass(slots=True, kw_only=True)

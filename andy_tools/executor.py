@@ -224,4 +224,5 @@ async def _apply_after(hook: AfterTool, call: Invocation, result: ToolResult) ->
     if change is None or isinstance(change, ToolResult):
         return change or result
     content = from_value(change)  # a plain value replaces the content; a failure stays a failure
-    return replace(result, text=content.text, images=content.images or result.images, raised="")
+    images, files = content.images or result.images, content.files or result.files
+    return replace(result, text=content.text, images=images, files=files, raised="")

@@ -3,19 +3,23 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from andy_tools.attachments import Image, checked
+from andy_tools.attachments import Attachment, File, Image, apart, checked_attachment, is_text
 from andy_tools.support.clock import Duration, Moment, to_seconds
 from andy_tools.support.frozen import frozen
+from andy_tools.support.logs import log_failure
+from andy_tools.support.plain_data import NoDataError, plain_data
 from andy_tools.support.text import clean, map_strings, redact
 
 RAISED = "The tool raised"
 """Marks an exception that a tool did not mean to show."""
+DID_RUN = "The call did run, but its result cannot be shown:"
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s]{1,500}@")
 
 
@@ -26,6 +30,7 @@ class ToolResult:
     text: str = ""
     _: KW_ONLY
     images: Sequence[Image] = ()
+    files: Sequence[File] = ()
     is_error: bool = False
     outcome_unknown: bool = False
     """The call failed, but may have taken effect or may still do so."""
@@ -37,10 +42,12 @@ class ToolResult:
     """The type of an exception that the tool did not mean to show. `text` quotes its message."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.images, tuple):
-            object.__setattr__(self, "images", tuple(self.images))
-        if self.images and not all(isinstance(image, Image) for image in self.images):
-            raise TypeError("ToolResult.images holds Image objects: wrap bytes in Image(...)")
+        if self.images != () or self.files != ():
+            images, files = apart(given := (*self.images, *self.files))
+            if len(images) + len(files) < len(given):
+                raise TypeError("ToolResult holds Image and File objects: wrap bytes in Image(...)")
+            object.__setattr__(self, "images", images)
+            object.__setattr__(self, "files", files)
         for flag in ("is_error", "outcome_unknown", "ends_run"):
             if type(value := getattr(self, flag)) is not bool:  # such as an exit status
                 object.__setattr__(self, flag, bool(value))
@@ -92,14 +99,18 @@ def failure(message: str, *, output: str = "", outcome_unknown: bool = False) ->
     return ToolResult(f"Error: {message}", is_error=True, outcome_unknown=outcome_unknown)
 
 
+def attachments_in(result: ToolResult) -> tuple[Attachment, ...]:
+    return (*result.images, *result.files)
+
+
 def from_exception(error: BaseException, output: str) -> ToolResult:
     # subprocess errors carry their output under the same names as ToolError.
     for name in ("output", "stderr"):
-        kept = getattr(error, name, None)
-        if isinstance(kept, str | bytes):
-            output += kept if isinstance(kept, str) else kept.decode(errors="replace")
+        with suppress(Exception):
+            if isinstance(kept := getattr(error, name), str | bytes):
+                output += kept if isinstance(kept, str) else kept.decode(errors="replace")
     if isinstance(error, ToolError):
-        return failure(str(error), output=output)
+        return failure(_message_of(error), output=output)
     described = _URL_PASSWORD.sub(r"\1[redacted]@", _describe(error))
     name = re.split("[:;]", described, maxsplit=1)[0]
     return replace(failure(f"{RAISED} {described}", output=output), raised=name)
@@ -110,28 +121,52 @@ def _describe(error: BaseException) -> str:
         return "; ".join(map(_describe, error.exceptions))
     if isinstance(error, AttributeError) and type(error.obj).__name__ == "Provide":
         return "AttributeError: its service was not injected. The host must wire() its container"
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    return f"{type(error).__name__}: {_message_of(error)}".removesuffix(": ")
+
+
+def _message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its message cannot be read)"
 
 
 def from_value(value: object) -> ToolResult:
-    """A string stays as it is, images stay images, and anything else becomes JSON."""
-    if isinstance(value, ToolResult):
-        return value
-    if isinstance(value, Image):
-        return ToolResult(images=(value,))
-    if isinstance(value, list | tuple) and any(isinstance(item, Image) for item in value):
-        text = "\n".join(_as_text(item) for item in value if not isinstance(item, Image))
-        return ToolResult(text, images=[item for item in value if isinstance(item, Image)])
-    return ToolResult(_as_text(value))
+    """A string stays as it is, so do images and files, and anything else becomes JSON."""
+    if type(value) is str:
+        return ToolResult(value)
+    try:
+        if isinstance(value, ToolResult):
+            return value if type(value.text) is str else replace(value, text=_as_text(value.text))
+        parts = value if isinstance(value, list | tuple) else [value]
+        if not any(isinstance(part, (Image, File)) for part in parts):
+            return ToolResult(_as_text(value))
+        text = "\n".join(_as_text(part) for part in parts if not isinstance(part, Attachment))
+        images, files = apart(parts)
+        return ToolResult(text, images=images, files=files)
+    except Exception as error:
+        return not_shown(error)
+
+
+def not_shown(error: Exception) -> ToolResult:
+    """The function has returned, so whatever went wrong, the call must not be taken as undone."""
+    log_failure("result_not_shown", error)
+    if isinstance(error, NoDataError):
+        return failure(f"{DID_RUN} {error}. The tool must return text or plain data.")
+    described = _URL_PASSWORD.sub(r"\1[redacted]@", _describe(error))
+    return replace(failure(f"{DID_RUN} {RAISED} {described}"), raised=type(error).__name__)
 
 
 def _as_text(value: object) -> str:
     if isinstance(value, str):
         return value
+    data = plain_data(value)
     try:
-        return to_json(value, fallback=str, inf_nan_mode="strings").decode()
-    except ValueError:
-        return to_json(as_data(value), inf_nan_mode="strings").decode()
+        return to_json(data, fallback=plain_data, inf_nan_mode="strings").decode()
+    except ValueError:  # bytes that are no text, or half a surrogate pair
+        cleaned = map_strings(data, clean)
+        options: dict[str, Any] = {"bytes_mode": "base64", "inf_nan_mode": "strings"}
+        return to_json(cleaned, fallback=plain_data, **options).decode()
 
 
 def as_data(value: object) -> Any:
@@ -147,15 +182,25 @@ def as_data(value: object) -> Any:
 
 def sanitised(result: ToolResult, secrets: Sequence[str]) -> ToolResult:
     """Return the result in a form that any store and provider accepts, without `secrets`."""
-    text = redact(clean(_as_text(result.text)), secrets)
-    if text is result.text and result.images == () and not result.metadata:
+    result = result if type(result.text) is str else from_value(result)
+    text = redact(clean(result.text), secrets)
+    if text is result.text and not (result.images or result.files or result.metadata):
         return result
-    images = []
-    for image in result.images:
+    kept = []
+    for given in attachments_in(result):
         try:
-            images.append(checked(image))
+            kept.append(_without_secrets(checked_attachment(given), secrets))
         except ValueError as problem:
-            text = f"{text}\n[An image was left out: {problem}.]".lstrip("\n")
+            what = "An image" if isinstance(given, Image) else "A file"
+            text = f"{text}\n[{what} was left out: {problem}.]".lstrip("\n")
+    images, files = apart(kept)
     metadata = {str(key): as_data(value) for key, value in result.metadata.items()}
     metadata = map_strings(metadata, lambda string: redact(clean(string), secrets))
-    return replace(result, text=text, images=images, metadata=metadata)
+    return replace(result, text=text, images=images, files=files, metadata=metadata)
+
+
+def _without_secrets(given: Attachment, secrets: Sequence[str]) -> Attachment:
+    if isinstance(given, File) and is_text(given):
+        for secret in secrets:
+            given = replace(given, data=given.data.replace(secret.encode(), b"[redacted]"))
+    return given

@@ -2,18 +2,31 @@
 
 import asyncio
 import contextvars
+import inspect
 import logging
 import math
-from collections.abc import Callable
+import os
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from andy_tools.calls import CallDeferred, Invocation, resolved
 from andy_tools.context import state_of
-from andy_tools.results import Deferred, ToolError, ToolResult, failure, from_exception, from_value
+from andy_tools.results import (
+    DID_RUN,
+    Deferred,
+    ToolError,
+    ToolResult,
+    failure,
+    from_exception,
+    from_value,
+    not_shown,
+)
 from andy_tools.support.clock import Clock
 from andy_tools.support.logs import log, log_failure
+from andy_tools.support.plain_data import MAX_ITEMS
 
 CLEANUP_SECONDS = 0.5  # real time that a cancelled tool gets before it is left behind
 
@@ -24,6 +37,7 @@ class Runner:
         self._default_timeout = default_timeout or math.inf
         self._max_threads = max_threads
         self._pool: ThreadPoolExecutor | None = None
+        self._pid = 0
         self._left_behind: set[asyncio.Task[None]] = set()
 
     async def run(self, call: Invocation) -> ToolResult:
@@ -44,6 +58,8 @@ class Runner:
             if not task.done():
                 outcome.cancel()
                 await self._stop(task)
+        if result is None and state_of(call.context).is_unstarted:
+            return failure(f"{call.name} was not run: no thread came free in {timeout:g} s.")
         return result or failure(
             f"{call.name} timed out after {timeout:g} s.",
             output="".join(map(str, call.context.output)),
@@ -64,8 +80,8 @@ class Runner:
             if tool.is_async:
                 value = await tool.function(**arguments)
             else:
-                value = await resolved(await self._in_thread(partial(tool.function, **arguments)))
-            result = _put_off(call, value) if isinstance(value, Deferred) else from_value(value)
+                value = await resolved(await self._in_thread(call, arguments))
+            result = ToolResult(value) if type(value) is str else await _result_of(call, value)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except CallDeferred as deferral:
@@ -78,17 +94,44 @@ class Runner:
             result = from_exception(error, "".join(map(str, call.context.output)))
         _settle(outcome, result)
 
-    def _in_thread(self, function: Callable[[], Any]) -> asyncio.Future[Any]:
-        if self._pool is None:
+    async def _in_thread(self, call: Invocation, arguments: Mapping[str, Any]) -> Any:
+        if self._pool is None or self._pid != os.getpid():  # threads do not survive a fork
             self._pool = ThreadPoolExecutor(self._max_threads, thread_name_prefix="andy-tool")
-        context = contextvars.copy_context()
-        return asyncio.wrap_future(self._pool.submit(context.run, _without_stop, function))
+            self._pid = os.getpid()
+        function = partial(call.tool.function, **arguments)
+        queued = self._pool.submit(contextvars.copy_context().run, _call_and_read, function)
+        try:
+            return await asyncio.wrap_future(queued)
+        except asyncio.CancelledError:
+            state_of(call.context).is_unstarted = queued.cancel()
+            raise
 
     async def _stop(self, task: asyncio.Task[None]) -> None:
         task.cancel()
         self._left_behind.add(task)
         task.add_done_callback(self._left_behind.discard)
         await asyncio.wait([task], timeout=CLEANUP_SECONDS)
+
+
+async def _result_of(call: Invocation, value: Any) -> ToolResult:
+    if isinstance(value, Deferred):
+        return _put_off(call, value)
+    try:
+        result = from_value(await _gathered(value) if isinstance(value, AsyncIterable) else value)
+    except Exception as error:
+        result = not_shown(error)
+    if result.raised and call.tool.effect != "read" and result.text.startswith(f"Error: {DID_RUN}"):
+        return replace(result, text=result.text.removeprefix("Error: "), is_error=False)
+    return result
+
+
+async def _gathered(source: AsyncIterable[object]) -> Iterator[object]:
+    items = []
+    async for item in source:
+        items.append(item)
+        if len(items) > MAX_ITEMS:
+            break
+    return iter(items)
 
 
 def _put_off(call: Invocation, job: Deferred) -> ToolResult:
@@ -108,8 +151,12 @@ def _settle(outcome: asyncio.Future[ToolResult | None], result: ToolResult | Non
         outcome.set_result(result)
 
 
-def _without_stop(function: Callable[[], Any]) -> Any:
+def _call_and_read(function: Callable[[], Any]) -> Any:
+    """A lazy query can be read only in the thread that made it."""
     try:
-        return function()
+        value = function()
     except StopIteration as error:  # an asyncio future cannot hold it, and would never finish
         raise RuntimeError("the function raised StopIteration") from error
+    is_async_only = isinstance(value, AsyncIterable) and not isinstance(value, Iterable)
+    is_for_the_loop = is_async_only or inspect.isawaitable(value) or isinstance(value, Deferred)
+    return value if is_for_the_loop else from_value(value)

@@ -5,6 +5,7 @@ import re
 import sys
 import types
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
@@ -14,15 +15,8 @@ from pydantic_core import CoreSchema, to_json
 
 from andy_tools.arguments import Validator, explain, schema_validator
 from andy_tools.context import ToolContext
+from andy_tools.support.descriptions import described, notes_in, read_docstring
 from andy_tools.support.frozen import frozen
-
-# The parameter sections of Google, Sphinx and NumPy docstrings. Everything else is kept.
-_PARAMETER_SECTION = re.compile(
-    r"^(Args|Arguments|Parameters|Params):[ ]*\n(\n*[ ].*\n?)*"
-    r"|^:(param|type) .*\n?([ ].*\n?)*"
-    r"|^Parameters\n-+\n(\n*(\w[\w, ]* :.*|[ ].*|\w+(?=\n ))\n?)*",
-    re.MULTILINE,
-)
 
 
 @frozen
@@ -36,11 +30,13 @@ class Signature:
 def read_signature(function: Callable[..., Any], ready: Mapping[str, Any] | None) -> Signature:
     """Describe `function`. `ready` replaces the schema that its hints would give."""
     source, preset = _underlying(function)
-    description, notes = _read_docstring(source)
     context_parameter = None
     fields = []
     variadic = set()
     parameters = parameters_of(function)
+    declared = (ready or {}).get("properties")
+    declared = declared if isinstance(declared, Mapping) else {}
+    description, notes = read_docstring(source, {*parameters, *declared})
     for name, parameter in parameters.items():
         if name in preset:
             continue
@@ -60,6 +56,11 @@ def read_signature(function: Callable[..., Any], ready: Mapping[str, Any] | None
         schema = {"type": "object", **ready}
         hidden = parameters.keys() - {field.name for field in fields}
         validate = schema_validator(schema, (hidden | preset) - variadic)
+        if declared and notes:
+            schema["properties"] = {
+                name: described(own, notes.get(name)) if isinstance(own, dict) else own
+                for name, own in declared.items()
+            }
         return Signature(description, schema, validate, context_parameter)
     if variadic and not fields:
         raise TypeError("`**kwargs` tells the model nothing; pass a JSON Schema as `parameters=`")
@@ -81,18 +82,6 @@ def _underlying(function: Any) -> tuple[Any, set[str]]:
         preset |= function.keywords.keys()
         function = function.func
     return function, preset
-
-
-def _read_docstring(function: Any) -> tuple[str, dict[str, str]]:
-    text = inspect.getdoc(function) or ""
-    sections = "\n".join(found[0] for found in _PARAMETER_SECTION.finditer(text))
-    if not sections:
-        return text, {}
-    import docstring_parser
-
-    parsed = docstring_parser.parse(f"Summary.\n\n{sections}")
-    notes = {p.arg_name: " ".join(p.description.split()) for p in parsed.params if p.description}
-    return re.sub(r"\n{3,}", "\n\n", _PARAMETER_SECTION.sub("", text)).strip(), notes
 
 
 def _resolve(parameter: inspect.Parameter, function: Any) -> Any:
@@ -151,9 +140,10 @@ def _from_hints(
             "a parameter has a type that a model cannot write as JSON. Take services through "
             f"@inject, a closure or functools.partial. {error.message.split('. Set ')[0]}"
         ) from None
-    for name, note in notes.items():
-        if name in schema["properties"]:
-            schema["properties"][name]["description"] = note
+    for parameter in parameters:
+        if (own := schema["properties"].get(name := parameter.name)) is not None:
+            beside = notes_in(parameter.annotation)
+            schema["properties"][name] = described(own, notes.get(name), *beside)
 
     def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
         try:
@@ -175,6 +165,18 @@ class UntitledSchema(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
+
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        generated = super().generate_inner(schema)
+        if schema.get("type") in ("model", "dataclass", "typed-dict") and "cls" in schema:
+            with suppress(
+                NameError, TypeError, RuntimeError
+            ):  # a hint that only pydantic can resolve
+                own = self.resolve_ref_schema(generated).get("properties", {})
+                for name, hint in get_type_hints(schema["cls"], include_extras=True).items():
+                    if name in own:
+                        own[name] = described(own[name], *notes_in(hint))
+        return generated
 
     def generate(self, schema: CoreSchema, mode: Any = "validation") -> JsonSchemaValue:
         generated = super().generate(schema, mode)

@@ -126,7 +126,8 @@ class Tool(Generic[P, R]):
         try:
             return self._signature.validate(arguments)
         except ArgumentError:
-            decoded = decode_nested(dict(arguments), self.parameters, self.parameters)
+            schema, is_ready = self.parameters, "parameters" in self._options
+            decoded = decode_nested(dict(arguments), schema, schema, reads_scalars=is_ready)
             return self._signature.validate(decoded)
 
 

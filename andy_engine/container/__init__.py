@@ -126,6 +126,7 @@ class AndyContainer(containers.DeclarativeContainer):
         run_scope=run_scope,
         books=_books,
         listeners=listeners,
+        tools=tools,
     )
     agent = _AgentFactory(building.AgentBuilder.agent, _builder)
     _commands = providers.Factory(

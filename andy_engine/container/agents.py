@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ from andy_engine.runtime.tool_offer import ToolOffer
 from andy_engine.settings import Settings, instances_of
 from andy_engine.stores.budgets import Books
 from andy_tools.executor import ToolExecutor
+from andy_tools.lifecycle import Toolset
 from andy_tools.registry import ToolRegistry
 from andy_tools.support.clock import Clock
 
@@ -60,6 +62,7 @@ class AgentBuilder:
     run_scope: Callable[[], ScopeFunction | None]
     books: Callable[[], Books]
     listeners: Callable[[], Iterable[Callable[[Event], object]]]
+    tools: Callable[[], Iterable[object]]
 
     def agent(
         self, definition: AgentDefinition | str | None = None, /, **given: Any
@@ -123,10 +126,10 @@ class AgentBuilder:
             **options,
         }
         if not self.closers.is_open and (
-            settings.mcp_config or settings.plugins or settings.skills
+            settings.mcp_config or settings.plugins or settings.skills or self._has_toolsets
         ):
             warnings.warn(
-                "MCP servers, plugins and skills are offered only inside `async with "
+                "Toolsets, MCP servers, plugins and skills are offered only inside `async with "
                 "container.lifespan()`, which has not been entered.",
                 stacklevel=3,
             )
@@ -136,6 +139,10 @@ class AgentBuilder:
             project = project_instructions(Path(wired["working_directory"] or "."))
             wired["system_prompt"] = followed_by(wired.get("system_prompt") or "", project.strip())
         return wired
+
+    @cached_property
+    def _has_toolsets(self) -> bool:
+        return any(isinstance(each, Toolset) for each in value_of(self.tools))
 
     def _default_llm(self, scope: ScopeFunction | None) -> LlmProvider:
         try:

@@ -37,6 +37,7 @@ from andy_tools.results import ToolResult, failure
 from andy_tools.support.text import clean, map_strings
 
 MAX_CRASHES = 3
+NEVER_STARTED = "The run was interrupted before this call started. It was not run."
 _WIRE_IDS_IN_VIEW = 4000  # more calls than a checkpoint keeps
 _GIVEN_UP = (
     f"The process died {MAX_CRASHES} times while this call ran, so it was given up. It may be what "
@@ -225,7 +226,7 @@ class Calls:
         if (child := self.children.get(self._child_of.get(key, ""))) and child.has_left_jobs:
             return failure(_CHILD_WAITED)
         if (start := self.started.get(key)) is None:
-            return failure("The run was interrupted before this call started. It was not run.")
+            return failure(NEVER_STARTED)
         return failure(
             "The call was interrupted while running.", outcome_unknown=start.effect != "read"
         )

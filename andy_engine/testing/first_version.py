@@ -21,6 +21,7 @@ def is_summary(request: Request) -> bool:
 def comparable(recorded: Request, sent: Request) -> tuple[Request, Request]:
     if is_summary(recorded):
         return {}, {}
+    recorded, sent = _undescribed(recorded), _undescribed(sent)
     if not any(map(_hides_something, (recorded, sent))):
         return recorded, sent
     results = _new_results(recorded), _new_results(sent)
@@ -33,6 +34,19 @@ def comparable(recorded: Request, sent: Request) -> tuple[Request, Request]:
         return request | {"messages": {"said": said, "results": [own[key] for key in shared]}}
 
     return hosts_part(recorded, results[0]), hosts_part(sent, results[1])
+
+
+def _undescribed(request: Request) -> Request:
+    """That version lost some descriptions of parameters."""
+
+    def bare(node: Any) -> Any:
+        if isinstance(node, dict):
+            return {
+                k: bare(v) for k, v in node.items() if k != "description" or not isinstance(v, str)
+            }
+        return [*map(bare, node)] if isinstance(node, list) else node
+
+    return request | {"tools": bare(request["tools"])}
 
 
 def _hides_something(request: Request) -> bool:

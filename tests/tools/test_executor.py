@@ -49,7 +49,7 @@ def _circular():
         (float("nan"), '"NaN"'),
         (b"\xff", '"_w=="'),
         ({"k": "\ud800"}, '{"k":"\ufffd"}'),
-        (_circular(), '"[[...]]"'),
+        (_circular(), '["(the enclosing list)"]'),
         ("a\x00b\ud800", "a\ufffdb\ufffd"),
     ],
     ids=range(8),
@@ -174,7 +174,7 @@ async def test_a_sync_call_that_timed_out_in_the_queue_never_starts(clock):
     calls = asyncio.gather(*(executor.execute("block", {"n": n}) for n in range(2)))
     await until(lambda: started)
     clock.advance(1)
-    assert all(result.outcome_unknown for result in await calls)
+    assert [result.outcome_unknown for result in await calls] == [True, False]
     release.set()
     await executor.execute("block", {"n": 2})
     assert started == [0, 2]

@@ -8,13 +8,14 @@ from functools import partial
 from pydantic_core import to_json
 
 from andy_engine.events.types import ToolProgress
+from andy_engine.journal.calls import NEVER_STARTED
 from andy_engine.journal.entries import CallParked, CallRevised, CallStarted
 from andy_engine.journal.messages import ToolCall, ToolMessage
 from andy_engine.runtime.jobs import close_call, start_job
 from andy_engine.runtime.run import Run, RunToolContext
 from andy_tools.arguments import parse
 from andy_tools.calls import CallDeferred, Invocation
-from andy_tools.context import CallState
+from andy_tools.context import CallState, state_of
 from andy_tools.results import as_data, failure
 from andy_tools.support.text import clean, map_strings
 
@@ -108,6 +109,10 @@ async def _run_call(run: Run, call: ToolCall, is_held: bool) -> None:
         result = await executor.execute(
             call.name, arguments, context, scope=run.scope, on_start=record_start
         )
+    except asyncio.CancelledError:
+        if state_of(context).is_unstarted and call.key in calls.open:
+            run.record(calls.closing(call.key, failure(NEVER_STARTED)))
+        raise
     except CallDeferred as deferral:
         run.deferred.add(call.key)
         if deferral.job is not None:
