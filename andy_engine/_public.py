@@ -10,6 +10,7 @@ from andy_engine.delegation.tools import Delegation as Delegation
 from andy_engine.delegation.types import AgentType as AgentType
 from andy_engine.events.result import SimpleAgentResult as SimpleAgentResult
 from andy_engine.events.types import (
+    AgentChanged as AgentChanged,
     AttemptDiscarded as AttemptDiscarded,
     ContinuationProgress as ContinuationProgress,
     Event as Event,
@@ -17,6 +18,7 @@ from andy_engine.events.types import (
     ModelCalled as ModelCalled,
     ModelReplied as ModelReplied,
     OptionsChanged as OptionsChanged,
+    OutputDelta as OutputDelta,
     PlanChanged as PlanChanged,
     ReasoningDelta as ReasoningDelta,
     TaskEnded as TaskEnded,
@@ -30,6 +32,7 @@ from andy_engine.events.types import (
 from andy_engine.journal.identity import AgentIdentity as AgentIdentity
 from andy_engine.journal.messages import (
     AssistantMessage as AssistantMessage,
+    Citation as Citation,
     Notice as Notice,
     ToolCall as ToolCall,
     ToolMessage as ToolMessage,

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy
 from functools import partial
 from typing import Any, Generic, TypeVar, Unpack
@@ -23,6 +23,7 @@ from andy_engine.journal.messages import UserInput, user_message
 from andy_engine.journal.plan import Plan
 from andy_engine.llm.provider import LlmProvider
 from andy_engine.runtime.actions.compaction import compact_now
+from andy_engine.runtime.admission import admit
 from andy_engine.runtime.lifecycle import Reader, run_to_end, start
 from andy_engine.runtime.loop import PendingInput
 from andy_engine.runtime.options import (
@@ -127,10 +128,11 @@ class SimpleAgent(Generic[OutputT]):
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
         owner: Owner | None = None,
+        tool_choice: str | None = None,
     ) -> SimpleAgentResult[OutputT]:
         """Run until the model answers or a limit is met. `values` reach tools and hooks."""
         return await self._run(
-            message, self._given(values, owner, tool_selection, permissions), None
+            message, self._given(values, owner, tool_selection, permissions, tool_choice), None
         )
 
     def process_message_sync(
@@ -141,6 +143,7 @@ class SimpleAgent(Generic[OutputT]):
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
         owner: Owner | None = None,
+        tool_choice: str | None = None,
     ) -> SimpleAgentResult[OutputT]:
         """`process_message` for code with no event loop."""
         try:
@@ -150,7 +153,9 @@ class SimpleAgent(Generic[OutputT]):
         else:
             raise RuntimeError("An event loop is running here: await process_message() instead.")
         return asyncio.run(
-            self._run(message, self._given(values, owner, tool_selection, permissions), None)
+            self._run(
+                message, self._given(values, owner, tool_selection, permissions, tool_choice), None
+            )
         )
 
     def stream(
@@ -161,10 +166,15 @@ class SimpleAgent(Generic[OutputT]):
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
         owner: Owner | None = None,
+        tool_choice: str | None = None,
     ) -> EventStream[OutputT]:
         """Run, yielding every event. The last one carries `result`."""
         return EventStream(
-            partial(self._run, message, self._given(values, owner, tool_selection, permissions))
+            partial(
+                self._run,
+                message,
+                self._given(values, owner, tool_selection, permissions, tool_choice),
+            )
         )
 
     async def compact(self) -> None:
@@ -198,6 +208,18 @@ class SimpleAgent(Generic[OutputT]):
         self._identity._activate(restored.append, restored.entries)
         self._busy.release()
 
+    def import_history(self, messages: Iterable[Any]) -> None:
+        """Add a conversation in OpenAI's or Anthropic's format. No call in it is run."""
+        from andy_engine.features.importing import add_history
+        from andy_engine.journal.foreign import read_history
+
+        history, setup = read_history(messages), self._setup
+        self._claim()
+        try:
+            add_history(self._conversation, history, setup.options["executor"], setup.clock)
+        finally:
+            self._busy.release()
+
     def clear_history(self) -> None:
         """Forget the conversation and the plan. The identity stays."""
         self._claim()
@@ -214,6 +236,7 @@ class SimpleAgent(Generic[OutputT]):
         await self._claim_after_dropped_stream()
         try:
             run = self._new_run(options, streamed=reader is not None)
+            await admit(run, request)
         except BaseException:
             self._busy.release()
             raise
@@ -243,9 +266,12 @@ class SimpleAgent(Generic[OutputT]):
         owner: Owner | None,
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
+        tool_choice: str | None = None,
     ) -> RunOptions:
         name, agent = None if owner is None else checked_owner(owner), self._setup.wiring.definition
-        return RunOptions(values, tool_selection, permissions, owner=name, agent=agent)
+        return RunOptions(
+            values, tool_selection, permissions, owner=name, agent=agent, tool_choice=tool_choice
+        )
 
     def _new_run(self, options: RunOptions, *, streamed: bool) -> Run:
         parts = self._setup, self._conversation, self._listeners, self._identity

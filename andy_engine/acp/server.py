@@ -22,7 +22,7 @@ from andy_engine.events.result import SimpleAgentResult
 from andy_engine.sessions import Session
 from andy_engine.sessions.feed import replayed
 from andy_engine.stores.errors import SessionBusyError, StoreError
-from andy_tools.attachments import Image
+from andy_tools.attachments import Attachment
 from andy_tools.calls import Refuse
 from andy_tools.mcp import McpConnections, McpError
 from andy_tools.prompts import PermissionRequest, Question
@@ -70,7 +70,9 @@ class _Agent:
             agent_info=schema.Implementation(name="andy", version=version("andy-engine")),
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
-                prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
+                prompt_capabilities=schema.PromptCapabilities(
+                    image=True, audio=True, embedded_context=True
+                ),
                 mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
             ),
         )
@@ -127,7 +129,7 @@ class _Agent:
             thread.work.cancel()
 
     async def _answer(
-        self, thread: _Thread, message: list[str | Image]
+        self, thread: _Thread, message: list[str | Attachment]
     ) -> SimpleAgentResult | None:
         first = message[0] if len(message) == 1 else None
         if isinstance(first, str) and thread.container.sessions().commands.match(first):

@@ -11,7 +11,7 @@ from acp import RequestError, schema
 from andy_engine.events import types as events
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.stop_reason import StopReason
-from andy_tools.attachments import Image
+from andy_tools.attachments import Attachment, File, Image, type_by_name
 from andy_tools.support.text import one_line, shorten
 
 _MAX_SHOWN_CHARS = 20_000
@@ -110,8 +110,8 @@ def response_of(result: SimpleAgentResult) -> schema.PromptResponse:
     )
 
 
-def message_of(blocks: Sequence[Any]) -> list[str | Image]:
-    parts: list[str | Image] = []
+def message_of(blocks: Sequence[Any]) -> list[str | Attachment]:
+    parts: list[str | Attachment] = []
     for block in blocks:
         match block:
             case schema.TextContentBlock():
@@ -120,8 +120,17 @@ def message_of(blocks: Sequence[Any]) -> list[str | Image]:
                 parts.append(Image(base64.b64decode(block.data)))
             case schema.ResourceContentBlock():
                 parts.append(f"[See {block.uri}]")
+            case schema.AudioContentBlock():
+                parts.append(File(base64.b64decode(block.data), block.mime_type))
             case schema.EmbeddedResourceContentBlock(resource=resource):
-                parts.append(f"[{resource.uri}]\n{getattr(resource, 'text', '(It is not text.)')}")
+                parts.append(_embedded(resource))
             case _:
-                raise ValueError("A prompt may hold text, images and resources, but no audio.")
+                raise ValueError("A prompt may hold text, images, audio and resources.")
     return parts
+
+
+def _embedded(resource: Any) -> str | File:
+    name = resource.uri.rpartition("/")[2]
+    if hasattr(resource, "blob") and (media_type := resource.mime_type or type_by_name(name)):
+        return File(base64.b64decode(resource.blob), media_type, name)
+    return f"[{resource.uri}]\n{getattr(resource, 'text', '(It is not text.)')}"

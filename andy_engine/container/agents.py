@@ -1,7 +1,7 @@
 """From a host's options and a container's parts to an agent."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,7 @@ from andy_engine.llm.retry import RetryPolicy
 from andy_engine.llm.unchosen import NoModel
 from andy_engine.runtime.budget import Budget
 from andy_engine.runtime.definition import AgentDefinition, Definitions
+from andy_engine.runtime.hooks import Feature
 from andy_engine.runtime.ledger import Ledger
 from andy_engine.runtime.options import (
     AgentOptions,
@@ -108,6 +109,7 @@ class AgentBuilder:
         model, thinking = options.pop("model", None), options.pop("thinking", None)
         summarizer = options.pop("summarizer", None)
         is_delegating = options.pop("enable_delegation", False)
+        handoffs, _ = options.pop("handoffs", None), options.pop("description", None)
         scope = options.setdefault("run_scope", self.run_scope())
         llm = self._default_llm(scope) if model is None else pool.get(model)
         if thinking is not None and (model is not None or (pool.default and llm is pool.get())):
@@ -122,7 +124,14 @@ class AgentBuilder:
             "summarizer": pool.summarizer_for(llm, summarizer),
             "clock": self.clock(),
             "delegation": self.delegation() if is_delegating else None,
-            "_wiring": Wiring(pool, self, definition, summarizer, model is None),
+            "_wiring": Wiring(
+                pool,
+                self,
+                definition,
+                summarizer,
+                model is None,
+                self._handoffs(handoffs) if handoffs else None,
+            ),
             **options,
         }
         if not self.closers.is_open and (
@@ -139,6 +148,21 @@ class AgentBuilder:
             project = project_instructions(Path(wired["working_directory"] or "."))
             wired["system_prompt"] = followed_by(wired.get("system_prompt") or "", project.strip())
         return wired
+
+    def _handoffs(self, names: Sequence[str]) -> Feature:
+        from andy_engine.features.handoffs import Handoffs
+
+        if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+            raise TypeError("handoffs must be a list of the names of definitions.")
+        definitions = self.definitions()
+
+        def set_up_named(name: str) -> Setup | None:
+            if name not in definitions.names:
+                return None
+            return set_up(completed(**self._wired(definitions.options(name), name)))
+
+        targets = {name: definitions.options(name).get("description", "") for name in names}
+        return Handoffs(targets, set_up_named)
 
     @cached_property
     def _has_toolsets(self) -> bool:

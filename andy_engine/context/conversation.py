@@ -14,6 +14,7 @@ from andy_engine.journal.entries import (
     Cleared,
     Delegated,
     Entry,
+    HandedOff,
     Marked,
     PlanRevised,
     Received,
@@ -79,6 +80,8 @@ class Conversation:
         self.view = View(max_result_chars)
         self.gauges = Gauges()
         self.plan: Plan | None = None
+        self.handoff: HandedOff | None = None
+        """The latest."""
         self.memo: dict[object, Any] = {}
         self.archive: Any = None
         """The index of what is hidden, which `recall` builds when it is first needed."""
@@ -107,6 +110,13 @@ class Conversation:
     @property
     def length(self) -> int:
         return self.first_ref + len(self.entries)
+
+    def holder(self, first: str | None) -> str | None:
+        """The definition that has the conversation which began with `first`."""
+        if (handoff := self.handoff) is None or handoff.first != first:
+            return first
+        is_pending = self.calls.open and handoff.call_key in self.calls.round
+        return handoff.by if is_pending else handoff.to
 
     def restore(self, entry: Entry) -> None:
         """Append an entry that comes from outside."""
@@ -194,7 +204,11 @@ class Conversation:
             self.plan = entry.plan
         elif isinstance(entry, Cleared):
             self.view, self.plan, self._digest = View(self.view.max_result_chars), None, None
-            self.cleared_at, self.archive = self.length, None
+            self.cleared_at, self.archive, self.handoff = self.length, None, None
+        elif entry.kind == "handed_off":
+            self.handoff = entry
+        elif entry.kind == "configured" and self.handoff and self.handoff.first != entry.agent:
+            self.handoff = None
         elif isinstance(entry, _ABOUT_CHILDREN):
             self._fold_into_child(entry)
 

@@ -1,10 +1,12 @@
 """Reading one entry of the journal back, in pages."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from andy_engine.journal.entries import Entry, NoteWritten, PlanRevised
-from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
-from andy_tools.attachments import Image
+from andy_engine.journal.messages import AssistantMessage, Message, Notice, ToolMessage, UserMessage
+from andy_tools.attachments import Attachment
+from andy_tools.results import attachments_in
 
 
 def readable(entry: Entry) -> tuple[str, str] | None:
@@ -31,24 +33,32 @@ def text_of(entries: Iterable[Entry]) -> str:
 
 
 def page(entry: Entry, ref: int, offset: int, limit: int) -> str:
-    """An entry's images follow its text, one to a page, as if each were one more character."""
+    """Images and files follow the text, one to a page, as if each were one more character."""
     _, text = readable(entry) or ("", "")
     if offset < len(text):
         end = min(offset + max(limit, 1), len(text))
         shown = f"characters {offset} to {end} of {len(text)}"
     else:
         end = offset + 1
-        shown = f"image {end - len(text)}" if image_at(entry, offset) else "nothing more"
-    more = f" Go on with offset={end}." if end < len(text) + len(images_of(entry)) else ""
+        kinds = (type(each).__name__.lower() for each in attachment_at(entry, offset))
+        shown = next((f"{kind} {end - len(text)}" for kind in kinds), "nothing more")
+    more = f" Go on with offset={end}." if end < len(text) + len(attachments_of(entry)) else ""
     return f"[ref {ref}, {shown}.{more}]\n{text[offset:end]}"
 
 
-def image_at(entry: Entry, offset: int) -> Sequence[Image]:
+def attachment_at(entry: Entry, offset: int) -> Sequence[Attachment]:
     place = offset - len((readable(entry) or ("", ""))[1])
-    return images_of(entry)[place : place + 1] if place >= 0 else ()
+    return attachments_of(entry)[place : place + 1] if place >= 0 else ()
 
 
-def images_of(entry: Entry) -> Sequence[Image]:
+def attachments_of(entry: Entry) -> Sequence[Attachment]:
     if isinstance(entry, ToolMessage):
-        return entry.result.images
-    return entry.images if isinstance(entry, UserMessage) else ()
+        result = entry.result
+        return attachments_in(result) if result.images or result.files else ()
+    return entry.attachments if isinstance(entry, UserMessage) else ()
+
+
+def attached(message: Message) -> str:
+    """Such as "2 images and 1 files", or nothing."""
+    kinds = Counter(type(each).__name__.lower() for each in attachments_of(message))
+    return " and ".join(f"{count} {kind}s" for kind, count in kinds.items())

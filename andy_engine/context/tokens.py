@@ -6,7 +6,9 @@ from functools import lru_cache
 
 from pydantic_core import to_json
 
+from andy_engine.context.file_sizes import binary_weight
 from andy_engine.journal.messages import AssistantMessage, Message, Notice, ToolMessage, UserMessage
+from andy_tools.attachments import File, is_text
 from andy_tools.tool import Tool
 
 IMAGE_WEIGHT = 1600
@@ -39,7 +41,8 @@ def within_weight(render: Callable[[int], str], chars: int, weight: float) -> st
 def message_weight(message: Message) -> int:
     match message:
         case ToolMessage(result=result):
-            return _FRAMING + text_weight(result.text) + IMAGE_WEIGHT * len(result.images)
+            weight = _FRAMING + text_weight(result.text) + IMAGE_WEIGHT * len(result.images)
+            return weight + sum(map(_file_weight, result.files)) if result.files else weight
         case AssistantMessage():
             weight = _FRAMING + text_weight(message.text)
             for call in message.tool_calls:
@@ -49,9 +52,14 @@ def message_weight(message: Message) -> int:
                     weight += len(to_json(part.native)) // 4
             return weight + (text_weight(to_json(message.extras)) if message.extras else 0)
         case UserMessage():
-            return _FRAMING + text_weight(message.text) + IMAGE_WEIGHT * len(message.images)
+            weight = _FRAMING + text_weight(message.text) + IMAGE_WEIGHT * len(message.images)
+            return weight + sum(map(_file_weight, message.files))
         case Notice():
             return _FRAMING + text_weight(message.text)
+
+
+def _file_weight(file: File) -> int:
+    return 2 * _FRAMING + (text_weight(file.data) if is_text(file) else binary_weight(file))
 
 
 def fixed_weight(system_prompt: str, tools: Iterable[Tool]) -> int:

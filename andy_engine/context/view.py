@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from andy_engine.context.facts import Fact, facts_in, listed
-from andy_engine.context.reading import images_of
+from andy_engine.context.reading import attached, attachments_of
 from andy_engine.context.tokens import message_weight, text_weight
 from andy_engine.journal.entries import (
     Checkpoint,
@@ -19,6 +19,7 @@ from andy_engine.journal.entries import (
     RunStarted,
 )
 from andy_engine.journal.messages import AssistantMessage, Message, Notice, ToolMessage, UserMessage
+from andy_tools.attachments import apart
 from andy_tools.results import ToolResult
 
 MASK_WEIGHT = 40
@@ -26,7 +27,7 @@ MASK_WEIGHT = 40
 _FACTS_SHARE = 0.35  # of a result's weight may stay when it is masked,
 _MAX_FACTS_WEIGHT = 250  # and no more than this
 _KEPT_CHARS = 64_000  # of a long result, for its facts
-_IMAGE_STUB = "\n[An image was here. The provider would not accept it.]"
+_REFUSED = "\n[{} was here. The provider would not accept it.]"
 
 
 @dataclass(slots=True, eq=False)
@@ -39,8 +40,8 @@ class Row:
     weight: int
     is_whole: bool = True
     chars: int = 0
-    images: int = 0
-    """The true sizes of a result."""
+    attached: str = ""
+    """The true size of a result, and what came with it."""
     is_masked: bool = False
     facts: Sequence[Fact] = ()
     """What its mask still shows."""
@@ -64,8 +65,8 @@ class View:
         self.rows: list[Row] = []
         self.messages: tuple[Message, ...] = ()
         self.weight = 0
-        self.image_sizes: list[tuple[int, int]] = []
-        """The ref and bytes of each image in view."""
+        self.attachment_sizes: list[tuple[int, int]] = []
+        """The ref and bytes of each image and file in view."""
         self.is_partial = False
         """Something has left the view."""
         self.requests: list[Row] = []
@@ -96,7 +97,9 @@ class View:
         match entry:
             case ToolMessage():
                 self._add_result(entry, ref)
-            case AssistantMessage() if entry.tool_calls or entry.text.strip():  # else it is refused
+            case AssistantMessage() if (  # an empty one is refused
+                entry.tool_calls or entry.text.strip() or (entry.finish == "paused" and entry.parts)
+            ):
                 self._add(_row(ref, entry, entry))
                 self._round = dict.fromkeys([call.key for call in entry.tool_calls])
                 self._missing, self.is_reminder_due = len(self._round), False
@@ -130,13 +133,15 @@ class View:
         self.rows.append(row)
         self.messages += (row.shown,)
         self.weight += row.weight
-        if images := images_of(row.shown):
-            self.image_sizes += [(row.ref, len(image.data)) for image in images]
+        if images := attachments_of(row.shown):
+            self.attachment_sizes += [(row.ref, len(image.data)) for image in images]
 
     def _recount(self) -> None:
         self.messages = tuple(row.shown for row in self.rows)
         self.weight = sum(row.weight for row in self.rows)
-        self.image_sizes = [(r.ref, len(i.data)) for r in self.rows for i in images_of(r.shown)]
+        self.attachment_sizes = [
+            (r.ref, len(i.data)) for r in self.rows for i in attachments_of(r.shown)
+        ]
 
     def _withdraw(self, refs: Sequence[int]) -> None:
         for row in self.requests:
@@ -144,8 +149,8 @@ class View:
                 record, said = self.rows[0].shown, row.original
                 assert isinstance(record, UserMessage) and isinstance(said, UserMessage)
                 text = record.text.replace(f"\n{said.text}\n", "\n(withdrawn)\n")
-                images = tuple(image for image in record.images if image not in said.images)
-                _show(self.rows[0], UserMessage(text, images))
+                kept = (each for each in record.attachments if each not in said.attachments)
+                _show(self.rows[0], UserMessage(text, *apart(kept)))
         # A reminder goes with its message, since it may be what was refused.
         since = min(refs, default=self.last_reply)
         self.rows = [r for r in self.rows if r.ref not in refs and not (r.quotes and r.ref > since)]
@@ -169,7 +174,9 @@ class View:
             message = _with_text(message, ends_of(text, max(2 * limit, _KEPT_CHARS)))
             self.is_partial = True
         row = self._round[message.call_key] = _row(ref, message, shown)
-        row.chars, row.images = len(text), len(message.result.images)
+        row.chars = len(text)
+        if message.result.images or message.result.files:
+            row.attached = attached(message)
         self._missing -= 1
         if not self._missing:
             for row in filter(None, self._round.values()):
@@ -187,7 +194,7 @@ class View:
                 self._cut(entry)
             case ImagesHidden():
                 for row in {*self.rows, *self.requests}:
-                    if row.ref < entry.before and images_of(row.shown):
+                    if row.ref < entry.before and attachments_of(row.shown):
                         _hide_images(row)
             case ImagesWithheld():
                 bare = without_images(self.messages, entry.keeps_latest)
@@ -212,8 +219,7 @@ class View:
         while kept and isinstance(kept[0].shown, ToolMessage):
             del kept[0]  # only a damaged journal cuts between a call and its result
         cut = (row.shown for row in self.requests if row.ref < checkpoint.keep_from)
-        images = tuple(image for m in cut if isinstance(m, UserMessage) for image in m.images)
-        message = UserMessage(checkpoint.text, images)
+        message = UserMessage(checkpoint.text, *apart(a for m in cut for a in attachments_of(m)))
         self.rows, self.is_reminder_due = [_row(-1, message, message), *kept], True
 
 
@@ -234,23 +240,27 @@ def without_reasoning(messages: Sequence[Message]) -> tuple[Message, ...]:
     )
 
 
-def _with_image_stub(message: Message, stub: str = _IMAGE_STUB) -> Message:
-    if isinstance(message, UserMessage) and message.images:
-        return UserMessage(message.text + stub)
-    if isinstance(message, ToolMessage) and message.result.images:
-        result = replace(message.result, text=message.result.text + stub, images=())
+def _with_image_stub(message: Message, stub: str | None = None) -> Message:
+    """Files go as images do."""
+    if not attachments_of(message):
+        return message
+    if stub is None:
+        stub = _REFUSED.format("A file" if "file" in attached(message) else "An image")
+    if isinstance(message, ToolMessage):
+        result = replace(message.result, text=message.result.text + stub, images=(), files=())
         return replace(message, result=result)
-    return message
+    return UserMessage(message.text + stub)
 
 
 def _hide_images(row: Row) -> None:
+    what = "Files" if "file" in attached(row.shown) else "Images"
     if row.ref < 0:  # a checkpoint, which shows those of the requests that it cut
-        stub = "\n[Images were here, and are hidden to save room. recall can show them.]"
+        stub = f"\n[{what} were here, and are hidden to save room. recall can show them.]"
     else:
         offset = (
             row.chars if isinstance(row.shown, ToolMessage) else len(getattr(row.shown, "text", ""))
         )
-        stub = f"\n[Images hidden to save room: recall(ref={row.ref}, offset={offset})]"
+        stub = f"\n[{what} hidden to save room: recall(ref={row.ref}, offset={offset})]"
     _show(row, _with_image_stub(row.shown, stub))
     row.original = _with_image_stub(row.original, "")
 
@@ -293,7 +303,7 @@ def _mask(row: Row, facts_weight: int, kept: Container[str]) -> None:
     """`kept` are the values that earlier masks show."""
     assert isinstance(row.original, ToolMessage)
     result = row.original.result
-    images = f" and {row.images} images" if row.images else ""
+    images = f" and {row.attached}" if row.attached else ""
     stub = f"[{row.chars:,} characters{images} hidden to save room: recall(ref={row.ref})]"
     if gives_instructions(result):
         stub = f"[Instructions, now hidden. Read them before you go on: recall(ref={row.ref})]"
@@ -301,7 +311,7 @@ def _mask(row: Row, facts_weight: int, kept: Container[str]) -> None:
     while facts and text_weight(held := f" It held: {listed(facts)}") > facts_weight:
         del facts[len(facts) * 9 // 10 :]
     stub += held if facts else ""
-    _show(row, replace(row.original, result=replace(result, text=stub, images=())))
+    _show(row, replace(row.original, result=replace(result, text=stub, images=(), files=())))
     row.is_masked, row.facts, row.original = True, facts, row.shown
 
 

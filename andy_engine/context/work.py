@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from andy_engine.context.reading import attached
 from andy_engine.context.recent import Recent, Said
 from andy_engine.context.room import Room
 from andy_engine.journal.entries import CallStarted, Entry, RunStarted
@@ -65,7 +66,7 @@ class Work:
 
     def _record(self, message: ToolMessage, ref: int) -> CallRecord:
         call, result = self.open[message.call_key], message.result
-        images = f" (with {len(result.images)} images)" if result.images else ""
+        images = f" (with {attached(message)})" if result.images or result.files else ""
         return CallRecord(
             ref,
             one_line(call.name, 64),

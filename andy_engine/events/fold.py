@@ -9,6 +9,7 @@ from typing import cast
 from andy_engine.context.work import Work
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.events.types import (
+    AgentChanged,
     ContinuationProgress,
     Event,
     MessageAdded,
@@ -22,6 +23,7 @@ from andy_engine.journal.entries import (
     CallStarted,
     Checkpoint,
     Entry,
+    HandedOff,
     PlanRevised,
     RunEnded,
     RunResumed,
@@ -62,6 +64,8 @@ def events_of(entry: Entry, state: RunState, run_id: str, now: float) -> Iterato
             yield progress("checkpoint_created", checkpoint=entry.text)
         case Notice(topic="soft_deadline"):
             yield progress("soft_deadline_reached")
+        case HandedOff():
+            yield AgentChanged(run_id, now, entry.to, entry.by)
         case PlanRevised():
             yield PlanChanged(run_id, now, entry.plan)
 
@@ -88,6 +92,8 @@ def result_of(
         error=_stand_in(ending) if ending.stop_reason is StopReason.ERROR else None,
         pending=state.calls.pending,
         files=tuple(state.files),
+        citations=tuple(state.citations),
+        agent=state.agent,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from andy_engine.llm.errors import ProviderError
-from andy_tools.attachments import Image
+from andy_tools.attachments import File, Image
 
 _LEFT_OUT = ("extras", "metadata", "parts", "seal")
 _DERIVED = ("success", "total_tokens")
@@ -17,6 +17,8 @@ def as_json(value: Any) -> Any:
     match value:
         case Image():
             return {"media_type": value.media_type, "bytes": len(value.data)}
+        case File():
+            return {"media_type": value.media_type, "bytes": len(value.data), "name": value.name}
         case ProviderError():
             return {"message": str(value), "kind": value.kind, "status": value.status}
         case BaseException():

@@ -7,6 +7,7 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from andy_engine.events.json_data import as_json
+from andy_engine.journal.messages import Citation
 from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import Usage
@@ -34,6 +35,10 @@ class SimpleAgentResult(Generic[OutputT]):
     """What a paused session waits for."""
     files: tuple[Path, ...] = ()
     """What its tools, and its children's, listed as `metadata["files"]`."""
+    citations: tuple[Citation, ...] = ()
+    """The sources that `provider_tools` gave its replies."""
+    agent: str | None = None
+    """The name of the definition that now holds the conversation."""
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON data. `error` is only the exception's type, since its text may hold a secret."""

@@ -51,6 +51,15 @@ class ReasoningDelta(_Stamped):
 
 
 @frozen
+class OutputDelta(_Stamped):
+    """The typed answer as far as it is written. Each one replaces the one before."""
+
+    kind: ClassVar[Literal["output_delta"]] = "output_delta"
+    partial: Any
+    """Plain data, which nothing has validated."""
+
+
+@frozen
 class AttemptDiscarded(_Stamped):
     """Drop the deltas shown since the last `ModelReplied`: that reply will not be kept."""
 
@@ -118,6 +127,15 @@ class PlanChanged(_Stamped):
 
 
 @frozen
+class AgentChanged(_Stamped):
+    """The conversation has been handed to another definition."""
+
+    kind: ClassVar[Literal["agent_changed"]] = "agent_changed"
+    agent: str
+    previous: str | None
+
+
+@frozen
 class TaskOutput(_Stamped):
     """More output from one of a session's commands."""
 
@@ -178,6 +196,8 @@ _OtherEvent = (
     | ToolProgress
     | ToolCalled
     | PlanChanged
+    | OutputDelta
+    | AgentChanged
     | TaskOutput
     | TaskEnded
     | TextQueued

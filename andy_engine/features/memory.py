@@ -13,6 +13,7 @@ from andy_engine.journal.entries import NoteWritten
 from andy_engine.runtime.actions.compaction import record_limits
 from andy_engine.runtime.hooks import Feature
 from andy_engine.runtime.run import current_run, run_of
+from andy_tools.attachments import apart
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult
 from andy_tools.support.text import clean
@@ -56,7 +57,8 @@ async def recall(
         found = await search_entry(entry, ref, query)
     else:
         page = within_weight(partial(reading.page, entry, ref, offset), chars, weight)
-        return ToolResult(page, images=reading.image_at(entry, offset))
+        images, files = apart(reading.attachment_at(entry, offset))
+        return ToolResult(page, images=images, files=files)
     return ToolResult(listing(found, offset, chars, weight - _HEADER_CHARS // 4))
 
 

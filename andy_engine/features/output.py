@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from andy_engine.llm.provider import ModelRequest
 from andy_engine.runtime.hooks import Feature, Hooks, RunInfo
@@ -42,7 +42,7 @@ class TypedOutput(Feature):
         self._mode = mode
         self._tools = [self._final_answer_tool()] if mode == "tool" else []
         self.tool_names = [tool.name for tool in self._tools]
-        self.parse_output = self._parse
+        self.parse_output, self.read_partial = self._parse, self._partial
         self.hooks = Hooks(
             before_model=self._ask_for_json if mode == "native" else None, before_finish=self._check
         )
@@ -55,6 +55,20 @@ class TypedOutput(Feature):
         if self._is_wrapped and self._mode == "native":
             text = to_json(TypeAdapter(dict[str, Any]).validate_json(text).get("value")).decode()
         return self._adapter.validate_json(text)
+
+    def text_of(self, output: Any) -> str:
+        text = self._adapter.dump_json(output, by_alias=True, round_trip=True, warnings=False)
+        is_wrapped = self._is_wrapped and self._mode == "native"
+        return (b'{"value":%b}' % text if is_wrapped else text).decode()
+
+    def _partial(self, tool: str | None, written: str) -> Any:
+        if tool != ("final_answer" if self._mode == "tool" else None):
+            return None
+        try:
+            data = from_json(written[written.index("{") :], allow_partial="trailing-strings")
+        except ValueError:
+            return None
+        return data.get("value") if self._is_wrapped else data or None
 
     def _final_answer_tool(self) -> Tool:
         async def final_answer(**arguments: Any) -> ToolResult:

@@ -14,10 +14,22 @@ def set_up(options: Options) -> Setup:
     features: list[Feature] = [PLANNING] if options["enable_planning"] else []
     if options["enable_wait"]:
         features.append(WAITING)
+    typed = None
     if options["output_type"] is not None:
-        features.append(typed_output(options["output_type"], options["output_mode"]))
+        typed = typed_output(options["output_type"], options["output_mode"])
+    if options["validate_output"] is not None:  # before the type's, so its hook comes after that
+        from andy_engine.features.validation import Validation
+
+        features.append(Validation(options["validate_output"], typed))
+    features += filter(None, (typed, options["_wiring"].handoffs))
+    if options["provider_tools"]:
+        from andy_engine.features.provider_tools import ProviderTools
+
+        features.append(ProviderTools(options))
     if options["delegation"] is not None:
         features.append(options["delegation"]())
+    features.append(LONG_MEMORY if options["enable_memory"] else MEMORY)
+    handoffs = options["_wiring"].handoffs
     return Setup(
-        options, [*features, LONG_MEMORY if options["enable_memory"] else MEMORY], ENGINE_NAMES
+        options, features, (*ENGINE_NAMES, *handoffs.tool_names) if handoffs else ENGINE_NAMES
     )

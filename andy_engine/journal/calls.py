@@ -202,6 +202,7 @@ class Calls:
             extras=map_strings(reply.extras, clean) if reply.extras else None,
             origin=reply.origin,
             parts=tuple([_admit_part(part) for part in reply.parts]),
+            citations=reply.citations,
             seal=reply.seal,
         )
 

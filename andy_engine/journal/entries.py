@@ -21,6 +21,8 @@ from andy_tools.tool import Effect
 class RunStarted:
     run_id: str
     timestamp: float
+    agent: str | None = None
+    """The definition that holds the conversation."""
     kind: Literal["run_started"] = field(default="run_started", kw_only=True)
 
 
@@ -90,7 +92,28 @@ class Prompted:
     """What a `system_prompt` function gave for this run."""
 
     text: str
+    agent: str | None = None
     kind: Literal["prompted"] = field(default="prompted", kw_only=True)
+
+
+@frozen
+class HandedOff:
+    """From the end of this call's round, the definition `to` holds the conversation."""
+
+    call_key: str
+    by: str | None
+    to: str
+    first: str | None
+    """The agent that the host chose. It is void if the host chooses another."""
+    kind: Literal["handed_off"] = field(default="handed_off", kw_only=True)
+
+
+@frozen
+class AnswerReplaced:
+    """`validate_output` gave this in place of the model's answer."""
+
+    text: str
+    kind: Literal["answer_replaced"] = field(default="answer_replaced", kw_only=True)
 
 
 @frozen
@@ -383,6 +406,8 @@ Entry = (
     | PendingRequest
     | Answered
     | Prompted
+    | HandedOff
+    | AnswerReplaced
     | TurnStarted
     | TurnDropped
     | Reserved

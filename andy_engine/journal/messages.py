@@ -7,20 +7,25 @@ from typing import Any, Literal
 from pydantic_core import to_json
 
 from andy_tools.arguments import parse
-from andy_tools.attachments import Image, checked
+from andy_tools.attachments import Attachment, File, Image, apart, checked_attachment
 from andy_tools.results import ToolResult
 from andy_tools.support.frozen import frozen
 from andy_tools.support.text import clean
 
-Finish = Literal["stop", "length", "content_filter"]
-UserInput = str | Image | Sequence[str | Image]
+Finish = Literal["stop", "length", "content_filter", "paused"]
+UserInput = str | Image | File | Sequence[str | Image | File]
 
 
 @frozen
 class UserMessage:
     text: str
     images: tuple[Image, ...] = ()
+    files: tuple[File, ...] = ()
     kind: Literal["user"] = field(default="user", kw_only=True, repr=False)
+
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return (*self.images, *self.files)
 
 
 @frozen
@@ -59,6 +64,16 @@ class ReplyPart:
 
 
 @frozen
+class Citation:
+    """A source that a vendor's own tool gave the model."""
+
+    url: str
+    title: str = ""
+    text: str = ""
+    """The part of the reply that rests on it."""
+
+
+@frozen
 class AssistantMessage:
     """One reply of the model."""
 
@@ -72,6 +87,7 @@ class AssistantMessage:
     origin: str = ""
     parts: tuple[ReplyPart, ...] = field(default=(), repr=False)
     """The reply's blocks in their order, so that it goes back to `origin` as it came."""
+    citations: tuple[Citation, ...] = field(default=(), repr=False)
     seal: str = field(default="", repr=False)
     """A digest of the text and, if the model's signatures cover that, of the request."""
     kind: Literal["assistant"] = field(default="assistant", repr=False)
@@ -100,13 +116,15 @@ def user_message(content: UserInput) -> UserMessage:
     """Check and clean what the host passed as one message."""
     parts = content if isinstance(content, list | tuple) else [content]
     for part in parts:
-        if not isinstance(part, str | Image):
-            raise TypeError(f"A message holds text and Image parts, not {type(part).__name__}.")
+        if not isinstance(part, str | Image | File):
+            raise TypeError(
+                f"A message holds text, Image and File parts, not {type(part).__name__}."
+            )
     text = clean("\n".join(part for part in parts if isinstance(part, str)))
     try:
-        images = tuple(checked(part) for part in parts if isinstance(part, Image))
+        images, files = apart([checked_attachment(p) for p in parts if isinstance(p, Attachment)])
     except ValueError as problem:
         raise ValueError(f"Cannot send the message: {problem}.") from None
-    if not images and (not text or text.isspace()):
+    if not (images or files) and (not text or text.isspace()):
         raise ValueError("The message is empty. Pass some text or an Image.")
-    return UserMessage(text, images)
+    return UserMessage(text, images, files)

@@ -41,6 +41,10 @@ class ModelFacts:
     thinks_adaptively: bool = False
     thinks_between_tools: bool = False
     """The least thinking that this Claude model can be set to, in place of none."""
+    reads_documents: bool = True
+    hears: bool = True
+    can_force_tools: bool = True
+    """These three are False only if the table says so."""
 
     def levels_near(self, wanted: str) -> list[str]:
         """The model's levels, nearest first. Of two as near, the higher one comes first."""
@@ -67,6 +71,10 @@ def look_up(model: str, vendor: str | None) -> ModelFacts:
         can_think=bool(row.get("supports_reasoning")),
         thinks_adaptively=bool(row.get("supports_adaptive_thinking")),
         thinks_between_tools=bool(row.get("supports_between_tools_thinking")),
+        reads_documents=not listed
+        or bool(row.get("supports_pdf_input") or row.get("supports_vision")),
+        hears=not listed or bool(row.get("supports_audio_input")),
+        can_force_tools=row.get("supports_forced_tool_use") is not False,
     )
 
 
@@ -148,7 +156,8 @@ def _prices(row: Row) -> Prices | None:
     if not {"input", "output"} <= base.keys():
         return None
     above = tuple((size, Prices(**(base | rates))) for size, rates in sorted(tiers.items()))
-    return Prices(**base, above=above)
+    search = (row.get("search_context_cost_per_query") or {}).get("search_context_size_medium")
+    return Prices(**base, above=above, **({"search": search} if search else {}))
 
 
 def _rates(row: Row, suffix: str = "") -> dict[str, Any]:

@@ -14,12 +14,16 @@ from andy_engine.llm.http import HttpSessions
 from andy_engine.llm.provider import ModelProfile
 from andy_engine.llm.throttle import Throttle
 from andy_engine.llm.vendors import VENDORS, keys_in, vendor_at
+from andy_tools.attachments import PDF
 
 OWN_FORMATS = ("openai", "anthropic", "gemini")
 # litellm's own sub-routes, and models that only its other endpoints serve.
 _LITELLM_MODELS = re.compile(r"/|search|audio|realtime|-instruct|-image|-tts")
 _LITELLM_VARIABLES = ("SSL_VERIFY", "SSL_CERTIFICATE")
 _PATH_ENDS = {"/responses": "openai", "/messages": "anthropic", "enerateContent": "gemini"}
+_OFFICE_TYPES = tuple(
+    f"application/{start}" for start in ("msword", "rtf", "vnd.ms-", "vnd.oasis.", "vnd.openxml")
+)
 _UNBOUND_CLAUDE = re.compile(r"claude-(\w+-)?[1-4]\b")
 
 
@@ -83,9 +87,7 @@ class Endpoint:
     @property
     def binds_thinking(self) -> bool:
         """Whether the model's signatures cover all that came before them."""
-        name = self.model.lower()
-        is_claude = "claude" in name or self.provider == "anthropic"
-        return is_claude and not _UNBOUND_CLAUDE.search(name)
+        return self._is_claude and not _UNBOUND_CLAUDE.search(self.model.lower())
 
     @property
     def facts(self) -> catalogue.ModelFacts:
@@ -104,6 +106,8 @@ class Endpoint:
             settings.prices or facts.prices,
             tuple(pattern.pattern for pattern in settings.overflow_patterns),
             facts.max_output_tokens,
+            self._file_types,
+            facts.can_force_tools and not (self._is_claude and self.thinking not in (None, "off")),
         )
 
     @property
@@ -144,6 +148,18 @@ class Endpoint:
     @property
     def secrets(self) -> list[str]:
         return secrets_of(self.settings, self.environment)
+
+    @property
+    def _is_claude(self) -> bool:
+        return "claude" in self.model.lower() or self.provider == "anthropic"
+
+    @property
+    def _file_types(self) -> tuple[str, ...]:
+        if self.provider == "gemini":
+            return PDF, "audio/", "video/"
+        documents = (PDF, *_OFFICE_TYPES) if self.provider == "openai" else (PDF,)
+        hears = self.facts.hears and not (self._is_claude or self.provider == "openai")
+        return documents * self.facts.reads_documents + ("audio/wav", "audio/mpeg") * hears
 
     @property
     def _needs_catalogue(self) -> bool:

@@ -18,12 +18,14 @@ from andy_engine.llm.endpoint import Endpoint, custom_url
 from andy_engine.llm.errors import ProviderError, retry_after_from
 from andy_engine.llm.litellm_import import load_litellm
 from andy_engine.llm.provider import DeltaSink, ModelReply, ModelRequest
+from andy_engine.llm.provider_tools import declared
 from andy_engine.llm.remote import RemoteProvider
 from andy_engine.llm.vendors import VENDORS, Vendor, habits_of, vendor_at
 from andy_engine.llm.wire.anthropic import manual_thinking
 from andy_engine.llm.wire.anthropic_reply import read_blocks
 from andy_engine.llm.wire.chat_history import ChatHistory, declare
 from andy_engine.llm.wire.chat_reply import ChatDecoder
+from andy_engine.llm.wire.format import extra_of
 from andy_engine.llm.wire.history import History, Json
 from andy_engine.llm.wire.inline import InlineFilter
 from andy_engine.llm.wire.schemas import with_any_of
@@ -150,7 +152,11 @@ class LiteLLMProvider(RemoteProvider):
     def _history(self, request: ModelRequest) -> History:
         if self._origin not in request.memo:
             request.memo[self._origin] = ChatHistory(
-                self._origin, dict, is_bound=self._endpoint.binds_thinking, habits=self._habits
+                self._origin,
+                dict,
+                is_bound=self._endpoint.binds_thinking,
+                habits=self._habits,
+                profile=self.profile,
             )
         history: History = request.memo[self._origin]
         return history
@@ -177,8 +183,9 @@ class LiteLLMProvider(RemoteProvider):
         self._mend_for_vendor(arguments)
         if request.cache_key is not None:
             self._mark_for_cache(arguments, request.cache_key)
-        if request.extra_body:
-            self._add_extra_body(arguments, dict(request.extra_body))
+        declared(request.provider_tools, "litellm")  # which refuses any
+        if extra := extra_of(request):
+            self._add_extra_body(arguments, extra)
         return arguments
 
     def _mend_for_vendor(self, arguments: Json) -> None:

@@ -15,6 +15,7 @@ from andy_engine.llm.endpoint import Endpoint
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.prices import Prices
 from andy_engine.llm.provider import DeltaSink, ModelProfile, ModelReply, ModelRequest
+from andy_engine.llm.provider_tools import declared
 from andy_engine.llm.wire.chat_history import ChatHistory, declare
 from andy_engine.llm.wire.history import Json
 from andy_engine.llm.wire.inline import InlineFilter, recovered
@@ -34,12 +35,15 @@ class LocalProvider:
             endpoint.settings.context_window,
             endpoint.settings.prices or _FREE,
             tuple(pattern.pattern for pattern in endpoint.settings.overflow_patterns),
+            file_types=(),
+            can_force_tools=False,
         )
         self._endpoint = endpoint
         self._lock = threading.Lock()
         self._loaded: tuple[Any, Any] | None = None
 
     async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
+        declared(request.provider_tools, "local")  # which refuses any
         loop, abandoned = asyncio.get_running_loop(), threading.Event()
         reply: Future[ModelReply] = Future()
         shown = None if deltas is None else InlineFilter(deltas, request, True)
@@ -128,7 +132,8 @@ class LocalProvider:
         )
 
     def _prompt(self, tokenizer: Any, request: ModelRequest) -> Any:
-        messages: list[Json] = ChatHistory(self._endpoint.origin, dict).convert(request)
+        history = ChatHistory(self._endpoint.origin, dict, profile=self.profile)
+        messages: list[Json] = history.convert(request)
         if request.system_prompt:
             messages.insert(0, {"role": "system", "content": request.system_prompt})
         tools = [declare(tool) for tool in request.tools]

@@ -19,9 +19,11 @@ class Prices:
     cache_write: Given[Decimal | None, str | float] = default(None)
     above: "tuple[tuple[int, Prices], ...]" = ()
     """Other prices for a request with more than so many input tokens, in rising order."""
+    search: Given[Decimal, str | float] = default(Decimal("0.01"))
+    """US dollars for one web search that the vendor runs."""
 
     def __post_init__(self) -> None:
-        for name in ("input", "output", "cache_read", "cache_write"):
+        for name in ("input", "output", "cache_read", "cache_write", "search"):
             if (price := getattr(self, name)) is not None:
                 object.__setattr__(self, name, exact := Decimal(str(price)))
                 if not exact.is_finite() or exact < 0:

@@ -47,9 +47,10 @@ class RemoteProvider:
             extras=message.extras,
             origin=self._origin,
             parts=message.parts,
+            citations=message.citations,
             seal=seal(prefix, clean(message.text)) if prefix or message.parts else "",
         )
-        return ModelReply(sealed, reply.usage, reply.cost)
+        return ModelReply(sealed, reply.usage, reply.cost, reply.searches)
 
     def _failed(self, error: ProviderError, usage: Usage | None) -> ProviderError:
         error.provider, error.usage = self._endpoint.provider, usage

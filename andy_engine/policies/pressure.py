@@ -108,7 +108,7 @@ class Fit:
 
 def relief(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
     """The next step towards a request that fits, or None if it may be sent."""
-    if fit.view.image_sizes and (hiding := _hide_old_images(fit.view)):
+    if fit.view.attachment_sizes and (hiding := _hide_old_images(fit.view)):
         return hiding
     tokens = fit.gauge.tokens(fit.weight)
     # A reminder is not worth a window, so it then takes only what is spare.
@@ -134,11 +134,11 @@ def relief(fit: Fit, state: RunState, limits: Limits, end: int) -> Step | None:
 
 def _hide_old_images(view: View) -> ImagesHidden | None:
     """Down to half of each limit, since every change spoils the provider's cache."""
-    count, size = len(view.image_sizes), sum(size for _, size in view.image_sizes)
+    count, size = len(view.attachment_sizes), sum(size for _, size in view.attachment_sizes)
     if count <= _MAX_IMAGES and size <= _MAX_IMAGE_BYTES:
         return None
     before = None
-    for ref, own in sorted(view.image_sizes):
+    for ref, own in sorted(view.attachment_sizes):
         if ref > view.last_reply or (2 * count <= _MAX_IMAGES and 2 * size <= _MAX_IMAGE_BYTES):
             break
         before, count, size = ref + 1, count - 1, size - own

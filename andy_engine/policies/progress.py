@@ -6,11 +6,12 @@ import zlib
 from collections import Counter, deque
 from collections.abc import Sequence
 
-from andy_engine.journal.entries import CallStarted
+from andy_engine.journal.entries import CallStarted, HandedOff
 from andy_engine.journal.messages import ToolCall
 from andy_engine.policies.receipts import without_ids
-from andy_tools.results import ToolResult
+from andy_tools.results import ToolResult, attachments_in
 
+MAX_SAME_HANDOFFS = 3
 _MAX_CHANGES = 2000  # an older one counts as new again
 _MAX_READ_CHARS = 200_000
 FinishedCall = tuple[ToolCall, CallStarted | None, ToolResult]
@@ -42,7 +43,11 @@ class Progress:
                     del self._changes[next(iter(self._changes))]
                 self._recent_rounds.clear()
                 self._windows.clear()
-            images = (image.data for image in result.images)
+            images = (
+                [each.data for each in attachments_in(result)]
+                if result.images or result.files
+                else ()
+            )
             outcome = _canonical(result.text)
             if is_change and start is not None and not start.polling:
                 outcome = without_ids(call.name, outcome)
@@ -58,6 +63,29 @@ class Progress:
             fingerprint, self._window = _hash(*self._window), []
             self.window_repeats = self._windows[fingerprint]
             self._windows[fingerprint] += 1
+
+
+class Handoffs:
+    """Counts how often one agent has passed to another, since any did something new."""
+
+    def __init__(self) -> None:
+        self._passes: Counter[tuple[str | None, str]] = Counter()
+        self._work: set[bytes] = set()
+        self._call_key = ""
+
+    @property
+    def go_round(self) -> bool:
+        return any(count >= MAX_SAME_HANDOFFS for count in self._passes.values())
+
+    def add(self, handoff: HandedOff) -> None:
+        self._passes[handoff.by, handoff.to] += 1
+        self._call_key = handoff.call_key
+
+    def add_call(self, call: ToolCall) -> None:
+        work = _hash(call.name, _canonical(call.arguments))
+        if call.key != self._call_key and work not in self._work:
+            self._work.add(work)
+            self._passes.clear()
 
 
 def _canonical(text: str) -> str:

@@ -5,16 +5,19 @@ from typing import Literal
 
 from andy_engine.journal.calls import Calls
 from andy_engine.journal.entries import (
+    AnswerReplaced,
     CallStarted,
     Checkpoint,
     ChildEntry,
     Delegated,
     Entry,
     Filtered,
+    HandedOff,
     Overflowed,
     Prompted,
     RunEnded,
     RunResumed,
+    RunStarted,
     RunSuspended,
     Spent,
     TurnDropped,
@@ -23,9 +26,15 @@ from andy_engine.journal.entries import (
     WindowOpened,
     innermost,
 )
-from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
+from andy_engine.journal.messages import (
+    AssistantMessage,
+    Citation,
+    Notice,
+    ToolMessage,
+    UserMessage,
+)
 from andy_engine.journal.usage import NO_USAGE
-from andy_engine.policies.progress import FinishedCall, Progress
+from andy_engine.policies.progress import FinishedCall, Handoffs, Progress
 
 ANSWER_REFUSED = "answer_refused"
 
@@ -35,7 +44,12 @@ class RunState:
         """`calls` is the conversation's fold, which sees each entry before this one does."""
         self.calls = calls
         self.progress = progress
-        self.prompt: str | None = None
+        self.agent: str | None = None
+        self.prompts: dict[str | None, str] = {}
+        """By agent."""
+        self.handoffs: Handoffs | None = None
+        self.citations: dict[Citation, None] = {}
+        self.is_answer_replaced = False
         self.stalls = 0
         """How often it has been resumed after a crash, since its last reply or result."""
         self.scope_failures = 0
@@ -113,12 +127,20 @@ class RunState:
                 self.told.add(entry.topic)
                 self.knows_deadline |= entry.topic == "soft_deadline"
                 if entry.topic == ANSWER_REFUSED:
-                    self.answer = None
+                    self.answer, self.is_answer_replaced = None, False
             case UserMessage():
                 self.is_fresh, self.asks = self.reply is None, 0
+                self.handoffs = None
                 self.accepts_input = False
             case Prompted():
-                self.prompt = entry.text
+                self.prompts[entry.agent] = entry.text
+            case RunStarted():
+                self.agent = entry.agent
+            case HandedOff():
+                self.agent, self.handoffs = entry.to, self.handoffs or Handoffs()
+                self.handoffs.add(entry)
+            case AnswerReplaced():
+                self.answer, self.is_answer_replaced = entry.text, True
             case Filtered():
                 self.refusal = entry.reason
             case WindowClosed():
@@ -152,6 +174,8 @@ class RunState:
         self.reply, self.is_fresh, self._is_turn_open = reply, False, False
         self.overflows_in_a_row = self.stalls = 0
         self.told.clear()
+        if reply.citations:
+            self.citations |= dict.fromkeys(reply.citations)
         is_cut = reply.finish == "length"
         self.has_recovered = reply.finish == "stop" and self.cut_offs_in_a_row > 0
         self.cut_offs += is_cut
@@ -161,15 +185,17 @@ class RunState:
             self.progress.round_occurrences = 0
         if reply.finish == "content_filter":
             self.refusal = "".join(self.pieces)
-        elif not is_cut and not reply.tool_calls:
+        elif reply.finish == "stop" and not reply.tool_calls:
             text, self.pieces = "".join(self.pieces), []
             self.answer = text if text.strip() else None
-        is_empty = not (is_cut or reply.tool_calls or self.answer)
+        is_empty = not (is_cut or reply.tool_calls or self.answer or reply.finish == "paused")
         self.empties_in_a_row = self.empties_in_a_row + 1 if is_empty else 0
 
     def _add_result(self, message: ToolMessage) -> None:
         key, result = message.call_key, message.result
         self._finished.append((self.calls.round[key], self.calls.started.get(key), result))
+        if self.handoffs is not None and not result.is_error:
+            self.handoffs.add_call(self.calls.round[key])
         if not self.calls.open:
             results = [finished for _, _, finished in self._finished]
             if not any(r.is_error for r in results):  # an answer given blind to a failure is stale

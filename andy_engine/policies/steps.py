@@ -132,6 +132,8 @@ def _reason_to_stop(state: RunState, limits: Limits) -> StopReason | None:
         return StopReason.EMPTY_RESPONSE
     if state.progress and state.progress.round_occurrences >= policy.equivalent_tool_round_limit:
         return StopReason.NO_PROGRESS
+    if state.handoffs is not None and state.handoffs.go_round:
+        return StopReason.NO_PROGRESS
     if state.turns < policy.max_total_turns:
         return None
     if limits.continues:

@@ -18,6 +18,7 @@ from andy_engine.journal.stop_reason import StopReason
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import load_profiles
 from andy_engine.policies.state import RunState
+from andy_engine.runtime.admission import admit_late
 from andy_engine.runtime.loop import PendingInput, take_steps
 from andy_engine.runtime.run import CURRENT, Run
 from andy_engine.runtime.scoping import in_scope
@@ -35,7 +36,7 @@ _GIVING_UP = (StopReason.CANCELLED, StopReason.ERROR)
 def start(run: Run, opening: Iterable[Entry]) -> None:
     """Close what an earlier run left open, and journal this one's first entries."""
     run.conversation.settle(now := run.setup.clock.now())
-    for entry in (RunStarted(run.id, now), *opening):
+    for entry in (RunStarted(run.id, now, run.conversation.holder(run.options.agent)), *opening):
         run.record(entry)
 
 
@@ -83,8 +84,8 @@ async def run_to_end(
             try:
                 await resolved(begin())
                 outcome = await while_live(run, partial(take_steps, run, pending_input))
-                if outcome is StopReason.COMPLETED and run.setup.parse_output is not None:
-                    output = run.setup.parse_output(run.state.answer or "")
+                if outcome is StopReason.COMPLETED:
+                    output = _output(run)
             except Exception as error:
                 outcome = error
             finally:
@@ -112,6 +113,9 @@ async def _live(run: Run, work: Callable[[], Awaitable[StopReason]]) -> StopReas
     run.is_live, token, is_given_up = True, CURRENT.set(run), True
     try:
         await load_profiles((*run.providers, run.setup.options["summarizer"]))
+        for work_between in run.between_rounds:
+            await work_between()
+        admit_late(run)
         for feature in run.setup.features:
             feature.on_start()
         try:
@@ -175,12 +179,17 @@ def _end(run: Run, outcome: StopReason | Exception, output: Any, now: float) -> 
     return replace(result, output=output, provider_error=failure, error=error)
 
 
+def _output(run: Run) -> Any:
+    if (parse := run.setup.parse_output) is None:
+        return None
+    is_at_hand = run.state.is_answer_replaced and run.replaced_output is not None
+    return run.replaced_output if is_at_hand else parse(run.state.answer or "")
+
+
 def _storable(run: Run) -> Any:
     """A copy, since serialising uses up an iterator. The host's code must not stop the ending."""
     try:
-        return run.setup.parse_output and as_data(
-            as_json(run.setup.parse_output(run.state.answer or ""))
-        )
+        return as_data(as_json(_output(run)))
     except Exception as error:
         log_failure("output_not_stored", error)
         return None

@@ -13,7 +13,7 @@ from andy_engine.runtime.actions.model_turn import ask_model
 from andy_engine.runtime.actions.tool_round import run_tools
 from andy_engine.runtime.ledger import BudgetExceededError
 from andy_engine.runtime.run import Run
-from andy_tools.attachments import Image
+from andy_tools.attachments import Attachment
 from andy_tools.calls import MaybeAwaitable, Refuse, resolved
 from andy_tools.support.clock import Timeout
 from andy_tools.support.text import clean
@@ -53,7 +53,7 @@ async def _loop(run: Run, pending_input: PendingInput | None) -> StopReason:
             case Action.WRITE_CHECKPOINT:
                 await write_checkpoint(run)
             case Action.CHECK_ANSWER:
-                if await _is_accepted(run, state.answer or ""):
+                if await _is_accepted(run):
                     return StopReason.COMPLETED
             case StopReason():
                 return step
@@ -66,7 +66,7 @@ async def _take_input(run: Run, fit: Fit, pending_input: PendingInput) -> bool:
     if not run.state.accepts_input or not run.can_afford(fit):
         return False
     before, queued = fit.view.messages, await resolved(pending_input()) or ()
-    contents = [queued] if isinstance(queued, str | Image) else list(queued)
+    contents = [queued] if isinstance(queued, str | Attachment) else list(queued)
     problem = None
     for content in contents:
         if isinstance(content, str) and not content.strip():
@@ -80,10 +80,10 @@ async def _take_input(run: Run, fit: Fit, pending_input: PendingInput) -> bool:
     return fit.view.messages is not before
 
 
-async def _is_accepted(run: Run, answer: str) -> bool:
+async def _is_accepted(run: Run) -> bool:
     for hook in run.setup.hooks.before_finish:
         await run.commit()
-        verdict = await resolved(hook(answer, run.info))
+        verdict = await resolved(hook(run.state.answer or "", run.info))
         if isinstance(verdict, Refuse):
             run.record(Notice(ANSWER_REFUSED, clean(verdict.reason)))
             return False

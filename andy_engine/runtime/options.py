@@ -19,7 +19,7 @@ from andy_engine.policies.steps import Limits
 from andy_engine.runtime.budget import Books, Budget, enforceable
 from andy_engine.runtime.hooks import Feature, HookChains, Hooks, RunInfo
 from andy_engine.runtime.run_scope import ScopeFunction
-from andy_tools.calls import MaybeAwaitable, resolved
+from andy_tools.calls import MaybeAwaitable, Refuse, resolved
 from andy_tools.executor import ToolExecutor
 from andy_tools.permissions.rules import Permissions
 from andy_tools.prompts import Prompt
@@ -48,6 +48,7 @@ class Wiring(NamedTuple):
     definition: str | None = None
     summarizer: LlmProvider | str | bool | None = None
     has_default_model: bool = False
+    handoffs: Feature | None = None
 
 
 class _Common(TypedDict, Generic[OutputT], total=False):
@@ -67,6 +68,8 @@ class _Common(TypedDict, Generic[OutputT], total=False):
     hooks: Annotated[Hooks | Iterable[Hooks], ()]
     output_type: "TypeForm[OutputT]"
     output_mode: Annotated[OutputMode, "tool"]
+    validate_output: Callable[[OutputT, RunInfo], MaybeAwaitable[OutputT | Refuse | None]] | None
+    provider_tools: Annotated[Sequence[str | Mapping[str, Any]], ()]
     tool_selection: Selection | None
     permissions: Permissions | None
     core_tools: Selection | None
@@ -90,6 +93,8 @@ class AgentOptions(_Common[OutputT], total=False):
     model: str | None
     thinking: Level | None
     enable_delegation: bool
+    handoffs: Sequence[str]
+    description: str
     summarizer: LlmProvider | str | bool | None
 
 
@@ -139,6 +144,7 @@ class RunOptions(NamedTuple):
     agent: str | None = None
     deps: Any = None
     secrets: Sequence[str] = ()
+    tool_choice: str | None = None
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -87,6 +87,8 @@ class Run:
         self.helpers: Helpers | None = None
         self.deferred: set[str] = set()
         """Calls of the open round that wait for a person or a job, or for a call that does."""
+        self.between_rounds = [f.between_rounds for f in setup.features if f.between_rounds]
+        self.replaced_output: Any = None
         self.started = setup.clock.monotonic()
         self.refresh()
 
@@ -108,7 +110,9 @@ class Run:
     @property
     def inherited(self) -> RunOptions:
         """For a child, whose `Setup` holds the permissions and the selection."""
-        return self.options._replace(values=self.info.values, tool_selection=None, permissions=None)
+        return self.options._replace(
+            values=self.info.values, tool_selection=None, permissions=None, tool_choice=None
+        )
 
     def tool_context(self, kind: Callable[..., C], **fields: Any) -> C:
         info = self.info

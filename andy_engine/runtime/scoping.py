@@ -69,8 +69,7 @@ async def _scoped(run: Run, work: Callable[[], Awaitable[T]]) -> T:
         if scope is not None:
             with _hosts_code(run, "run_scope", run.time_left()):
                 await _adopt(run, scope)
-        with _hosts_code(run, "system_prompt", run.time_left()):
-            await _evaluate_prompt(run)
+        await evaluate_prompt(run)
         run.refresh()
         outcome = await work()
     except BaseException:
@@ -146,12 +145,13 @@ async def _adopt(run: Run, scope: object) -> None:
         require_prices(models)
 
 
-async def _evaluate_prompt(run: Run) -> None:
+async def evaluate_prompt(run: Run) -> None:
     if isinstance(function := run.setup.options["system_prompt"], str):
         return
-    if run.state.prompt is None:
-        run.refresh()
-        if not isinstance(text := await resolved(function(run.info)), str):
-            raise TypeError(f"system_prompt must return a str, not {type(text).__name__}.")
-        run.record(Prompted(clean(text)))
-    run.setup.options["system_prompt"] = run.state.prompt or ""
+    if (agent := run.info.agent) not in run.state.prompts:
+        with _hosts_code(run, "system_prompt", run.time_left()):
+            run.refresh()
+            if not isinstance(text := await resolved(function(run.info)), str):
+                raise TypeError(f"system_prompt must return a str, not {type(text).__name__}.")
+        run.record(Prompted(clean(text), agent))
+    run.setup.options["system_prompt"] = run.state.prompts[agent]

@@ -8,8 +8,9 @@ from andy_engine.context.conversation import Conversation
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import Arrived
 from andy_engine.journal.identity import new_id
-from andy_engine.journal.messages import ToolMessage
+from andy_engine.journal.messages import ToolMessage, UserMessage
 from andy_engine.sessions.answers import expire_requests
+from andy_engine.sessions.sending import message_in
 from andy_engine.sessions.writer import Writer
 from andy_engine.stores.errors import ClaimLostError, StoreError
 from andy_engine.stores.owners import abandoned, this_process
@@ -58,10 +59,10 @@ class Claim:
         waiting = await self._store.read(lambda db: db.post.mail(self._session))
         return [mail for mail in waiting if mail.id not in self.writer.taken]
 
-    def deliver(self, mail: Sequence[Mail]) -> list[str]:
+    def deliver(self, mail: Sequence[Mail]) -> list[UserMessage]:
         """They leave the queue in the transaction that writes as many further entries."""
         self.writer.taken |= dict.fromkeys((m.id for m in mail), self.writer.length + len(mail))
-        return [each.text for each in mail]
+        return [*map(message_in, mail)]
 
     async def take_back_mail(self) -> list[str]:
         def remove(db: "Tables") -> None:

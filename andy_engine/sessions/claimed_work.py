@@ -9,8 +9,9 @@ from itertools import takewhile
 from andy_engine.delegation.team import end_tasks
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.entries import Entry, Heard
-from andy_engine.journal.messages import UserMessage
+from andy_engine.journal.messages import UserInput, UserMessage
 from andy_engine.journal.stop_reason import StopReason
+from andy_engine.runtime.admission import admit
 from andy_engine.runtime.jobs import hear
 from andy_engine.runtime.lifecycle import Reader, run_to_end
 from andy_engine.runtime.options import RunOptions, Values
@@ -143,10 +144,12 @@ class ClaimedWork:
             loaded.commands.stopped.clear()
             for id, earlier in loaded.conversation.news.due_messages.items():
                 yield from (Heard(id), earlier)
-            yield from map(UserMessage, self.claim.deliver(mail))
+            yield from self.claim.deliver(mail)
             yield from filter(None, [message])
 
-        return loaded.new_run(options, messages, streamed, is_staged=is_staged)
+        opening = loaded.new_run(options, messages, streamed, is_staged=is_staged)
+        await admit(opening[0], message)
+        return opening
 
     def _end(self, _: object) -> None:
         self.claim.is_wanted &= self._is_relieved
@@ -241,7 +244,9 @@ class ClaimedWork:
     async def _open(self) -> Opening | None:
         if self.claim.flags.has_mail and self._may_take_mail:
             last = RunOptions(self.values) if self.run is None else self.run.options
-            if opening := await self.new_run(None, last._replace(deps=None, secrets=()), True):
+            if opening := await self.new_run(
+                None, last._replace(deps=None, secrets=(), tool_choice=None), True
+            ):
                 return opening
         opening = await self.attend(self.values)
         if opening is None:
@@ -285,7 +290,7 @@ class ClaimedWork:
             stop_sharing()
         self._has_outcome.set()
 
-    async def _take_mail(self) -> list[str]:
+    async def _take_mail(self) -> list[UserInput]:
         assert self.run is not None
         await self.claim.writer.look()
         if self.run.conversation.news.unheard:
@@ -295,7 +300,7 @@ class ClaimedWork:
         mail = await self.claim.mail()
         # Text for another definition waits for a run of its own.
         own = takewhile(lambda each: each.agent in (None, self.loaded.agent), mail)
-        return self.claim.deliver(list(own))
+        return [[each.text, *each.attachments] for each in self.claim.deliver(list(own))]
 
     async def _finish(self, result: SimpleAgentResult) -> SimpleAgentResult:
         assert self.run is not None

@@ -14,6 +14,7 @@ from andy_engine.journal import transcript
 from andy_engine.journal.entries import Configured, Entry, Spent
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import UserMessage
+from andy_engine.runtime.admission import admit
 from andy_engine.runtime.lifecycle import Reader
 from andy_engine.runtime.options import Values
 from andy_engine.runtime.run import Run
@@ -22,7 +23,7 @@ from andy_engine.sessions.answers import Reply, receipt_key, require_same
 from andy_engine.sessions.claim import Claim
 from andy_engine.sessions.claimed_work import ClaimedWork, Job
 from andy_engine.sessions.loaded import LoadedSession, Opening
-from andy_engine.sessions.sending import Sender, message_key
+from andy_engine.sessions.sending import Sender, mail_of, message_key
 from andy_engine.sessions.services import SessionServices
 from andy_engine.stores.errors import SessionBusyError, busy
 from andy_engine.stores.records import Arrival, Mail, Receipt
@@ -129,7 +130,9 @@ class SessionCore:
 
         One with a `key` is queued first, with its receipt, and `start` then gets None.
         """
-        mail, store = Mail(new_id(), message.text, agent), self.services.store
+        if message.files and agent is None:  # once it is queued, nobody can be told
+            await admit(await self.run_at_hand(), message)
+        mail, store = mail_of(message, agent), self.services.store
         now, first = (lambda: None) if is_staged else self.services.clock.now, None
         if key is not None:
             mail = mail._replace(id=message_key(key))

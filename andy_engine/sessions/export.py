@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from andy_engine.context.reading import attachments_of
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import CallRevised, Checkpoint, ChildEntry, Entry, RunEnded
 from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
@@ -25,7 +26,7 @@ def exported(session: str, entries: Sequence[Entry], format: ExportFormat) -> st
 def _blocks(entry: Entry, is_full: bool) -> Iterator[str]:
     match entry:
         case UserMessage():
-            yield f"## User\n\n{_quoted(entry.text + '[image]' * len(entry.images))}"
+            yield f"## User\n\n{_quoted(entry.text + _marks(entry))}"
         case AssistantMessage():
             if is_full and entry.reasoning:
                 yield f"Reasoning:\n\n{_fenced(entry.reasoning)}"
@@ -39,7 +40,7 @@ def _blocks(entry: Entry, is_full: bool) -> Iterator[str]:
         case CallRevised():
             yield f"- It ran as {_code(f'{entry.name} {entry.arguments}')}"
         case ToolMessage(result=result) if is_full:
-            text = result.text + "[image]" * len(result.images)
+            text = result.text + _marks(entry)
             yield f"{'Failed' if result.is_error else 'Result'}:\n\n{_fenced(text)}"
         case Notice() | Checkpoint() if is_full:
             yield f"{entry.kind.title()}:\n\n{_fenced(entry.text)}"
@@ -47,6 +48,10 @@ def _blocks(entry: Entry, is_full: bool) -> Iterator[str]:
             yield _quoted("\n\n".join([f"{_code(entry.child)}:", *blocks]))
         case RunEnded() if entry.stop_reason != "completed":
             yield f"*The run stopped: {entry.stop_reason}.*"
+
+
+def _marks(entry: Entry) -> str:
+    return "".join(f"[{type(each).__name__.lower()}]" for each in attachments_of(entry))
 
 
 def _quoted(text: str) -> str:

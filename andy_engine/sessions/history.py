@@ -5,14 +5,14 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from andy_engine.context.reading import images_of
+from andy_engine.context.reading import attachments_of
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import Arrived, ChildEntry, Entry, innermost
 from andy_engine.journal.messages import ToolMessage, UserMessage
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.records import StoredRow
 from andy_engine.stores.store import Store
-from andy_tools.attachments import Image
+from andy_tools.attachments import apart
 
 BLOB_CHARS = 8192
 BLOB_BYTES = 1024
@@ -47,11 +47,11 @@ def damaged(session: str, problem: Exception) -> StoreError:
 
 
 def split(entry: Entry) -> tuple[Entry, Parts]:
-    """The entry without its large text and images, and those: the text first."""
+    """The entry without its large text, images and files, and those: the text first."""
     inner = entry.message if isinstance(entry, Arrived) else innermost(entry)
     if not isinstance(inner, ToolMessage | UserMessage):
         return entry, ()
-    text, images = inner.result.text if inner.kind == "tool" else inner.text, images_of(inner)
+    text, images = inner.result.text if inner.kind == "tool" else inner.text, attachments_of(inner)
     if len(text) < BLOB_CHARS and not images:
         return entry, ()
     parts = [
@@ -86,11 +86,11 @@ def _with(entry: Entry, parts: Parts) -> Entry:
     text, *data = parts
     if text is None:
         text = entry.result.text if entry.kind == "tool" else entry.text
-    images = tuple(
-        Image(own, image.media_type) if isinstance(own, bytes) else image
-        for image, own in zip(images_of(entry), data, strict=True)
+    images, files = apart(
+        replace(image, data=own) if isinstance(own, bytes) else image
+        for image, own in zip(attachments_of(entry), data, strict=True)
     )
     words = text.decode() if isinstance(text, bytes) else text
     if isinstance(entry, UserMessage):
-        return replace(entry, text=words, images=images)
-    return replace(entry, result=replace(entry.result, text=words, images=images))
+        return replace(entry, text=words, images=images, files=files)
+    return replace(entry, result=replace(entry.result, text=words, images=images, files=files))

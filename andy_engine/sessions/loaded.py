@@ -401,7 +401,11 @@ def _terms(run: Run, offered: tuple[str, ...] | None) -> RunTerms:
         "max_output_tokens": limits.output_tokens,
         "continuation_policy": limits.policy if limits.continues else None,
     }
-    scope = {"tool_selection": options.tool_selection, "permissions": options.permissions}
+    scope: dict[str, Any] = {
+        "tool_selection": options.tool_selection,
+        "permissions": options.permissions,
+    }
+    scope |= {} if options.tool_choice is None else {"tool_choice": options.tool_choice}
     return RunTerms(
         limits=stored_options.dump(stood)[0],
         scope=stored_options.dump(scope)[0],

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import Arrived
 from andy_engine.journal.identity import checked_name, new_id
-from andy_engine.journal.messages import Notice, ToolMessage, user_message
+from andy_engine.journal.messages import Notice, ToolMessage, UserMessage
 from andy_engine.sessions import folds
 from andy_engine.sessions.services import SessionServices
 from andy_engine.stores.errors import SessionBusyError
@@ -30,13 +30,14 @@ class Sender(NamedTuple):
 
     async def message(self, mail: Mail, key: str) -> Receipt | None:
         """Returns the first receipt if this is a repeat, as `schedule` does."""
-        return await self._once(mail, _receipt(key, mail.text, "queued"))
+        return await self._once(mail, _receipt(key, mail.data or mail.text, "queued"))
 
-    async def schedule(self, text: str, key: str | None, at: Moment) -> Receipt | None:
+    async def schedule(self, message: UserMessage, key: str | None, at: Moment) -> Receipt | None:
         if not math.isfinite(due := to_timestamp(at, self.services.clock.now())):
             raise ValueError("`at` must be a time.")
-        receipt = _receipt(new_id() if key is None else key, text, "scheduled")
-        data = transcript.encode(Arrived(receipt.key, user_message(text)))
+        content = mail_of(message, None).data or message.text
+        receipt = _receipt(new_id() if key is None else key, content, "scheduled")
+        data = transcript.encode(Arrived(receipt.key, message))
         return await self._once(Arrival(receipt.key, due, data), receipt)
 
     async def first_command(self, text: str, key: str) -> bool:
@@ -77,6 +78,17 @@ class Sender(NamedTuple):
         if first is not None and first.content != receipt.content:
             raise KeyReusedError("This key was used for another message. Give each its own.")
         return first
+
+
+def mail_of(message: UserMessage, agent: str | None) -> Mail:
+    data = transcript.encode(message) if message.attachments else None
+    return Mail(new_id(), message.text, agent, data)
+
+
+def message_in(mail: Mail) -> UserMessage:
+    (message,) = transcript.decode([mail.data]) if mail.data else [UserMessage(mail.text)]
+    assert isinstance(message, UserMessage)
+    return message
 
 
 def message_key(key: str) -> str:

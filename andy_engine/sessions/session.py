@@ -3,7 +3,7 @@
 import asyncio
 import math
 import warnings
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import field, replace
 from decimal import Decimal
@@ -17,8 +17,10 @@ from andy_engine.events.replay import IDS_PER_ENTRY
 from andy_engine.events.result import OutputT, SimpleAgentResult
 from andy_engine.events.stream import EventStream
 from andy_engine.events.types import ContinuationProgress, Event, PlanChanged, ToolCalled
+from andy_engine.features.importing import add_history
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import Arrived, Cleared, Heard, Spent
+from andy_engine.journal.foreign import read_history
 from andy_engine.journal.identity import Owner
 from andy_engine.journal.messages import AssistantMessage, UserInput, UserMessage, user_message
 from andy_engine.journal.news import as_request
@@ -28,6 +30,7 @@ from andy_engine.journal.usage import Usage
 from andy_engine.runtime.actions.compaction import compact_now
 from andy_engine.runtime.budget import Budget
 from andy_engine.runtime.options import AgentOptions, RunOptions, Selection, Values
+from andy_engine.runtime.run import Run
 from andy_engine.sessions import folds, stored_options
 from andy_engine.sessions.answers import Reply, record_answers
 from andy_engine.sessions.claimed_work import NEVER_BEGAN, ClaimedWork, Job
@@ -126,9 +129,11 @@ class Session(Generic[OutputT]):
         values: Values = None,
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
+        tool_choice: str | None = None,
     ) -> SimpleAgentResult[OutputT]:
         """Like `process_message`. Raises SessionBusyError if a run is going anywhere."""
-        job = _starting(message, RunOptions(values, tool_selection, permissions), streamed=False)
+        options = RunOptions(values, tool_selection, permissions, tool_choice=tool_choice)
+        job = _starting(message, options, streamed=False)
         return _begun(await self._core.see_through(job))
 
     def stream(
@@ -138,14 +143,16 @@ class Session(Generic[OutputT]):
         values: Values = None,
         tool_selection: Selection | None = None,
         permissions: Permissions | None = None,
+        tool_choice: str | None = None,
     ) -> EventStream[OutputT]:
         """Yields a run's events. Leaving the stream does not stop the run; `cancel` does."""
-        job = _starting(message, RunOptions(values, tool_selection, permissions), streamed=True)
+        options = RunOptions(values, tool_selection, permissions, tool_choice=tool_choice)
+        job = _starting(message, options, streamed=True)
         return EventStream(lambda reader: self._core.start(job, reader).outcome())
 
     async def submit(
         self,
-        text: str,
+        text: UserInput,
         *,
         values: Values = None,
         commands: bool | None = None,
@@ -160,7 +167,7 @@ class Session(Generic[OutputT]):
         if at is not None and values:
             raise ValueError("values are not stored, so `at` cannot take them. Use a run scope.")
         are_handled = at is None and (self._view.owner is None if commands is None else commands)
-        if are_handled and (found := self._view.commands.match(text)):
+        if are_handled and isinstance(text, str) and (found := self._view.commands.match(text)):
             if commands is None:
                 warnings.warn(_COMMAND_BY_DEFAULT.format(found[0].name), stacklevel=2)
             if key is not None and not await self._core.send.first_command(text, key):
@@ -173,7 +180,7 @@ class Session(Generic[OutputT]):
             text = output.text
 
         if at is not None:
-            await self._core.send.schedule(text, key, at)
+            await self._core.send.schedule(user_message(text), key, at)
             return Submission("scheduled")
 
         async def start(message: UserMessage | None) -> Sent | None:
@@ -326,6 +333,15 @@ class Session(Generic[OutputT]):
 
         await self._core.see_through(job)
 
+    async def import_history(self, messages: Iterable[Any]) -> None:
+        """Add a conversation in OpenAI's or Anthropic's format. No call in it is run."""
+        history = await asyncio.to_thread(read_history, messages)
+
+        async def add(run: Run) -> None:
+            add_history(run.conversation, history, run.setup.options["executor"], run.setup.clock)
+
+        await self._core.while_idle(None, add)
+
     async def compact(self) -> None:
         """Write a checkpoint now, unless a run is unfinished."""
         await self._core.while_idle(None, compact_now)
@@ -423,8 +439,11 @@ class Session(Generic[OutputT]):
         """The store holds an output as data. It gets its type back if this process knows that."""
         if result.output is not None:
             with suppress(Exception):  # the host's validators run here
-                given = self._core.loaded.code_options(await self._core.configuration())
-                setup = self._core.services.set_up(**{**await self.options(), **given})
+                config, services = await self._core.configuration(), self._core.services
+                options = {**await self.options(), **self._core.loaded.code_options(config)}
+                if result.agent not in (None, config.agent):
+                    options = dict(services.definitions.options(result.agent))
+                setup = services.set_up(**options)
                 parse, text = setup.parse_output, result.response
                 if parse and as_json(parse(text)) == result.output:  # else the type has changed
                     return replace(result, output=parse(text))

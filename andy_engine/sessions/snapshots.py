@@ -21,7 +21,7 @@ from pydantic_core import from_json, to_json
 
 from andy_engine.sessions.history import BLOB_BYTES
 from andy_engine.stores.store import Store
-from andy_tools.attachments import Image
+from andy_tools.attachments import Attachment, File, Image
 from andy_tools.support.logs import log
 
 T = TypeVar("T")
@@ -67,24 +67,27 @@ async def load(store: Store, session: str, kind: type[T], most: int | None) -> T
 
 
 def _dump(fold: object, mark: str) -> tuple[bytes, dict[str, bytes]]:
-    """The snapshot, and the images that it names by hash."""
+    """The snapshot, and the images and files that it names by hash."""
     images: dict[str, bytes] = {}
 
-    def apart(image: Image) -> tuple[Any, ...]:
+    def apart(image: Attachment) -> tuple[Any, ...]:
+        labels = (image.media_type, image.name) if isinstance(image, File) else (image.media_type,)
         if len(image.data) < BLOB_BYTES:
-            return Image, (image.data, image.media_type)
+            return type(image), (image.data, *labels)
         images[digest := hashlib.sha256(image.data).hexdigest()] = image.data
-        return _stored_image, (digest, image.media_type)
+        return _stored_image, (type(image), digest, *labels)
 
     pickler = pickle.Pickler(body := io.BytesIO(), protocol=5)
-    pickler.dispatch_table = {**copyreg.dispatch_table, Image: apart}
+    pickler.dispatch_table = {**copyreg.dispatch_table, Image: apart, File: apart}
     pickler.dump(fold)
     header = to_json([mark, list(images)])
     return b"%b\n%b" % (header, zlib.compress(body.getvalue(), 1)), images
 
 
-def _stored_image(digest: str, media_type: str, *, images: Mapping[str, bytes]) -> Image:
-    return Image(images[digest], media_type)
+def _stored_image(
+    kind: type[Attachment], digest: str, *labels: str, images: Mapping[str, bytes]
+) -> Attachment:
+    return kind(images[digest], *labels)
 
 
 class _Unpickler(pickle.Unpickler):

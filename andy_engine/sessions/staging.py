@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from andy_engine.events.replay import IDS_PER_ENTRY
-from andy_engine.journal.messages import UserMessage, user_message
+from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.runtime.options import RunOptions
 from andy_engine.sessions.answers import Reply, record_answers
@@ -34,7 +34,7 @@ class Staged(NamedTuple):
 
 
 async def stage_message(
-    session: Session, text: str, agent: str | None = None, key: str | None = None
+    session: Session, message: UserMessage, agent: str | None = None, key: str | None = None
 ) -> Staged:
     """Raises SessionBusyError only if the session's queue is full."""
 
@@ -52,7 +52,7 @@ async def stage_message(
             raise SessionBusyError
         return Sent("started", refs[-1], "") if refs else None
 
-    message, core = user_message(text), core_of(session)
+    core = core_of(session)
     sent = await core.start_or_queue(message, start, key=key, is_staged=True, agent=agent)
     return Staged(sent.status, sent.ref * IDS_PER_ENTRY - 1, sent.mail_id, message.text)
 

@@ -1,11 +1,13 @@
 """An agent's options as JSON. Code is never stored: only the fact that an option was code."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields, replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from andy_engine.llm.provider_tools import checked
 from andy_engine.policies.continuation import AgentContinuationPolicy
 from andy_engine.runtime import options
 from andy_engine.runtime.budget import Budget
@@ -15,6 +17,7 @@ from andy_tools.support.clock import to_seconds
 from andy_tools.support.text import clean, map_strings
 
 Json = dict[str, Any]
+_MAY_HOLD_A_SECRET = re.compile("authorization|headers|token|key", re.I)
 
 
 def _policy(policy: AgentContinuationPolicy) -> Json:
@@ -39,6 +42,8 @@ _CONVERSIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "continuation_policy": (_policy, lambda j: AgentContinuationPolicy(**j)),
     "core_tools": (_selection, lambda j: ToolSelection(**j)),
     "extra_body": (dict, dict),
+    "handoffs": (list, list),
+    "provider_tools": (lambda tools: list(checked(tools)), list),
     "permissions": (lambda p: p.model_dump(exclude_unset=True), lambda j: Permissions(**j)),
     "tool_selection": (_selection, lambda j: ToolSelection(**j)),
     "working_directory": (options.directory, str),
@@ -49,7 +54,9 @@ def dump(given: Mapping[str, Any]) -> tuple[Json, set[str]]:
     """What can be stored, and the names of the options that hold code."""
     stored, code = {}, set()
     for name, value in given.items():
-        if value is not None and name in _CONVERSIONS:
+        if name == "provider_tools" and _MAY_HOLD_A_SECRET.search(str(value)):
+            code.add(name)
+        elif value is not None and name in _CONVERSIONS:
             stored[name] = _CONVERSIONS[name][0](value)
         elif isinstance(value, str | int | None):
             stored[name] = value

@@ -218,7 +218,7 @@ def _is_surely_readable(entry: Entry) -> bool:
         has_own = entry.extras or entry.parts or any(call.extras for call in entry.tool_calls)
         return entry.finish == "stop" and not has_own
     if entry.kind == "tool":
-        return not (entry.result.metadata or entry.result.images)
+        return not (entry.result.metadata or entry.result.images or entry.result.files)
     return entry.kind == "spent"  # a count's type can be mended
 
 

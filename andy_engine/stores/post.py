@@ -22,7 +22,7 @@ class Post:
         self._sql = sql
 
     def mail(self, session: str) -> list[Mail]:
-        query = f"SELECT id, text, agent FROM andy_inbox {_OWN} ORDER BY place"
+        query = f"SELECT id, text, agent, data FROM andy_inbox {_OWN} ORDER BY place"
         return [Mail(*row) for row in self._sql.all(query, session)]
 
     def add_mail(self, session: str, mail: Mail) -> None:
@@ -32,8 +32,8 @@ class Post:
         if len(waiting) >= MAX_QUEUED:
             raise SessionBusyError(f"Session {session!r} already has {MAX_QUEUED} messages queued.")
         self._sql.run(
-            "INSERT INTO andy_inbox (session_id, id, text, agent, place)"
-            f" SELECT ?, ?, ?, ?, coalesce(max(place), 0) + 1 FROM andy_inbox {_OWN}",
+            "INSERT INTO andy_inbox (session_id, id, text, agent, data, place)"
+            f" SELECT ?, ?, ?, ?, ?, coalesce(max(place), 0) + 1 FROM andy_inbox {_OWN}",
             *(session, *mail, session),
         )
         self._flag(session, "has_mail = TRUE")

@@ -82,6 +82,8 @@ class Mail(NamedTuple):
     text: str
     agent: str | None
     """The definition that was chosen for it, if one was."""
+    data: str | None = None
+    """The whole entry, if it has more than text."""
 
 
 class Flags(NamedTuple):

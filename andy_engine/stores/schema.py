@@ -56,6 +56,7 @@ inbox = sa.Table(
     sa.Column("place", sa.Integer, nullable=False),
     sa.Column("text", sa.Text, nullable=False),
     sa.Column("agent", sa.Text),
+    sa.Column("data", sa.Text),
 )
 
 # Entries from outside, which the holder of the claim journals once they are due.

@@ -149,7 +149,9 @@ def _replaced(data: Any, pairs: list[tuple[str, str]]) -> Any:
 
 
 def _described(request: ModelRequest) -> dict[str, Any]:
+    rare = {"tool_choice": request.tool_choice, "provider_tools": request.provider_tools}
     return {
+        **{name: to_jsonable_python(value) for name, value in rare.items() if value},
         "system_prompt": request.system_prompt,
         "tools": to_jsonable_python([declare(tool)["function"] for tool in request.tools]),
         "messages": ChatHistory("recording", dict).convert(request),

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from andy_engine.journal.messages import AssistantMessage, ToolCall
 from andy_engine.llm.prices import Prices
-from andy_engine.llm.provider import DeltaSink, ModelProfile, ModelReply, ModelRequest
+from andy_engine.llm.provider import DeltaSink, ModelProfile, ModelReply, ModelRequest, call_sink
 from andy_tools.calls import MaybeAwaitable, resolved
 
 Reply = str | ToolCall | Sequence[ToolCall] | AssistantMessage | ModelReply | Exception
@@ -69,6 +69,10 @@ class ScriptedProvider:
                 deltas.reasoning(reply.message.reasoning)
             for word in re.findall(r"\s*\S+|\s+", reply.message.text):
                 deltas.text(word)
+        if (arguments := call_sink(deltas)) is not None:
+            for place, each in enumerate(reply.message.tool_calls):
+                for word in re.findall(r"\s*\S+", each.arguments):
+                    arguments(place, each.name, word)
         return reply
 
     async def aclose(self) -> None:

@@ -1,7 +1,9 @@
 """A session's events in the AG-UI protocol. The journal, not the client, holds the history."""
 
+import base64
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from typing import Any
 
 from ag_ui import core
 from ag_ui.encoder import EventEncoder
@@ -18,6 +20,7 @@ from andy_engine.sessions.answers import Reply
 from andy_engine.web.approvals import Caller
 from andy_engine.web.service import Service
 from andy_engine.web.waiting import consequences, result_of
+from andy_tools.attachments import File
 from andy_tools.support.text import one_line
 
 _CUT_OFF = "The server stopped following the run. It is stored, and will be carried on."
@@ -38,7 +41,9 @@ async def run(
             caller, given.thread_id, [*map(_reply, given.resume)]
         )
     else:
-        session, staged = await service.send(caller.owner, given.thread_id, _new_text(given), agent)
+        session, staged = await service.send(
+            caller.owner, given.thread_id, _new_message(given), agent
+        )
 
     async def frames() -> AsyncIterator[bytes]:
         encode, translator = EventEncoder().encode, _Translator(given)
@@ -56,18 +61,20 @@ async def run(
     return frames()
 
 
-def _new_text(given: core.RunAgentInput) -> str:
-    texts: list[str] = []
-    for message in given.messages[-1:]:
-        if isinstance(message, core.UserMessage):
-            parts = [message.content] if isinstance(message.content, str) else message.content
-            for part in parts:
-                if not isinstance(text := getattr(part, "text", part), str):
-                    raise HTTPException(422, "A message may hold only text.")
-                texts.append(text)
-    if not "".join(texts).strip():
+def _new_message(given: core.RunAgentInput) -> list[str | File]:
+    if not (given.messages and isinstance(last := given.messages[-1], core.UserMessage)):
         raise HTTPException(422, "The last message must be the user's, unless `resume` is given.")
-    return "\n".join(texts)
+    return [last.content] if isinstance(last.content, str) else [*map(_part, last.content)]
+
+
+def _part(part: Any) -> str | File:
+    if isinstance(text := getattr(part, "text", None), str):
+        return text
+    with suppress(ValueError):
+        if isinstance(source := getattr(part, "source", None), core.DataSource):
+            name = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
+            return File(base64.b64decode(source.value), source.mime_type, name or "")
+    raise HTTPException(422, "A message may hold only text, and files as base64 data.")
 
 
 def _reply(entry: core.ResumeEntry) -> Reply:

@@ -124,7 +124,7 @@ def create_router(
         wait: bool = False,
         idempotency_key: Annotated[str | None, Header()] = None,
     ) -> Response:
-        started = await service.send(user, id, message.text, agent, idempotency_key)
+        started = await service.send(user, id, message.content, agent, idempotency_key)
         return await _receipt(service, *started, wait)
 
     @router.post(

@@ -3,13 +3,15 @@
 from decimal import Decimal
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, StrictBool
+from pydantic import Base64Bytes, BaseModel, ConfigDict, StrictBool
 
+from andy_engine.journal.messages import Citation, UserInput
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.sessions import ScheduledMessage
 from andy_engine.sessions.answers import Reply
+from andy_tools.attachments import File
 
 Status = Literal["idle", "running", "awaiting_input"]
 
@@ -18,8 +20,19 @@ class _Exact(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
+class Upload(_Exact):
+    data: Base64Bytes
+    media_type: str
+    name: str = ""
+
+
 class Message(_Exact):
     text: str
+    files: list[Upload] = []
+
+    @property
+    def content(self) -> UserInput:
+        return [self.text, *(File(each.data, each.media_type, each.name) for each in self.files)]
 
 
 class AnswerBody(_Exact):
@@ -110,6 +123,8 @@ class RunResult(_Exact):
     error: str | None
     pending: list[PendingRequest]
     files: list[str]
+    citations: list[Citation]
+    agent: str | None
 
 
 class WaitingApproval(_Exact):

@@ -13,6 +13,8 @@ from andy_engine.container import AndyContainer
 from andy_engine.events.types import Event
 from andy_engine.journal.entries import Configured
 from andy_engine.journal.identity import MAX_NAME_CHARS
+from andy_engine.journal.messages import UserInput, user_message
+from andy_engine.runtime.admission import NotAdmittedError
 from andy_engine.runtime.budget import Budget
 from andy_engine.runtime.definition import AgentDefinition, Definitions
 from andy_engine.sessions import Session, SessionInfo, staging, stored_options
@@ -133,11 +135,10 @@ class Service:
             return await self.sessions_of(user).get(name)
 
     async def send(
-        self, user: str, name: str, text: str, agent: str | None, key: str | None = None
+        self, user: str, name: str, content: UserInput, agent: str | None, key: str | None = None
     ) -> Started:
-        if not text.strip():
-            raise HTTPException(422, "The message is empty.")
         with _unprocessable():
+            message = user_message(content)
             message_key("-" if key is None else key)
 
         async def stage() -> Started:
@@ -145,8 +146,8 @@ class Service:
             if agent is None and not await self._has_agent(session):
                 raise HTTPException(409, _NO_AGENT)
             try:
-                return session, await staging.stage_message(session, text, agent, key)
-            except KeyReusedError as error:
+                return session, await staging.stage_message(session, message, agent, key)
+            except (KeyReusedError, NotAdmittedError) as error:
                 raise HTTPException(422, str(error)) from None
             except SessionBusyError:
                 raise HTTPException(429, "Too many messages are queued.", _RETRY) from None

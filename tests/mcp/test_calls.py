@@ -76,10 +76,9 @@ async def test_every_kind_of_content_reaches_the_model_and_the_raw_result_the_ho
     }
     container = await host({"s": raw(*given, results=given).stdio})
     rich = await container.use("s_rich")
+    assert [(f.media_type, f.data) for f in rich.files] == [("audio/wav", b"\0\0\0")]
     assert rich.images[0].data == PNG and rich.metadata["mcp"]["_meta"] == {"trace": 7}
-    assert all(
-        part in rich.text for part in ("Two found", "audio/wav", "inside", "a://c", '{"ids":[1,2]}')
-    )
+    assert all(part in rich.text for part in ("Two found", "inside", "a://c", '{"ids":[1,2]}'))
     assert (await container.use("s_twice")).text == '{ "n": 1 }'
     failed = await container.use("s_failed")
     assert (failed.text, failed.is_error, failed.outcome_unknown) == (

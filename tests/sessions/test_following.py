@@ -151,4 +151,6 @@ async def test_an_old_output_does_not_take_on_a_new_type(replica):
     await session.run("Decide.")
     await sessions.open("s", agent="new")
     count = sum(event.kind not in UNSTORED for event in heard)
-    assert (await followed(session, count))[-1].result.output == {"amount": 3}
+    assert (await followed(session, count))[-1].result.output == Verdict(amount=3)
+    redefined, _ = await replica(agents=agents | {"old": agents["new"]})
+    assert (await followed(await redefined.open("s"), count))[-1].result.output == {"amount": 3}

@@ -16,14 +16,16 @@ from andy_engine.llm.wire.format import (
     after_comma,
     as_list,
     declarations,
+    extra_of,
     json_body,
     merged,
     thinking_budget,
+    with_provider_tools,
 )
 from andy_engine.llm.wire.history import History, Json, in_base64, pieces, result_text
 from andy_engine.llm.wire.schemas import closed_schema
-from andy_tools.attachments import Image
-from andy_tools.results import ToolResult
+from andy_tools.attachments import Attachment, File
+from andy_tools.results import ToolResult, attachments_in
 
 # The version that litellm sends. The later one has no `temperature`.
 API_VERSION = "2023-06-01"
@@ -58,7 +60,7 @@ class Anthropic(WireFormat):
         return AnthropicDecoder(deltas)
 
     def _new_history(self) -> History:
-        return _History(self._origin, after_comma, is_bound=self._is_bound)
+        return _History(self._origin, after_comma, is_bound=self._is_bound, profile=self._profile)
 
     def _body(
         self, request: ModelRequest, messages: list[bytes], history: History, streamed: bool
@@ -70,7 +72,7 @@ class Anthropic(WireFormat):
         options |= cached
         if streamed:
             options["stream"] = True
-        extra = dict(request.extra_body or ())
+        extra = extra_of(request)
         level = extra.pop("reasoning_effort", None) or self._endpoint.thinking_level
         if level and "thinking" not in extra:
             options |= self._thinking(level, request.max_output_tokens)
@@ -78,7 +80,8 @@ class Anthropic(WireFormat):
             options = _with_extra(options, extra)
         if not history.turn_has_thinking and "budget_tokens" in options.get("thinking", ()):
             del options["thinking"]  # it cannot be turned on in the middle of a tool loop
-        return json_body(declarations(request.tools, _tool), b"messages", messages, options)
+        tools = with_provider_tools(declarations(request.tools, _tool), request, "anthropic")
+        return json_body(tools, b"messages", messages, options)
 
     def _thinking(self, level: str, allowance: int) -> Json:
         facts = self._endpoint.facts
@@ -144,8 +147,8 @@ def _output_format(wanted: Json, system: list[Json]) -> Json:
 
 
 class _History(History):
-    def _user(self, text: str, images: Sequence[Image]) -> Iterator[Json]:
-        yield {"role": "user", "content": _blocks(text, images)}
+    def _user(self, text: str, attached: Sequence[Attachment]) -> Iterator[Json]:
+        yield {"role": "user", "content": _blocks(text, attached)}
 
     def _assistant(self, message: AssistantMessage, is_native: bool) -> Iterator[Json]:
         blocks: list[Json] = []
@@ -163,7 +166,7 @@ class _History(History):
 
     def _result(self, result: ToolResult, call_id: str, name: str) -> Iterator[Json]:
         text = result_text(result)
-        content = _blocks(text, result.images) if result.images else text
+        content = _blocks(text, attachments_in(result)) if result.images or result.files else text
         block: Json = {"type": "tool_result", "tool_use_id": call_id, "content": content}
         yield {
             "role": "user",
@@ -171,14 +174,28 @@ class _History(History):
         }
 
     def _joined(self, last: Json, following: Json) -> Json | None:
-        if last["role"] == following["role"] == "user":
-            return {"role": "user", "content": [*last["content"], *following["content"]]}
+        if last["role"] == following["role"]:
+            return {"role": last["role"], "content": [*last["content"], *following["content"]]}
         return None
 
+    def _followed(self, last: Json) -> Json:
+        """The vendor refuses a paused call of its own, unless the turn simply goes on."""
+        blocks = last["content"]
+        if last["role"] == "user" or any(block["type"] == "tool_use" for block in blocks):
+            return last
+        answered = {block.get("tool_use_id") for block in blocks}
+        kept = [b for b in blocks if b["type"] != "server_tool_use" or b["id"] in answered]
+        if len(kept) == len(blocks):
+            return last
+        return last | {"content": [*kept, {"type": "text", "text": "(I was interrupted.)"}]}
 
-def _blocks(text: str, images: Sequence[Image]) -> list[Json]:
+
+def _blocks(text: str, attached: Sequence[Attachment]) -> list[Json]:
     blocks: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
-    for image in images:
-        source = {"type": "base64", "media_type": image.media_type, "data": in_base64(image)}
-        blocks.append({"type": "image", "source": source})
+    for each in attached:
+        source = {"type": "base64", "media_type": each.media_type, "data": in_base64(each)}
+        block = {"type": "document" if isinstance(each, File) else "image", "source": source}
+        blocks.append(
+            block | {"title": each.name} if isinstance(each, File) and each.name else block
+        )
     return blocks

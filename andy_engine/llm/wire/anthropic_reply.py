@@ -71,7 +71,8 @@ class AnthropicDecoder(Decoder):
             block[field] = (block.get(field) or "") + "".join(pieces)
         builder = read_blocks(self._blocks.values())
         finish = finish_of(self._stop_reason, bool(builder.calls))
-        return ModelReply(builder.message(finish), self.usage)
+        searches = (self._counts.get("server_tool_use") or {}).get("web_search_requests") or 0
+        return ModelReply(builder.message(finish), self.usage, None, int(searches))
 
     def _grow(self, index: int, delta: Json) -> None:
         if (field := _GROWING_FIELDS.get(delta["type"])) is None:
@@ -85,6 +86,8 @@ class AnthropicDecoder(Decoder):
                 self._deltas.text(piece)
             elif field == "thinking":
                 self._deltas.reasoning(piece)
+            elif field == "partial_json" and self._arguments is not None:
+                self._arguments(index, self._blocks[index].get("name", ""), piece)
 
 
 def read_blocks(blocks: Iterable[Json]) -> ReplyBuilder:
@@ -94,6 +97,8 @@ def read_blocks(blocks: Iterable[Json]) -> ReplyBuilder:
         match block["type"]:
             case "text":
                 builder.add_text(block["text"], without(block, "type", "text") or None)
+                for cited in block.get("citations") or ():
+                    builder.cite(cited.get("url"), cited.get("title"), block["text"])
             case "tool_use":
                 arguments = streamed_input or to_json(block["input"]).decode()
                 call = ToolCall(block["name"], arguments, id=block["id"])

@@ -10,7 +10,15 @@ from andy_engine.llm.provider import DeltaSink, ModelRequest
 from andy_engine.llm.vendors import habits_of, vendor_at
 from andy_engine.llm.wire.chat_history import ChatHistory
 from andy_engine.llm.wire.chat_reply import ChatDecoder
-from andy_engine.llm.wire.format import WireFormat, after_comma, declarations, json_body, merged
+from andy_engine.llm.wire.format import (
+    WireFormat,
+    after_comma,
+    declarations,
+    extra_of,
+    json_body,
+    merged,
+    with_provider_tools,
+)
 from andy_engine.llm.wire.history import History, Json
 
 
@@ -33,7 +41,13 @@ class Chat(WireFormat):
         return ChatDecoder(deltas)
 
     def _new_history(self) -> History:
-        return ChatHistory(self._origin, after_comma, is_bound=self._is_bound, habits=self._habits)
+        return ChatHistory(
+            self._origin,
+            after_comma,
+            is_bound=self._is_bound,
+            habits=self._habits,
+            profile=self._profile,
+        )
 
     def _body(
         self, request: ModelRequest, messages: list[bytes], history: History, streamed: bool
@@ -51,9 +65,10 @@ class Chat(WireFormat):
                 options["prompt_cache_key"] = request.cache_key
             elif self._vendor == "openrouter" and self._model.startswith("anthropic/"):
                 options["cache_control"] = {"type": "ephemeral"}
-        if request.extra_body:
-            options = merged(options, request.extra_body)
-        return json_body(declarations(request.tools, _tool), b"messages", messages, options)
+        if request.extra_body or request.tool_choice:
+            options = merged(options, extra_of(request))
+        tools = with_provider_tools(declarations(request.tools, _tool), request, "chat")
+        return json_body(tools, b"messages", messages, options)
 
 
 def _tool(function: Json) -> Json:

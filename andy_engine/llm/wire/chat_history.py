@@ -3,9 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 from andy_engine.journal.messages import AssistantMessage, ToolCall
-from andy_engine.llm.wire.history import History, Json, data_url, pieces, result_text
-from andy_tools.attachments import Image
-from andy_tools.results import ToolResult
+from andy_engine.llm.wire.history import (
+    History,
+    Json,
+    data_url,
+    filename,
+    in_base64,
+    pieces,
+    result_text,
+)
+from andy_tools.attachments import Attachment, File
+from andy_tools.results import ToolResult, attachments_in
 from andy_tools.tool import Tool
 
 _FILLERS = {
@@ -19,11 +27,13 @@ _NEVER_ACCEPTED = ("channel", "executed_tools")
 class ChatHistory(History):
     def _restart(self, preamble: tuple[object, ...] | None) -> None:
         super()._restart(preamble)
-        self._held_images: list[Json] = []
+        self._held: list[Json] = []
         self._latest = ""
 
-    def _user(self, text: str, images: Sequence[Image]) -> Iterator[Json]:
-        return self._from_user([*_as_parts(text), *map(_image, images)] if images else text)
+    def _user(self, text: str, attached: Sequence[Attachment]) -> Iterator[Json]:
+        return self._from_user(
+            [*_as_parts(text), *map(_attachment, attached)] if attached else text
+        )
 
     def _notice(self, text: str, topic: str) -> Iterator[Json]:
         if self._latest == "user":
@@ -84,12 +94,12 @@ class ChatHistory(History):
         self._latest = "result"
         yield {"role": "tool", "tool_call_id": call_id, "content": result_text(result)}
         # A tool message cannot hold images, and nothing may come between a round's results.
-        if result.images:
-            self._held_images.append({"type": "text", "text": f"Returned by call {call_id[:40]}:"})
-            self._held_images.extend(map(_image, result.images))
-        if self._held_images and not self._open:
-            yield from self._from_user(self._held_images)
-            self._held_images = []
+        if result.images or result.files:
+            self._held.append({"type": "text", "text": f"Returned by call {call_id[:40]}:"})
+            self._held.extend(map(_attachment, attachments_in(result)))
+        if self._held and not self._open:
+            yield from self._from_user(self._held)
+            self._held = []
 
 
 def declare(tool: Tool) -> Json:
@@ -103,5 +113,10 @@ def _as_parts(content: str | list[Json]) -> list[Json]:
     return content
 
 
-def _image(image: Image) -> Json:
-    return {"type": "image_url", "image_url": {"url": data_url(image)}}
+def _attachment(each: Attachment) -> Json:
+    if not isinstance(each, File):
+        return {"type": "image_url", "image_url": {"url": data_url(each)}}
+    if each.media_type.startswith("audio/"):
+        form = each.media_type.removeprefix("audio/").replace("mpeg", "mp3")
+        return {"type": "input_audio", "input_audio": {"data": in_base64(each), "format": form}}
+    return {"type": "file", "file": {"filename": filename(each), "file_data": data_url(each)}}

@@ -188,6 +188,8 @@ class ChatDecoder(Decoder):
         call.name = name if name.startswith(call.name) else call.name + name
         if piece:
             call.pieces.append(piece)
+            if self._arguments is not None:
+                self._arguments(id(call), call.name, piece)
         for key in fragment.keys() - _CALL_FIELDS:
             if fragment[key]:
                 _merge(call.extras, key, fragment[key], is_whole)

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 
-from andy_engine.journal.messages import AssistantMessage, Finish, ReplyPart, ToolCall
+from andy_engine.journal.messages import AssistantMessage, Citation, Finish, ReplyPart, ToolCall
 from andy_engine.journal.usage import Usage
 from andy_engine.llm.errors import ProviderError
-from andy_engine.llm.provider import DeltaSink, ModelReply
+from andy_engine.llm.provider import DeltaSink, ModelReply, call_sink
 from andy_engine.llm.wire.history import Json
 from andy_tools.support.text import clean
 
@@ -13,7 +13,8 @@ _REASONS: dict[Finish, str] = {
     "stop": "stop tool_calls tool_call function_call end_turn tool_use stop_sequence completed "
     "complete end eos eos_token finished stop_word",
     "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded "
-    "pause_turn continuation max_messages reasoning_deadline_exceeded",
+    "continuation max_messages reasoning_deadline_exceeded",
+    "paused": "pause_turn",
     "content_filter": "content_filter content_filtered refusal sensitive guardrail_intervened "
     "safety recitation language other blocklist prohibited_content spii model_armor escalation "
     "pup_limited_disabled image_safety image_prohibited_content image_recitation image_other "
@@ -36,7 +37,7 @@ class Decoder(ABC):
     """Reads one reply, whole or event by event. Malformed JSON may raise anything."""
 
     def __init__(self, deltas: DeltaSink | None) -> None:
-        self._deltas = deltas
+        self._deltas, self._arguments = deltas, call_sink(deltas)
         self.is_over = False
         """The format's last event has come, whether or not the server hangs up."""
 
@@ -64,6 +65,7 @@ class ReplyBuilder:
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._parts: list[ReplyPart] = []
+        self._citations: list[Citation] = []
 
     def add_text(self, text: str, native: Json | None) -> None:
         self._text.append(text := clean(text))
@@ -77,6 +79,12 @@ class ReplyBuilder:
         self._reasoning += [readable] if readable else []
         self._parts.append(ReplyPart("reasoning", 0, native))
 
+    def cite(self, url: object, title: object, text: object) -> None:
+        if url:
+            self._citations.append(
+                Citation(*(clean(str(each or "")) for each in (url, title, text)))
+            )
+
     def add_other(self, native: Json) -> None:
         self._parts.append(ReplyPart("other", 0, native))
 
@@ -87,6 +95,7 @@ class ReplyBuilder:
             finish=finish,
             reasoning="\n\n".join(self._reasoning),
             parts=tuple(self._parts),
+            citations=tuple(self._citations),
         )
 
 

@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 from pydantic_core import from_json, to_json
 from yarl import URL
 
 from andy_engine.llm.endpoint import Endpoint
-from andy_engine.llm.provider import DeltaSink, ModelRequest
+from andy_engine.llm.provider import DeltaSink, ModelProfile, ModelRequest
+from andy_engine.llm.provider_tools import declared
 from andy_engine.llm.wire.decoding import Decoder
 from andy_engine.llm.wire.history import History, Json
 from andy_tools.tool import Tool
@@ -36,6 +37,10 @@ class WireFormat(ABC):
         self._origin = endpoint.origin
         self._model = endpoint.bare_model
         self._base = base
+
+    @cached_property
+    def _profile(self) -> ModelProfile:
+        return self._endpoint.profile
 
     @abstractmethod
     def url(self, streamed: bool) -> URL: ...
@@ -81,6 +86,21 @@ class WireFormat(ABC):
 
     def _at(self, path: str) -> URL:
         return (self._base / path).with_query(self._base.query)
+
+
+def extra_of(request: ModelRequest) -> Json:
+    """`extra_body` with the request's `tool_choice`, as chat completions spell it."""
+    extra, choice = dict(request.extra_body or ()), request.tool_choice
+    if choice is not None:
+        named = {"type": "function", "function": {"name": choice}}
+        extra["tool_choice"] = choice if choice == "required" else named
+    return extra
+
+
+def with_provider_tools(own: bytes, request: ModelRequest, format: str) -> bytes:
+    if not request.provider_tools:
+        return own
+    return b",".join(filter(None, (own, declared(request.provider_tools, format))))
 
 
 def after_comma(value: Json) -> bytes:

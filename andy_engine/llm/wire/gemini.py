@@ -18,14 +18,16 @@ from andy_engine.llm.wire.format import (
     after_comma,
     as_list,
     declarations,
+    extra_of,
     json_body,
     merged,
     thinking_budget,
+    with_provider_tools,
 )
 from andy_engine.llm.wire.gemini_reply import GeminiDecoder
 from andy_engine.llm.wire.history import History, Json, in_base64, pieces, result_text
-from andy_tools.attachments import Image
-from andy_tools.results import ToolResult
+from andy_tools.attachments import PDF, Attachment
+from andy_tools.results import ToolResult, attachments_in
 
 _UNSIGNED = base64.b64encode(b"skip_thought_signature_validator").decode()
 """The vendor's stand-in for the signature of a call that another model made."""
@@ -56,15 +58,15 @@ class Gemini(WireFormat):
         return {"x-goog-api-key": key} if key else {}
 
     def decoder(self, deltas: DeltaSink | None) -> GeminiDecoder:
-        return GeminiDecoder(deltas)
+        return GeminiDecoder(deltas, pays_for_each_query=not self._is_before_3)
 
     def read_models(self, page: Json) -> tuple[list[str], Mapping[str, str]]:
         names = [model["name"].removeprefix("models/") for model in page["models"]]
         return names, {"pageToken": token} if (token := page.get("nextPageToken")) else {}
 
     def _new_history(self) -> History:
-        history = _History(self._origin, after_comma)
-        history.results_hold_images = not self._is_before_3
+        history = _History(self._origin, after_comma, profile=self._profile)
+        history.results_hold_parts = not self._is_before_3
         return history
 
     def _body(
@@ -74,15 +76,19 @@ class Gemini(WireFormat):
         options: Json = {"generationConfig": config}
         if request.system_prompt:
             options["systemInstruction"] = {"parts": [{"text": request.system_prompt}]}
-        extra = dict(request.extra_body or ())
+        extra = extra_of(request)
         level = extra.pop("reasoning_effort", None) or self._endpoint.thinking_level
         if level and (thinking := self._thinking(level, request.max_output_tokens)):
             config["thinkingConfig"] = thinking
+        if request.provider_tools and request.tools and not self._is_before_3:
+            options["toolConfig"] = {"includeServerSideToolInvocations": True}
         if extra:
             options = _with_extra(options, extra)
         tools = declarations(request.tools, _tool)
         tools = tools and b'{"functionDeclarations":[%b]}' % tools
-        return json_body(tools, b"contents", messages, options)
+        return json_body(
+            with_provider_tools(tools, request, "gemini"), b"contents", messages, options
+        )
 
     def _thinking(self, level: str, allowance: int) -> Json:
         level = "off" if level in ("none", "disable") else level
@@ -137,17 +143,17 @@ def _with_extra(options: Json, extra: Mapping[str, Any]) -> Json:
 
 
 class _History(History):
-    results_hold_images = True
+    results_hold_parts = True
 
     def _restart(self, preamble: tuple[object, ...] | None) -> None:
         super()._restart(preamble)
         self._own_ids: set[str] = set()
         """Those of the open calls that the vendor gave an id, and so expects one for."""
-        self._held_images: list[Image] = []
+        self._held: list[Attachment] = []
 
-    def _user(self, text: str, images: Sequence[Image]) -> Iterator[Json]:
+    def _user(self, text: str, attached: Sequence[Attachment]) -> Iterator[Json]:
         parts = [{"text": text}] if text.strip() else []
-        yield {"role": "user", "parts": [*parts, *map(_image, images)]}
+        yield {"role": "user", "parts": [*parts, *map(_inline, attached)]}
 
     def _assistant(self, message: AssistantMessage, is_native: bool) -> Iterator[Json]:
         parts: list[Json] = []
@@ -172,14 +178,15 @@ class _History(History):
         response: Json = {"name": name, "response": outcome}
         if call_id in self._own_ids:
             response["id"] = call_id
-        if result.images and self.results_hold_images:
-            response["parts"] = [*map(_image, result.images)]
-        else:
-            self._held_images += result.images
+        for each in attachments_in(result):
+            if self.results_hold_parts and each.media_type.startswith(("image/", PDF)):
+                response.setdefault("parts", []).append(_inline(each))
+            else:
+                self._held.append(each)
         yield {"role": "user", "parts": [{"functionResponse": response}]}
-        if self._held_images and not self._open:
-            yield from self._user("Returned by the calls above:", self._held_images)
-            self._held_images = []
+        if self._held and not self._open:
+            yield from self._user("Returned by the calls above:", self._held)
+            self._held = []
 
     def _joined(self, last: Json, following: Json) -> Json | None:
         """A round's results must be one turn."""
@@ -188,5 +195,5 @@ class _History(History):
         return None
 
 
-def _image(image: Image) -> Json:
+def _inline(image: Attachment) -> Json:
     return {"inlineData": {"mimeType": image.media_type, "data": in_base64(image)}}

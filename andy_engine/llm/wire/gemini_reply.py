@@ -14,8 +14,10 @@ _PLAIN_TEXT = {"text", "thought"}
 
 
 class GeminiDecoder(Decoder):
-    def __init__(self, deltas: DeltaSink | None) -> None:
+    def __init__(self, deltas: DeltaSink | None, pays_for_each_query: bool) -> None:
         super().__init__(deltas)
+        self._pays_for_each_query = pays_for_each_query
+        self._grounding: Json = {}
         self._parts: list[Json] = []
         self._counts: Json = {}
         self._finish_reason: str | None = None
@@ -30,6 +32,7 @@ class GeminiDecoder(Decoder):
         self._finish_reason = candidate.get("finishReason") or self._finish_reason
         parts = (candidate.get("content") or {}).get("parts") or ()
         self._parts += parts
+        self._grounding = candidate.get("groundingMetadata") or self._grounding
         if self._deltas is not None:
             for part in parts:
                 if text := part.get("text"):
@@ -55,7 +58,20 @@ class GeminiDecoder(Decoder):
             elif text := "".join([part["text"] for part in parts]):
                 _add(builder, {"text": text, "thought": True} if kind else {"text": text})
         finish = finish_of(self._finish_reason, bool(builder.calls))
-        return ModelReply(builder.message(finish), self.usage)
+        searches = len({*filter(None, self._grounding.get("webSearchQueries") or ())})
+        if self._grounding:
+            _cite(builder, self._grounding)
+        charged = searches if self._pays_for_each_query else min(searches, 1)
+        return ModelReply(builder.message(finish), self.usage, None, charged)
+
+
+def _cite(builder: ReplyBuilder, grounding: Json) -> None:
+    supports = grounding.get("groundingSupports") or ()
+    for place, chunk in enumerate(grounding.get("groundingChunks") or ()):
+        source = chunk.get("web") or chunk.get("retrievedContext") or chunk.get("maps") or {}
+        own = (each for each in supports if place in (each.get("groundingChunkIndices") or ()))
+        for text in [(each.get("segment") or {}).get("text") for each in own] or [""]:
+            builder.cite(source.get("uri"), source.get("title"), text)
 
 
 def _kind(part: Json) -> bool | None:

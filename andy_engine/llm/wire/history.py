@@ -5,6 +5,7 @@ import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_json
@@ -18,10 +19,12 @@ from andy_engine.journal.messages import (
     ToolMessage,
     UserMessage,
 )
-from andy_engine.llm.provider import ModelRequest
+from andy_engine.llm.provider import ModelProfile, ModelRequest
 from andy_engine.llm.vendors import Vendor
-from andy_tools.attachments import Image
+from andy_tools.attachments import Attachment, File, is_text, label_of
 from andy_tools.results import ToolResult
+from andy_tools.support.text import clean
+from andy_tools.support.text_files import decode_file
 from andy_tools.tool import VALID_NAME
 
 Json = dict[str, Any]
@@ -46,11 +49,12 @@ class History(ABC):
         *,
         is_bound: bool = False,
         habits: Vendor = Vendor(),  # noqa: B008
+        profile: ModelProfile = ModelProfile(""),  # noqa: B008
     ) -> None:
         self._origin = origin
         self._finish = finish
         self._is_bound = is_bound
-        self._habits = habits
+        self._habits, self._profile = habits, profile
         self._restart(None)
 
     def _restart(self, preamble: tuple[object, ...] | None) -> None:
@@ -82,13 +86,13 @@ class History(ABC):
                 if tail and (joined := self._joined(tail[-1], wire)) is not None:
                     tail[-1] = joined
                 else:
-                    tail.append(wire)
+                    tail[-1:] = [self._followed(tail[-1]), wire] if tail else [wire]
         self._converted[-1:] = map(self._finish, tail)
         self._source, self._last = messages, tail[-1] if tail else None
         return self._converted
 
     @abstractmethod
-    def _user(self, text: str, images: Sequence[Image]) -> Iterator[Json]: ...
+    def _user(self, text: str, attached: Sequence[Attachment]) -> Iterator[Json]: ...
 
     @abstractmethod
     def _assistant(self, message: AssistantMessage, is_native: bool) -> Iterator[Json]:
@@ -104,12 +108,21 @@ class History(ABC):
         """The two as one message, if the format wants them so. Neither may be changed."""
         return None
 
+    def _followed(self, last: Json) -> Json:
+        """The message as it must stand once another comes after it."""
+        return last
+
     def _wire(self, message: Message) -> Iterator[Json]:
         match message:
             case ToolMessage():
-                return self._result(message.result, *self._open.pop(message.call_key))
+                if (result := message.result).files:
+                    text, files = self._with_files(result.text, result.files)
+                    result = replace(result, text=text, files=files)
+                return self._result(result, *self._open.pop(message.call_key))
             case AssistantMessage():
                 is_native = self._is_native(message)
+                if not (is_native or message.tool_calls or message.text.strip()):
+                    return iter(())  # another vendor paused before it had said anything
                 if not self._turn_has_reply:
                     self.turn_has_thinking = is_native and _has_thinking(message)
                 self._turn_has_reply = bool(message.tool_calls)
@@ -118,9 +131,23 @@ class History(ABC):
                     self._open[call.key] = self._id_of(call, message), _safe_name(call.name)
                 return self._assistant(message, is_native)
             case UserMessage():
-                return self._user(message.text, message.images)
+                text, files = self._with_files(message.text, message.files)
+                return self._user(text, (*message.images, *files))
             case Notice():
                 return self._notice(f"[System notice] {message.text}", message.topic)
+
+    def _with_files(self, text: str, files: Sequence[File]) -> tuple[str, list[File]]:
+        """A text file joins the text. So does word of one that this model cannot take."""
+        paragraphs, kept = [text] if text else [], []
+        for file in files:
+            if is_text(file):
+                body = clean(decode_file(file.data))
+                paragraphs.append(f"[The file {label_of(file)}:]\n{body}\n[End of the file]")
+            elif self._profile.takes(file):
+                kept.append(file)
+            else:
+                paragraphs.append(f"[A file {label_of(file)} is here, and you cannot read it.]")
+        return "\n\n".join(paragraphs), kept
 
     def _is_native(self, message: AssistantMessage) -> bool:
         if message.origin != self._origin or (message.parts and not _parts_fit(message)):
@@ -155,22 +182,36 @@ def pieces(message: AssistantMessage, is_native: bool) -> list[Piece]:
 
 
 def result_text(result: ToolResult) -> str:
-    text = result.text or ("(see the image below)" if result.images else "(no output)")
+    below = "image" if result.images else "file" if result.files else None
+    text = result.text or (f"(see the {below} below)" if below else "(no output)")
     return f"Error: {text}" if result.is_error and not text.startswith("Error") else text
 
 
-def in_base64(image: Image) -> str:
+def in_base64(image: Attachment) -> str:
     return base64.b64encode(image.data).decode()
 
 
-def data_url(image: Image) -> str:
+def data_url(image: Attachment) -> str:
     return f"data:{image.media_type};base64,{in_base64(image)}"
+
+
+def filename(file: File) -> str:
+    """OpenAI needs one, and goes by its ending."""
+    import mimetypes
+
+    ending = mimetypes.guess_extension(file.media_type) or ""
+    return (
+        file.name
+        if file.name.lower().endswith(ending) and file.name
+        else f"{file.name or 'file'}{ending}"
+    )
 
 
 def _preamble(request: ModelRequest) -> tuple[object, ...]:
     """An output schema belongs here, since it may be sent as a tool or in the system prompt."""
     schema = (request.extra_body or {}).get("response_format")
-    return request.system_prompt, [tool.declaration for tool in request.tools], schema
+    tools = [tool.declaration for tool in request.tools]
+    return request.system_prompt, [*tools, *request.provider_tools], schema
 
 
 def _has_thinking(message: AssistantMessage) -> bool:

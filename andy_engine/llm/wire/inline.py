@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from andy_engine.journal.messages import AssistantMessage, ToolCall
-from andy_engine.llm.provider import DeltaSink, ModelRequest
+from andy_engine.llm.provider import DeltaSink, ModelRequest, call_sink
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _TAGS = ("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>")
@@ -115,7 +115,7 @@ class InlineFilter:
 
     def __init__(self, deltas: DeltaSink, request: ModelRequest, is_open: bool) -> None:
         self.reasoning = deltas.reasoning
-        self._deltas = deltas
+        self._deltas, self.arguments = deltas, call_sink(deltas)
         self._openings = _openings(request, is_open)
         self._held = ""
         self._is_thinking = self._has_thought = self._is_plain = False

@@ -9,11 +9,19 @@ from andy_engine.journal.messages import AssistantMessage, ToolCall
 from andy_engine.llm.catalogue import effort_name
 from andy_engine.llm.endpoint import Endpoint
 from andy_engine.llm.provider import DeltaSink, ModelRequest
-from andy_engine.llm.wire.format import WireFormat, after_comma, declarations, json_body, merged
-from andy_engine.llm.wire.history import History, Json, data_url, pieces, result_text
+from andy_engine.llm.wire.format import (
+    WireFormat,
+    after_comma,
+    declarations,
+    extra_of,
+    json_body,
+    merged,
+    with_provider_tools,
+)
+from andy_engine.llm.wire.history import History, Json, data_url, filename, pieces, result_text
 from andy_engine.llm.wire.responses_reply import ResponsesDecoder
-from andy_tools.attachments import Image
-from andy_tools.results import ToolResult
+from andy_tools.attachments import Attachment, File
+from andy_tools.results import ToolResult, attachments_in
 
 _LEAST_OUTPUT_TOKENS = 16
 
@@ -35,7 +43,7 @@ class Responses(WireFormat):
         return ResponsesDecoder(deltas)
 
     def _new_history(self) -> History:
-        return _History(self._origin, after_comma)
+        return _History(self._origin, after_comma, profile=self._profile)
 
     def _body(
         self, request: ModelRequest, messages: list[bytes], history: History, streamed: bool
@@ -53,9 +61,10 @@ class Responses(WireFormat):
             options["stream"] = True
         if request.cache_key is not None:
             options["prompt_cache_key"] = request.cache_key
-        if request.extra_body:
-            options = _with_extra(options, request.extra_body)
-        return json_body(declarations(request.tools, _tool), b"input", messages, options)
+        if request.extra_body or request.tool_choice:
+            options = _with_extra(options, extra_of(request))
+        tools = with_provider_tools(declarations(request.tools, _tool), request, "openai")
+        return json_body(tools, b"input", messages, options)
 
 
 def _tool(function: Json) -> Json:
@@ -87,8 +96,8 @@ def _with_extra(options: Json, extra: Mapping[str, Any]) -> Json:
 
 
 class _History(History):
-    def _user(self, text: str, images: Sequence[Image]) -> Iterator[Json]:
-        yield {"role": "user", "content": _content(text, images)}
+    def _user(self, text: str, attached: Sequence[Attachment]) -> Iterator[Json]:
+        yield {"role": "user", "content": _content(text, attached)}
 
     def _assistant(self, message: AssistantMessage, is_native: bool) -> Iterator[Json]:
         found = pieces(message, is_native)
@@ -113,7 +122,7 @@ class _History(History):
                 yield {"type": "message", "role": "assistant", "content": content, **phase}
 
     def _result(self, result: ToolResult, call_id: str, name: str) -> Iterator[Json]:
-        output = _content(result_text(result), result.images)
+        output = _content(result_text(result), attachments_in(result))
         yield {"type": "function_call_output", "call_id": call_id, "output": output}
 
     def _joined(self, last: Json, following: Json) -> Json | None:
@@ -122,8 +131,14 @@ class _History(History):
         return None
 
 
-def _content(text: str, images: Sequence[Image]) -> str | list[Json]:
-    if not images:
+def _content(text: str, attached: Sequence[Attachment]) -> str | list[Json]:
+    if not attached:
         return text
-    shown = [{"type": "input_image", "image_url": data_url(i), "detail": "auto"} for i in images]
+    shown = [*map(_attachment, attached)]
     return [{"type": "input_text", "text": text}, *shown] if text.strip() else shown
+
+
+def _attachment(each: Attachment) -> Json:
+    if isinstance(each, File):
+        return {"type": "input_file", "filename": filename(each), "file_data": data_url(each)}
+    return {"type": "input_image", "image_url": data_url(each), "detail": "auto"}

@@ -16,6 +16,8 @@ class ResponsesDecoder(Decoder):
         super().__init__(deltas)
         self._response: Json = {}
         self._finished_items: list[Json] = []
+        self._name = ""
+        """Of the call that is being written."""
 
     def feed(self, event: Json) -> bool:
         kind = event.get("type")
@@ -25,6 +27,11 @@ class ResponsesDecoder(Decoder):
         elif kind in _REASONING_DELTAS:
             if self._deltas is not None and event["delta"]:
                 self._deltas.reasoning(event["delta"])
+        elif kind == "response.output_item.added":
+            self._name = event["item"].get("name") or ""
+        elif kind == "response.function_call_arguments.delta":
+            if self._arguments is not None:
+                self._arguments(event.get("item_id"), self._name, event["delta"])
         elif kind == "response.output_item.done":
             self._finished_items.append(event["item"])
         elif kind is None or kind in _LAST_EVENTS:
@@ -51,7 +58,7 @@ class ResponsesDecoder(Decoder):
         )
 
     def reply(self) -> ModelReply:
-        builder, is_refused = ReplyBuilder(), False
+        builder, is_refused, searches = ReplyBuilder(), False, 0
         for item in self._response.get("output") or self._finished_items:
             match item["type"]:
                 case "message":
@@ -59,6 +66,9 @@ class ResponsesDecoder(Decoder):
                         is_refused |= piece["type"] == "refusal"
                         rest = without(item) | {"content": [without(piece, "text", "refusal")]}
                         builder.add_text(piece.get("text") or piece.get("refusal") or "", rest)
+                        for note in piece.get("annotations") or ():
+                            span = piece["text"][note.get("start_index") : note.get("end_index")]
+                            builder.cite(note.get("url"), note.get("title"), span)
                 case "function_call":
                     call = ToolCall(item["name"], item["arguments"], id=item["call_id"])
                     builder.add_call(call, without(item, "type", "name", "arguments", "call_id"))
@@ -67,8 +77,11 @@ class ResponsesDecoder(Decoder):
                     builder.add_reasoning("\n\n".join(t["text"] for t in texts), without(item))
                 case _:
                     builder.add_other(without(item))
+                    if item["type"] == "web_search_call":  # opening a page is free
+                        searches += (item.get("action") or {}).get("type", "search") == "search"
         status = self._response.get("status")
         if status == "incomplete":
             status = (self._response.get("incomplete_details") or {}).get("reason") or "length"
         finish = finish_of("error" if status == "failed" else status, bool(builder.calls))
-        return ModelReply(builder.message("content_filter" if is_refused else finish), self.usage)
+        message = builder.message("content_filter" if is_refused else finish)
+        return ModelReply(message, self.usage, None, searches)

@@ -12,6 +12,8 @@ from andy_engine.journal.messages import AssistantMessage
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider, ModelProfile, ModelRequest
+from andy_engine.llm.provider_tools import likely_searches
+from andy_engine.runtime.actions.partial_output import PartialOutput
 from andy_engine.runtime.budget import worst_case
 from andy_engine.runtime.charge import Charge
 from andy_engine.runtime.run import Run, current_run
@@ -25,10 +27,19 @@ class Deltas:
     def __init__(self, run: Run) -> None:
         self._run_id, self._now, self._emit = run.id, run.setup.clock.now, run.listeners.emit
         self.chars = 0
+        read = next((f.read_partial for f in run.setup.features if f.read_partial), None)
+        self.output = None if read is None else PartialOutput(run, read)
+        self.arguments = None if self.output is None else self.output.add
+
+    @property
+    def has_shown(self) -> bool:
+        return bool(self.chars or (self.output and self.output.shown is not None))
 
     def text(self, piece: str) -> None:
         self.chars += len(piece)
         self._emit(TextDelta(self._run_id, self._now(), clean(piece)))
+        if self.output is not None:
+            self.output.add(None, None, piece)
 
     def reasoning(self, piece: str) -> None:
         self.chars += len(piece)
@@ -36,6 +47,8 @@ class Deltas:
 
     def discard(self, error: ProviderError | None, retry_in: float | None) -> None:
         self.chars = 0
+        if self.output is not None:
+            self.output.restart()
         self._emit(AttemptDiscarded(self._run_id, self._now(), error, retry_in))
 
 
@@ -69,6 +82,9 @@ async def attempt(
     worst = NO_USAGE
     if charge.ledgers:
         worst = worst_case(profile, gauge.worst_tokens(weight), request.max_output_tokens)
+        if request.provider_tools:
+            worst = _priced(worst, profile, worst.cost, likely_searches(request.provider_tools))
+    searches = 0
     used, counted_weight, is_sent = None, 0, False
     run, outcome, sent_at, charged = current_run(), "error", 0.0, None
     try:
@@ -78,11 +94,13 @@ async def attempt(
         is_sent, sent_at = True, run.elapsed if run else 0.0
         reply = await provider.complete(request, deltas)
         outcome, charged = reply.message.finish, reply.cost
+        searches = reply.searches if charged is None else 0
         if reply.usage is None:
             output = min(message_weight(reply.message), request.max_output_tokens)
             used = Usage(gauge.tokens(weight), output, estimated=True)
         else:
-            used, counted_weight = reply.usage, view_weight
+            # What a vendor's own tools read is counted as input, and is no part of the view.
+            used, counted_weight = reply.usage, 0 if request.provider_tools else view_weight
         return reply.message
     except (ProviderError, asyncio.CancelledError) as error:
         if is_sent:
@@ -92,7 +110,7 @@ async def attempt(
         outcome = error.kind if isinstance(error, ProviderError) else "cancelled"
         raise
     finally:
-        used = used and _priced(used, profile, charged)
+        used = used and _priced(used, profile, charged, searches)
         charge.settle(used, counted_weight)
         if is_sent and run is not None and run.listeners.subscriptions:
             facts = profile.name, request.purpose, run.elapsed - sent_at, used, outcome
@@ -113,9 +131,11 @@ def _lost(error: BaseException, input_tokens: int, chars: int, worst: Usage) -> 
     return Usage(input_tokens, output_tokens, estimated=True)
 
 
-def _priced(usage: Usage, profile: ModelProfile, cost: Decimal | None) -> Usage:
+def _priced(usage: Usage, profile: ModelProfile, cost: Decimal | None, searches: int) -> Usage:
     if cost is None and profile.prices is not None:
         cost = profile.prices.cost(usage)
+    if searches and cost is not None and profile.prices is not None:
+        cost += searches * profile.prices.search
     cached = usage.cache_read_tokens, usage.cache_write_tokens
     counts = usage.input_tokens, usage.output_tokens, *cached, usage.reasoning_tokens
     return Usage(*counts, cost, usage.estimated)  # `replace` takes three times as long

@@ -1,6 +1,7 @@
 """One turn: build the request, get a reply from the first provider that is up, journal it."""
 
 import logging
+import re
 from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
@@ -15,7 +16,7 @@ from andy_engine.journal.entries import (
     TurnDropped,
     TurnStarted,
 )
-from andy_engine.journal.messages import AssistantMessage
+from andy_engine.journal.messages import AssistantMessage, Notice
 from andy_engine.llm.errors import ProviderError, is_about_reasoning, stated_sizes
 from andy_engine.llm.provider import ModelRequest
 from andy_engine.llm.retry import RetryPolicy, with_retries
@@ -30,6 +31,7 @@ from andy_tools.support.text import clean
 
 _INPUT = attrgetter("system_prompt", "tools", "messages")
 _turn_started = lru_cache(TurnStarted)  # one for each model, since a journal keeps every entry
+_ABOUT_CHOICE = re.compile(r"tool.?choice|forced? (tool|function)", re.I)
 _CUT_INPUT_FIX = "raise the server's context size, and set context_window to it"
 
 
@@ -40,6 +42,7 @@ async def ask_model(run: Run, fit: Fit) -> None:
             await run.commit()
             await work()
             fit = run.fit()
+    choice = run.options.tool_choice
     drafted = ModelRequest(
         system_prompt=run.system_prompt,
         messages=fit.view.messages,
@@ -47,6 +50,7 @@ async def ask_model(run: Run, fit: Fit) -> None:
         max_output_tokens=fit.output_tokens,
         extra_body=options["extra_body"],
         cache_key=run.cache_key,
+        tool_choice=choice if choice != "auto" and run.state.reply is None else None,
         memo=run.conversation.memo,
     )
     request = await through_hooks(run, drafted) if setup.hooks.before_model else drafted
@@ -105,6 +109,9 @@ class _Turn:
         What was left out stays out, but only if the request then succeeds.
         """
         withheld: list[Entry] = []
+        if self._request.tool_choice and not self._run.providers[0].profile.can_force_tools:
+            self._request, notice = _asked_in_words(self._request)
+            withheld, self._view_weight = [notice], 0
         while True:
             try:
                 reply = await self._from_any_provider()
@@ -122,13 +129,15 @@ class _Turn:
         return reply
 
     def discard_shown(self, error: ProviderError | None) -> None:
-        if self._deltas is not None and self._deltas.chars:
+        if self._deltas is not None and self._deltas.has_shown:
             self._deltas.discard(error, None)
 
     def show_if_unseen(self, reply: AssistantMessage) -> None:
         """A stream shows the text even if a hook wrote it, or the provider cannot stream."""
         if self._deltas is not None and reply.text and not self._deltas.chars:
             self._deltas.text(reply.text)
+        if self._deltas is not None and self._deltas.output is not None:
+            self._deltas.output.finish(reply)
 
     async def _from_any_provider(self) -> AssistantMessage:
         run, setup = self._run, self._run.setup
@@ -192,6 +201,8 @@ def _remedy(
 ) -> tuple[ModelRequest, Entry | None] | None:
     """A lesser request that may be accepted, and the entry that would make the change last."""
     messages = request.messages
+    if request.tool_choice and error.kind == "rejected" and _ABOUT_CHOICE.search(error.details):
+        return _asked_in_words(request)
     if is_about_reasoning(error) and (shorter := without_reasoning(messages)) != messages:
         return replace(request, messages=shorter), ReasoningWithheld()
     is_grown = run.setup.limits.grows_output and request.max_output_tokens > DEFAULT_OUTPUT_TOKENS
@@ -205,7 +216,16 @@ def _remedy(
     return None
 
 
+def _asked_in_words(request: ModelRequest) -> tuple[ModelRequest, Notice]:
+    """Some models cannot be forced to call a tool, or not while they think."""
+    what = "one of your tools" if request.tool_choice == "required" else request.tool_choice
+    notice = Notice("tool_choice", f"You must call {what} in your next reply, before you answer.")
+    return replace(request, tool_choice=None, messages=(*request.messages, notice)), notice
+
+
 def _may_be_about_images(error: ProviderError) -> bool:
     if error.kind == "overflow":
         return error.status == 413
-    return error.status in (400, 415, 422) or "image" in error.message.lower()
+    return error.status in (400, 415, 422) or bool(
+        re.search(r"image|\bpdf|audio", error.message, re.I)
+    )

@@ -31,6 +31,13 @@ _NOT_RUN = {
 
 async def run_tools(run: Run) -> bool:
     """Run the next batch. Returns False if every open call waits for a person or a job."""
+    has_worked = await _run_batch(run)
+    for work_between in run.between_rounds:
+        await work_between()
+    return has_worked
+
+
+async def _run_batch(run: Run) -> bool:
     calls = [call for call in run.conversation.calls.open.values() if call.key not in run.deferred]
     if not calls:
         return await _look_for_results(run)
