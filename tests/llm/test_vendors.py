@@ -18,6 +18,7 @@ from andy_engine import AndyContainer, ProviderError, Settings, SettingsError
 from andy_tools import tool
 from tests.conftest import ROUTES
 from tests.support.agents import entries
+from tests.support.needs import shared
 from tests.support.server import Fail, Raw
 from tests.support.wire import Anthropic, Responses, Say, sse
 
@@ -318,9 +319,7 @@ async def test_the_doctor_warns_of_a_retired_model(server):
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "gemini"])
 def test_real_recorded_replies_are_read_as_an_independent_reader_does(api):
-    traffic = ROOT.parent / "shared/traffic"
-    if not traffic.is_dir():
-        pytest.skip("the recorded traffic is not at ../shared/traffic")
+    traffic = shared("traffic")
     command = [sys.executable, traffic / "replay.py", traffic / "recordings.jsonl.gz"]
     done = subprocess.run([*command, "--only", f"^{api} "], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

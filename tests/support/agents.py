@@ -17,6 +17,8 @@ from andy_tools import tool
 from tests.support.wire import require_paired
 
 PNG = b"\x89PNG\r\n\x1a\n" + b"\0" * 32
+PDF = b"%PDF-1.4\n1 0 obj << /Type /Page >> endobj\n%%EOF\n"
+WAV = b"RIFF\0\0\0\0WAVEfmt " + b"\1" * 40
 
 
 @tool(effect="read")
@@ -69,7 +71,8 @@ def visible_text(request):
 
 
 def entries(agent, kind):
-    return [e for e in json.loads(agent.export_transcript())["entries"] if e["kind"] == kind]
+    found = json.loads(agent.export_transcript())["entries"]
+    return [e for e in found if kind in (None, e["kind"])]
 
 
 def assert_paired(request):

@@ -14,6 +14,12 @@ def need(found, what):
     return found
 
 
+def shared(name):
+    if not (path := Path(__file__).parents[3] / "shared" / name).exists():
+        pytest.skip(f"the outside data is not at ../shared/{name}")
+    return path
+
+
 def npm_package(name):
     need((NODE_MODULES / name).is_dir(), f"The npm package {name}")
     return NODE_MODULES / name

@@ -89,8 +89,12 @@ def check_anthropic(body):
     from anthropic.types import message_create_params as params
 
     # The SDK's type for a schema lists three keys, and says that it allows any other.
-    tools = [tool | {"input_schema": {"type": "object"}} for tool in body.get("tools", ())]
-    assert all(tool["input_schema"]["type"] == "object" for tool in body.get("tools", ()))
+    tools = [
+        tool | {"input_schema": {"type": tool["input_schema"]["type"]}}
+        if "input_schema" in tool
+        else tool
+        for tool in body.get("tools", ())
+    ]
     rest = _without(body, {"stream", *_SAMPLING})
     _check(rest | {"tools": tools}, params.MessageCreateParamsBase)
 

@@ -174,7 +174,7 @@ class Responses(Dialect):
         require_effort(body["model"], body.get("reasoning", {}).get("effort"))
         assert body.get("store") is False, "the conversation would be stored"
         assert body["max_output_tokens"] >= 16
-        assert all(tool["strict"] is False for tool in body.get("tools", ()))
+        assert all(t["strict"] is False for t in body.get("tools", ()) if t["type"] == "function")
         items, groups = body["input"], []
         for before, item, after in zip([{}, *items], items, [*items[1:], {}], strict=False):
             match item.get("type"):
@@ -328,7 +328,9 @@ class Anthropic(Dialect):
         sdk_types.check_anthropic(body)
         cls._check_thinking(body)
         assert json.dumps(body).count('"cache_control"') <= 4
-        assert body["messages"][-1]["role"] == "user", "this model does not support prefill"
+        last = body["messages"][-1]
+        is_paused = last["content"][-1]["type"] == "server_tool_use"
+        assert last["role"] == "user" or is_paused, "this model does not support prefill"
         for message in body["messages"]:
             kinds = [block["type"] for block in message["content"]]
             assert "thinking" not in kinds[-1], "the final block cannot be thinking"

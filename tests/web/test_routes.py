@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import json
 
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from andy_engine import Budget, ProviderError
 from andy_engine.testing import ScriptedProvider, call, hang
 from andy_tools import ToolContext, tool
-from tests.support.agents import policy, until, user_texts
+from tests.support.agents import PDF, PNG, policy, until, user_texts
 from tests.support.cast import Cast, after
 
 
@@ -292,3 +293,17 @@ async def test_an_exception_that_imitates_a_checkpoint_is_still_kept_from_the_cl
     async with web.events() as read_to:
         result = (await read_to("tool_called"))[-1][1]["result"]
     assert (result["text"], result["raised"]) == ("Error: The tool raised OSError.", "OSError")
+
+
+async def test_a_message_may_bring_files(replica):
+    api = await replica(["Read."])
+
+    def post(*files):
+        uploads = [{"data": base64.b64encode(d).decode(), "media_type": t} for d, t in files]
+        return api("POST", "/sessions/s/messages?wait=true", {"text": "", "files": uploads})
+
+    status, problem = await post((PDF, "pdf"))
+    assert status == 422 and "media type" in problem["detail"]
+    assert (await post((PDF, "application/pdf"), (PNG, "image/png")))[0] == 200
+    (message,) = api.container.llm_provider().requests[0].messages
+    assert (message.files[0].data, message.images[0].data) == (PDF, PNG)
