@@ -109,3 +109,27 @@ async def test_with_a_model_the_quickstart_answers_with_its_tools(server, flags)
 def test_the_fan_out_example_runs_with_no_model():
     output = subprocess.check_output([sys.executable, ROOT / "examples/fan_out.py"], text=True)
     assert output.count("product") == 3 and "'agent-3'" in output and "The lamp" in output
+
+
+@pytest.mark.parametrize(
+    "name, expected",
+    [
+        ("handoffs", ["seats: Which one?", "seats: You are in 12A."]),
+        ("support", ["Advice(text='You have 123.45.', block_card=False)"]),
+        ("sql", ["Refused: no such column: kind", "where level = 'error'"]),
+        ("ask_pdf", ["42 euros"]),
+        ("stream_output", ["{'name': 'The blue'}", "Whale(name='The blue whale', metres=30.0)"]),
+    ],
+)
+def test_the_short_examples_run_with_no_model(name, expected):
+    output = subprocess.check_output([sys.executable, ROOT / f"examples/{name}.py"], text=True)
+    assert [line for line in expected if line not in output] == []
+
+
+async def test_with_a_model_the_pdf_example_sends_its_file(server):
+    server.script("It is 42.")
+    environment = os.environ | {"ANDY_BASE_URL": server.url, "ANDY_MODEL": "m"}
+    command = [sys.executable, ROOT / "examples/ask_pdf.py"]
+    output = await asyncio.to_thread(subprocess.check_output, command, env=environment, text=True)
+    assert output == "It is 42.\n"
+    assert server.bodies[0]["messages"][0]["content"][1]["file"]["filename"] == "invoice.pdf"
