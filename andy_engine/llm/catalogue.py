@@ -1,16 +1,14 @@
 """What is known of each model, read from litellm's table without importing litellm."""
 
 import importlib.util
+import json
 import re
-import threading
 from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal, get_args
-
-from pydantic_core import from_json
 
 from andy_engine.llm.prices import Prices
 from andy_tools.support.frozen import frozen
@@ -26,7 +24,8 @@ _PRICE_KEYS = {
     "cache_write": "cache_creation_input_token_cost",
 }
 _THOROUGHLY_LISTED = ("openai", "anthropic", "gemini")
-_PARSING = threading.Lock()
+_OBJECT_START = re.compile(rb"\s*:\s*(?={)")
+_MAX_ROW_BYTES = 200_000
 
 
 @frozen(kw_only=True)
@@ -56,11 +55,9 @@ class ModelFacts:
 
 @lru_cache(maxsize=1024)
 def look_up(model: str, vendor: str | None) -> ModelFacts:
-    """The first call parses 5 MB, so make it in a thread. `vendor` is whose server has it."""
-    with _PARSING:
-        table = _table()
-    listed = (vendor and _row(table, f"{vendor}/{model}")) or _row(table, model)
-    row = {**_family_traits(table, model), **listed}
+    """The first call reads 5 MB, so make it in a thread. `vendor` is whose server has it."""
+    listed = (vendor and _row(f"{vendor}/{model}")) or _row(model)
+    row = {**_family_traits(model), **listed}
     retirement = row.get("deprecation_date")
     return ModelFacts(
         context_window=_count(listed.get("max_input_tokens")),
@@ -83,30 +80,44 @@ def is_loaded() -> bool:
 
 
 @cache
-def _table() -> Mapping[str, Row]:
+def _table() -> bytes:
     spec = importlib.util.find_spec("litellm")
     if spec is None or spec.origin is None:
-        return {}
-    path = Path(spec.origin).with_name("model_prices_and_context_window_backup.json")
+        return b""
     try:
-        table: dict[str, Row] = from_json(path.read_bytes())
+        return (
+            Path(spec.origin).with_name("model_prices_and_context_window_backup.json").read_bytes()
+        )
     except OSError:
-        return {}
-    return table
+        return b""
 
 
-def _row(table: Mapping[str, Row], model: str) -> Row:
-    if (row := table.get(model)) is not None:
-        return _row(table, row["alias_of"]) if "alias_of" in row else row
+@lru_cache(maxsize=64)
+def _entry(name: str) -> Row | None:
+    """Only the wanted object is parsed. The whole table would be a tenth of a cold start."""
+    table, key = _table(), json.dumps(name).encode()
+    end = len(table)
+    while (end := table.rfind(key, 0, end)) >= 0:
+        if found := _OBJECT_START.match(table, end + len(key)):
+            text = table[found.end() : found.end() + _MAX_ROW_BYTES].decode(errors="ignore")
+            row: Row = json.JSONDecoder().raw_decode(text)[0]
+            if row.keys() & {"litellm_provider", "alias_of", "rules"}:  # else it is part of a row
+                return row
+    return None
+
+
+def _row(model: str) -> Row:
+    if (row := _entry(model)) is not None:
+        return _row(row["alias_of"]) if "alias_of" in row else row
     vendor, _, bare = model.partition("/")
-    row = _row(table, bare) if bare else {}
+    row = _row(bare) if bare else {}
     # Another vendor's row for the same name would give that vendor's price.
     return row if str(row.get("litellm_provider")).startswith(vendor) else {}
 
 
-def _family_traits(table: Mapping[str, Row], model: str) -> Row:
+def _family_traits(model: str) -> Row:
     """The table's rules by name, which also cover models that are newer than the table."""
-    rules = table.get("fallback_generalizations", {}).get("rules", ())
+    rules = (_entry("fallback_generalizations") or {}).get("rules", ())
     return {
         key: value
         for rule in rules

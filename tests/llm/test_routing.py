@@ -205,3 +205,13 @@ async def test_images_are_kept_when_they_were_not_the_trouble(server, connect):
     assert (await agent.process_message(["See", Image(PNG)])).stop_reason == "provider_error"
     await agent.process_message("again")
     assert "image_url" in json.dumps(server.bodies[-1])
+
+
+def test_each_row_is_found_in_the_table_as_a_whole_parse_would_find_it():
+    import litellm
+
+    rows = [(name, row) for name, row in litellm.model_cost.items() if name.startswith("groq/")]
+    assert len(rows) > 5
+    for name, row in rows:
+        profile = AndyContainer(settings=Settings(model=name)).llm_provider().profile
+        assert profile.context_window == row.get("max_input_tokens"), name
