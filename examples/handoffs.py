@@ -1,6 +1,5 @@
 """An airline's front desk hands each customer to the agent that can help."""
 
-import asyncio
 from typing import Any
 
 from andy_engine import AgentDefinition, AndyContainer
@@ -25,18 +24,12 @@ seats = AgentDefinition(
     "seats", description="Changes seats.", tool_selection=["change_seat"], handoffs=["desk"]
 )
 container = AndyContainer(tools=[look_up_rule, change_seat], agents=[desk, rules, seats])
-
-
-async def main() -> None:
-    async with container.lifespan():
-        agent = container.agent(desk)
-        for message in "I want another seat.", "12A, please. My booking is LX7.":
-            result = await agent.process_message(message)
-            print(f"{result.agent}: {result.response}")
-
-
 move = call("change_seat", booking="LX7", seat="12A")
 script: list[Any] = [call("transfer_to_seats"), "Which one?", move, "You are in 12A."]
 if not container.settings().model:  # with no ANDY_MODEL, a script stands in
     container.llm_provider.override(ScriptedProvider(script))
-asyncio.run(main())
+
+agent = container.agent(desk)
+for message in "I want another seat.", "12A, please. My booking is LX7.":
+    result = agent.process_message_sync(message)
+    print(f"{result.agent}: {result.response}")

@@ -1,6 +1,5 @@
 """The model writes SQL, and is sent back until the database accepts it."""
 
-import asyncio
 import sqlite3
 
 from pydantic import BaseModel
@@ -12,7 +11,6 @@ from andy_tools import Refuse
 SCHEMA = "create table logs (level text, message text)"
 database = sqlite3.connect(":memory:")
 database.execute(SCHEMA)
-container = AndyContainer()
 
 
 class Query(BaseModel):
@@ -28,13 +26,10 @@ def check(query: Query, run: RunInfo) -> Refuse | None:
     return None
 
 
-async def main() -> None:
-    async with container.lifespan():
-        agent = container.agent(system_prompt=SCHEMA, output_type=Query, validate_output=check)
-        print((await agent.process_message("How many errors are there?")).output)
-
-
+container = AndyContainer()
 tries = [f"select count(*) from logs where {column} = 'error'" for column in ("kind", "level")]
 if not container.settings().model:  # with no ANDY_MODEL, a script stands in
     container.llm_provider.override(ScriptedProvider(call("final_answer", sql=s) for s in tries))
-asyncio.run(main())
+
+agent = container.agent(system_prompt=SCHEMA, output_type=Query, validate_output=check)
+print(agent.process_message_sync("How many errors are there?").output)

@@ -16,12 +16,9 @@ class Whale(BaseModel):
 
 
 async def main() -> None:
-    async with container.lifespan():
-        async for event in container.agent(output_type=Whale).stream("Which whale is longest?"):
-            if isinstance(event, OutputDelta):
-                print(event.partial)
-            elif event.kind == "completed":
-                print(repr(event.result.output))
+    async for event in container.agent(output_type=Whale).stream("Which whale is longest?"):
+        if isinstance(event, OutputDelta):
+            print(event.partial)
 
 
 if not container.settings().model:  # with no ANDY_MODEL, a script stands in

@@ -118,7 +118,7 @@ def test_the_fan_out_example_runs_with_no_model():
         ("support", ["Advice(text='You have 123.45.', block_card=False)"]),
         ("sql", ["Refused: no such column: kind", "where level = 'error'"]),
         ("ask_pdf", ["42 euros"]),
-        ("stream_output", ["{'name': 'The blue'}", "Whale(name='The blue whale', metres=30.0)"]),
+        ("stream_output", ["{'name': 'The blue'}", "{'name': 'The blue whale', 'metres': 30}"]),
     ],
 )
 def test_the_short_examples_run_with_no_model(name, expected):
