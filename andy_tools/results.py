@@ -137,13 +137,16 @@ def from_value(value: object) -> ToolResult:
         return ToolResult(value)
     try:
         if isinstance(value, ToolResult):
-            return value if type(value.text) is str else replace(value, text=_as_text(value.text))
+            return (
+                value if type(value.text) is str else replace(value, text=_as_text(value.text, []))
+            )
         parts = value if isinstance(value, list | tuple) else [value]
-        if not any(isinstance(part, (Image, File)) for part in parts):
-            return ToolResult(_as_text(value))
-        text = "\n".join(_as_text(part) for part in parts if not isinstance(part, Attachment))
-        images, files = apart(parts)
-        return ToolResult(text, images=images, files=files)
+        if not any(isinstance(part, Attachment) for part in parts):
+            parts = [value]
+        attached: list[Attachment] = []
+        texts = [_as_text(part, attached) for part in parts if not isinstance(part, Attachment)]
+        images, files = apart([*parts, *attached])
+        return ToolResult("\n".join(texts), images=images, files=files)
     except Exception as error:
         return not_shown(error)
 
@@ -157,10 +160,18 @@ def not_shown(error: Exception) -> ToolResult:
     return replace(failure(f"{DID_RUN} {RAISED} {described}"), raised=type(error).__name__)
 
 
-def _as_text(value: object) -> str:
+def _as_text(value: object, attached: list[Attachment]) -> str:
+    """An image or a file inside the value is moved to `attached`."""
     if isinstance(value, str):
         return value
-    data = plain_data(value)
+
+    def set_aside(part: object) -> str | None:
+        if not isinstance(part, Attachment):
+            return None
+        attached.append(part)
+        return f"(attached {type(part).__name__.lower()} {len(attached)})"
+
+    data = plain_data(value, set_aside)
     try:
         return to_json(data, fallback=plain_data, inf_nan_mode="strings").decode()
     except ValueError:  # bytes that are no text, or half a surrogate pair

@@ -25,6 +25,8 @@ async def ask_aside(
 ) -> SimpleAgentResult:
     """What it spends is added to `spent`, even if it is cancelled."""
     question, clock = user_message(text), beside.setup.clock
+    for work_between in () if beside.is_live else beside.between_rounds:
+        await work_between(beside)
     setup = inheritance.of_type(beside, AgentType(read_only=True, max_turns=MAX_TURNS), None)
     setup.fallback_prompt, given = None, beside.setup.options
     # It enters the scope for itself, since it may outlast the run beside it.

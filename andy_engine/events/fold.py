@@ -78,7 +78,9 @@ def result_of(
     if ending.stop_reason is not StopReason.COMPLETED:
         response = state.refusal or "".join(state.pieces) or work().report()
     if ending.scope_raised:
-        response = f"The run's scope raised {ending.scope_raised}, so the run has stopped."
+        response = (
+            f"The run's prompt or scope raised {ending.scope_raised}, so the run has stopped."
+        )
     ended = ending if isinstance(ending, RunEnded) else None
     return SimpleAgentResult(
         response=response,

@@ -12,7 +12,7 @@ from andy_engine.llm.provider import load_profiles
 from andy_engine.runtime.budget import require_prices
 from andy_engine.runtime.hooks import Feature
 from andy_engine.runtime.options import Options, Setup, combined
-from andy_engine.runtime.run import Run, current_run, run_of
+from andy_engine.runtime.run import Run, run_of
 from andy_engine.runtime.scoping import evaluate_prompt
 from andy_tools.context import ToolContext
 from andy_tools.permissions.rules import restrictions_of
@@ -44,9 +44,7 @@ class Handoffs(Feature):
     def tools(self) -> Sequence[Tool]:
         return self._tools
 
-    async def _change_over(self) -> None:
-        run = current_run()
-        assert run is not None
+    async def _change_over(self, run: Run) -> None:
         first: Setup = run.info.scratch.setdefault(Handoffs, run.setup)
         name = run.conversation.holder(run.options.agent)
         if name == run.info.agent:
@@ -67,9 +65,10 @@ async def _take_over(run: Run, name: str | None, setup: Setup) -> None:
     await load_profiles(models := [options["llm"], *options["fallbacks"], options["summarizer"]])
     if any(ledger.cap.cost is not None for ledger in run.ledgers):
         require_prices(models)
-    await run.commit()
     run.setup, run.info, run.output_ceiling = setup, replace(run.info, agent=name), None
-    await evaluate_prompt(run)
+    if run.is_live:  # else it only stands for the conversation, as beside a side question
+        await run.commit()
+        await evaluate_prompt(run)
     run.refresh()
 
 

@@ -56,8 +56,12 @@ class TypedOutput(Feature):
             text = to_json(TypeAdapter(dict[str, Any]).validate_json(text).get("value")).decode()
         return self._adapter.validate_json(text)
 
-    def text_of(self, output: Any) -> str:
-        text = self._adapter.dump_json(output, by_alias=True, round_trip=True, warnings=False)
+    def text_of(self, output: Any) -> str | None:
+        """None if it is not of the type."""
+        try:
+            text = self._adapter.dump_json(output, by_alias=True, round_trip=True, warnings="error")
+        except ValueError:
+            return None
         is_wrapped = self._is_wrapped and self._mode == "native"
         return (b'{"value":%b}' % text if is_wrapped else text).decode()
 

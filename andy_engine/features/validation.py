@@ -27,9 +27,12 @@ class Validation(Feature):
         verdict = await resolved(self._validate(parse(answer), info))
         if verdict is None or isinstance(verdict, Refuse):
             return verdict
-        if isinstance(verdict, bool) and not isinstance(parse(answer), bool):
-            raise TypeError("validate_output must return None, a replacement or Refuse(reason).")
+        text = verdict if self._typed is None else self._typed.text_of(verdict)
+        if not isinstance(text, str):
+            raise TypeError(
+                "validate_output must return None, a value of the output's type, or "
+                f"Refuse(reason), and it returned a {type(verdict).__name__}."
+            )
         run.replaced_output = verdict
-        text = str(verdict) if self._typed is None else self._typed.text_of(verdict)
         run.record(AnswerReplaced(clean(text)))
         return None

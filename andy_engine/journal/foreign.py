@@ -23,6 +23,12 @@ Json = Mapping[str, Any]
 _TEXT = ("text", "input_text", "output_text", "refusal")
 _THOUGHT = ("thinking", "redacted_thinking", "reasoning")
 _MEDIA = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio")
+_PLAIN_ITEMS = ("reasoning", "compaction", "program")  # the other types of Responses have a "_"
+_WITHOUT_CONTENT = {
+    *("role", "type", "id", "name", "tool_call_id", "tool_calls", "function_call", "refusal"),
+    *("audio", "annotations", "prefix", "reasoning", "reasoning_content", "reasoning_details"),
+    *("thinking_blocks", "provider_specific_fields", "extra_content", "tools"),
+}
 _OPAQUE = ("type", "id", "tool_use_id", "cache_control", "status")
 
 
@@ -52,8 +58,10 @@ def _plain(value: Any) -> Any:
 
 def _read(message: Json) -> Iterator[Message]:
     role, kind, content = message.get("role"), message.get("type"), message.get("content")
-    if role is None and kind is not None:
-        yield from _item(message, kind)
+    if role is None and ("_" in str(kind) or kind in _PLAIN_ITEMS):
+        yield from _item(message, str(kind))
+    elif "content" not in message and (unread := message.keys() - _WITHOUT_CONTENT):
+        raise ValueError(f"it has {min(unread)!r} and no 'content'")
     elif (role := str(message["role"]).lower()) in ("system", "developer"):
         if text := _content(content)[0].strip():
             yield Notice("imported", f"An instruction in the earlier conversation: {text}")
@@ -138,7 +146,7 @@ def _blocks(content: Any) -> list[Json]:
 def _content(content: object, separator: str = "\n") -> tuple[str, list[Attachment]]:
     texts, attached = [], []
     for block in _blocks(content):
-        if block.get("type", "text") in (*_TEXT, "summary_text"):
+        if block.get("type", "text" if "text" in block else None) in (*_TEXT, "summary_text"):
             texts.append(block.get("text") or block.get("refusal") or "")
         elif block["type"] not in _MEDIA:
             texts.append(f"\n{_described(block)}\n")

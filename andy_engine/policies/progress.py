@@ -71,7 +71,7 @@ class Handoffs:
     def __init__(self) -> None:
         self._passes: Counter[tuple[str | None, str]] = Counter()
         self._work: set[bytes] = set()
-        self._call_key = ""
+        self.call_key = ""
 
     @property
     def go_round(self) -> bool:
@@ -79,11 +79,11 @@ class Handoffs:
 
     def add(self, handoff: HandedOff) -> None:
         self._passes[handoff.by, handoff.to] += 1
-        self._call_key = handoff.call_key
+        self.call_key = handoff.call_key
 
     def add_call(self, call: ToolCall) -> None:
         work = _hash(call.name, _canonical(call.arguments))
-        if call.key != self._call_key and work not in self._work:
+        if call.key != self.call_key and work not in self._work:
             self._work.add(work)
             self._passes.clear()
 

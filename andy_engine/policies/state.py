@@ -198,7 +198,9 @@ class RunState:
             self.handoffs.add_call(self.calls.round[key])
         if not self.calls.open:
             results = [finished for _, _, finished in self._finished]
-            if not any(r.is_error for r in results):  # an answer given blind to a failure is stale
+            is_handed_off = self.handoffs is not None and self.handoffs.call_key in self.calls.round
+            # An answer is stale if it was given blind to a failure, or by an agent that is leaving.
+            if not (is_handed_off or any(r.is_error for r in results)):
                 self.answer = next((r.text for r in results if r.ends_run), None)
             if self.progress is not None and not self.cut_offs_in_a_row:
                 self.progress.add_round(self._finished)

@@ -18,9 +18,10 @@ async def admit(run: Run, message: UserMessage | None) -> None:
     """Raises ValueError while the conversation is still unchanged."""
     if not ((message and message.files) or run.options.tool_choice is not None):
         return
-    if run.setup.options["run_scope"] is None and run.conversation.handoff is None:
+    if run.conversation.holder(run.options.agent) == run.options.agent:
         await load_profiles(run.providers)
-        _check(run, filter(None, [message]))
+        # A scope can take tools away, and never adds one. But it may choose another model.
+        _check(run, [message] if message and run.setup.options["run_scope"] is None else [])
 
 
 def admit_late(run: Run) -> None:

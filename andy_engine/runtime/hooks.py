@@ -69,8 +69,8 @@ class Feature:
     parse_output: Callable[[str], Any] | None = None
     read_partial: Callable[[str | None, str], Any] | None = None
     """From a tool's name, or None for text, and what is written of it, to the output so far."""
-    between_rounds: Callable[[], Awaitable[None]] | None = None
-    """Called as a run goes live and after each round, whichever agent then holds it."""
+    between_rounds: Callable[[Any], Awaitable[None]] | None = None
+    """Called with a run as it goes live and after each round, whichever agent then holds it."""
     tool_names: Sequence[str] = ()
     is_optional = False
     """A selection's `exclude` can take its tools away."""

@@ -114,7 +114,7 @@ async def _live(run: Run, work: Callable[[], Awaitable[StopReason]]) -> StopReas
     try:
         await load_profiles((*run.providers, run.setup.options["summarizer"]))
         for work_between in run.between_rounds:
-            await work_between()
+            await work_between(run)
         admit_late(run)
         for feature in run.setup.features:
             feature.on_start()

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta
 from enum import Enum
@@ -22,7 +22,11 @@ class NoDataError(ValueError):
     """Says what could not be shown, in words meant for the model."""
 
 
-def plain_data(value: Any, parents: tuple[int, ...] = ()) -> Any:
+def plain_data(
+    value: Any,
+    stand_in: Callable[[object], str | None] = lambda _: None,
+    parents: tuple[int, ...] = (),
+) -> Any:
     """What JSON can hold of `value`. It runs a lazy query, and never loads a relation."""
     kind = type(value)
     if kind in _SCALARS or kind.__name__ in ("NAType", "NaTType"):
@@ -32,15 +36,17 @@ def plain_data(value: Any, parents: tuple[int, ...] = ()) -> Any:
     if kind is not dict and kind is not list:
         if isinstance(value, _KNOWN_TO_JSON) or _is_pydantic(value):
             return value
+        if (text := stand_in(value)) is not None:
+            return text
         parents, value = (*parents, id(value)), _opened(value)
         if not isinstance(value, dict | list):
             return value
     parents = (*parents, id(value))
     if isinstance(value, list):
-        return [v if type(v) in _SCALARS else plain_data(v, parents) for v in value]
+        return [v if type(v) in _SCALARS else plain_data(v, stand_in, parents) for v in value]
     return {
         k if isinstance(k, (*_KNOWN_TO_JSON, tuple)) else str(k): (
-            v if type(v) in _SCALARS else plain_data(v, parents)
+            v if type(v) in _SCALARS else plain_data(v, stand_in, parents)
         )
         for k, v in value.items()
     }
@@ -115,7 +121,7 @@ def _table(value: Any) -> list[Any] | None:
             return list(getattr(value, method)())
     if not hasattr(type(value), "itertuples"):
         return None
-    has_labels = any(value.index.names) or value.index.dtype.kind != "i"
+    has_labels = any(value.index.names) or [*value.index] != [*range(len(value))]
     frame = value.reset_index(allow_duplicates=True) if has_labels else value
     return [_record(frame.columns, row) for row in frame.itertuples(index=False, name=None)]
 

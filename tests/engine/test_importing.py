@@ -48,7 +48,18 @@ async def test_open_calls_stray_results_and_system_messages_are_taken_and_nothin
     assert_round_trips(agent)
 
 
-@pytest.mark.parametrize("bad", [{"content": "x"}, {"role": "robot"}, "hi", 3])
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"content": "x"},
+        {"role": "robot"},
+        "hi",
+        3,
+        {"type": "human", "content": "x"},
+        {"role": "user", "parts": [{"text": "x"}]},
+        {"role": "user", "content": {"q": "x"}},
+    ],
+)
 def test_a_bad_message_is_named_and_nothing_is_taken(bad):
     agent, _ = scripted([])
     before = agent.export_transcript()

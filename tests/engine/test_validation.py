@@ -39,6 +39,8 @@ async def test_a_validator_that_always_refuses_ends_with_the_turns():
     assert (await agent.process_message("Go")).stop_reason == "max_turns_exceeded"
 
 
-async def test_a_validator_that_answers_yes_or_no_is_told_what_to_return():
-    agent, _ = scripted(["a"], validate_output=lambda *_: False)
+@pytest.mark.parametrize("wrong", [False, 3, ["too long"]])
+@pytest.mark.parametrize("output_type", [None, Query])
+async def test_a_replacement_of_another_type_is_an_error(wrong, output_type):
+    agent, _ = scripted(['{"sql": ""}'], output_type=output_type, validate_output=lambda *_: wrong)
     assert "Refuse(reason)" in str((await agent.process_message("Go")).error)

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
-from andy_engine import Budget, Citation, OutputDelta
+from andy_engine import Budget, Citation, OutputDelta, RunScope
 from andy_tools import Permissions
 from tests.conftest import ROUTES
 from tests.support.agents import entries, scripted
@@ -47,8 +47,9 @@ async def test_so_is_one_whose_endpoint_refuses_the_choice(server, connect):
     assert "must call one of your tools" in json.dumps(server.bodies[1])
 
 
-async def test_a_choice_of_no_such_tool_changes_nothing():
-    agent, _ = scripted([])
+@pytest.mark.parametrize("run_scope", [None, lambda run: RunScope()])
+async def test_a_choice_of_no_such_tool_changes_nothing(run_scope):
+    agent, _ = scripted([], run_scope=run_scope)
     with pytest.raises(ValueError, match=r"not 'lok'.*look"):
         await agent.process_message("Go", tool_choice="lok")
     assert entries(agent, "user") == []

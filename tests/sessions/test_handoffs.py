@@ -101,6 +101,19 @@ async def test_of_two_handoffs_in_one_reply_the_first_wins_and_the_round_is_the_
     assert [r.is_error for r in results(llm.requests[1])] == [False, True, False]
 
 
+async def test_an_answer_beside_a_transfer_is_dropped():
+    steps = [[call("final_answer", value=1), TO_SEATS], "From seats."]
+    agent, _ = desk(steps, triage={"output_type": int})
+    assert (await agent.process_message("Go")).response == "From seats."
+
+
+async def test_a_side_question_goes_to_the_holder():
+    agent, llm = desk([TO_SEATS, "Done.", "Aside."])
+    await agent.process_message("Go")
+    assert (await agent.side_question("Who are you?")).response == "Aside."
+    assert prompts(llm)[-1] == "Seats."
+
+
 async def test_a_handoff_survives_checkpoints():
     steps = [TO_SEATS, *(call("move", seat=str(n)) for n in range(4)), "Done."]
     agent, llm = desk(steps, triage={"max_turns": 1, "continuation_policy": policy()})

@@ -20,7 +20,7 @@ from typing_extensions import Doc
 
 from andy_engine import AndyContainer
 from andy_engine.testing import ScriptedProvider, call
-from andy_tools import ToolExecutor, ToolRegistry, Toolset, tool
+from andy_tools import File, ToolExecutor, ToolRegistry, Toolset, tool
 from tests.support.agents import entries, scripted
 
 
@@ -67,6 +67,7 @@ JOINED = [{"id": 1, "name": "Ada", "id (2)": 7}]
         (lambda: np.array(["2026-01-02"], "datetime64[D]"), ["2026-01-02"]),
         (lambda: pd.DataFrame({"n": range(99)}), [{"n": n} for n in range(99)]),
         (lambda: pd.DataFrame({"k": ["a"], "n": [2]}).groupby("k").sum(), [{"k": "a", "n": 2}]),
+        (lambda: pd.DataFrame({"n": [1]}, [2024]), [{"index": 2024, "n": 1}]),
         (lambda: pd.Series([1, pd.NA], ["a", "b"]), {"a": 1, "b": None}),
     ],
 )
@@ -226,3 +227,10 @@ async def test_null_means_the_default_and_a_ready_schema_takes_a_quoted_number()
     given = {"n": "12", "code": "12", "skip": None}
     result = await outcome(lambda **got: got, given, parameters={"properties": kinds})
     assert json.loads(result.text) == {"n": 12, "code": "12"}
+
+
+@pytest.mark.parametrize("wrap", [lambda file: {"invoice": file}, lambda file: iter([file])])
+async def test_a_file_inside_a_value_is_attached(wrap):
+    file = File(b"%PDF", "application/pdf")
+    result = await outcome(lambda: wrap(file))
+    assert result.files == (file,) and "(attached file 1)" in result.text

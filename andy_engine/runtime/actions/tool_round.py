@@ -33,7 +33,7 @@ async def run_tools(run: Run) -> bool:
     """Run the next batch. Returns False if every open call waits for a person or a job."""
     has_worked = await _run_batch(run)
     for work_between in run.between_rounds:
-        await work_between()
+        await work_between(run)
     return has_worked
 
 
