@@ -14,6 +14,10 @@ from andy_engine.stores.sql import Sql
 T = TypeVar("T")
 _OLDEST = (3, 35)  # for RETURNING
 _PRAGMAS = (
+    # A commit rewrites about five pages for a few short rows, and a log that grows costs more to
+    # sync than one that is reused. A file keeps the page size that it was made with.
+    "page_size=1024",
+    "wal_autocheckpoint=256",
     "synchronous=FULL",
     "fullfsync=ON",  # without it, macOS leaves a commit in the drive's cache
     "secure_delete=ON",  # what is deleted leaves the file too
