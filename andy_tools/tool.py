@@ -169,15 +169,19 @@ def tool(
     if function is None:
         return lambda function: tool(function, **options)
     if isinstance(function, Tool):
-        return Tool(function.function, **(function._options | options))
+        return _like(function, function.function, options)
     return Tool(function, **options)
+
+
+def _like(model: Tool, function: Callable[..., Any], changes: ToolOptions) -> Tool:
+    return Tool(function, **(model._options | changes))
 
 
 def as_tool(function: Callable[..., Any]) -> Tool:
     if isinstance(function, Tool):
         return function
     if isinstance(function, partial) and isinstance(inner := function.func, Tool):
-        return Tool(partial(inner.function, *function.args, **function.keywords), **inner._options)
+        return _like(inner, partial(inner.function, *function.args, **function.keywords), {})
     if isinstance(inspect.unwrap(function, stop=lambda f: isinstance(f, Tool)), Tool):
         # Treating the wrapper as a bare function would drop the effect, and so the gate's refusal.
         raise TypeError(f"@tool must be the outermost decorator of {function.__name__}")

@@ -45,9 +45,9 @@ class News(NamedTuple):
         inner = innermost(entry)
         if inner.kind == "job_started":
             jobs = {**self.jobs, inner.call.key: inner}
-            return self._replace(jobs=jobs)._expecting(inner.call.key, inner.call)
+            return self._replace(jobs=jobs).expecting(inner.call.key, inner.call)
         if inner.kind == "tool" and inner.result.outcome_unknown:
-            return self._expecting(inner.call_key, calls.get(inner.call_key))
+            return self.expecting(inner.call_key, calls.get(inner.call_key))
         if inner.kind == "run_resumed" and self.fresh:
             return self._replace(fresh=frozenset())
         if entry.kind == "arrived":
@@ -62,7 +62,7 @@ class News(NamedTuple):
             return self._quiet()._replace(jobs={}, silenced=frozenset(self.expected))
         return self._quiet() if entry.kind == "hushed" else self
 
-    def _expecting(self, key: str, call: ToolCall | None) -> "News":
+    def expecting(self, key: str, call: ToolCall | None) -> "News":
         expected = {**self.expected, key: self.expected.get(key) or call}
         for old in [key for key in expected if key not in self.jobs][:-_MAX_EXPECTED]:
             del expected[old]

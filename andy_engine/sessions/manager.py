@@ -279,7 +279,7 @@ class OwnedSessions(Sessions):
                     try:
                         await self._delete(key)
                     except SessionBusyError:  # it is deleted on the next pass
-                        await Sessions(self._shared)._session(key, space_around(key)).cancel()
+                        await (await get_owned(self, key)).cancel()
         await self._empty_shelves()
         has_more = await self._store.write(lambda db: db.shelves.rewrite_some(True))
         while has_more:
@@ -302,10 +302,10 @@ async def waiting_in(
 
 async def get_owned(sessions: Sessions, key: str) -> Session:
     """A session as its owner, if it has one, sees it, by the id that it is stored under."""
-    everything = Sessions(sessions._shared)
-    if (session := await everything._existing(key)).owner is None:
+    shared = _shared_by(sessions)
+    if (session := await Sessions(shared)._existing(key)).owner is None:
         return session
-    return Sessions(sessions._shared, space := core_of(session).loaded.space)._session(key, space)
+    return Sessions(shared, space := core_of(session).loaded.space)._session(key, space)
 
 
 def supervisor_of(sessions: Sessions, space: Space, dispatcher: Dispatcher) -> Supervisor:
@@ -313,7 +313,11 @@ def supervisor_of(sessions: Sessions, space: Space, dispatcher: Dispatcher) -> S
 
 
 def services_of(sessions: Sessions) -> SessionServices:
-    return sessions._services
+    return _shared_by(sessions).services
+
+
+def _shared_by(sessions: Sessions) -> InProcess:
+    return sessions._shared
 
 
 def _differs(known: Configured, given: Configured) -> bool:

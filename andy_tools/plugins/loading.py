@@ -16,8 +16,9 @@ from andy_tools.plugins.manifest import Plugin
 @contextmanager
 def imported(plugin: Plugin, files: Mapping[str, bytes]) -> Iterator[object]:
     """A folder is imported from a private copy, without its bytecode, as a package of its own."""
-    module, _, attribute = plugin._entry.partition(":")
-    if plugin._is_installed:
+    entry, is_installed = plugin._origin
+    module, _, attribute = entry.partition(":")
+    if is_installed:
         yield reduce(getattr, (attribute or "tools").split("."), importlib.import_module(module))
         return
     with tempfile.TemporaryDirectory(prefix="andy_plugin_") as copy:

@@ -7,7 +7,7 @@ import tomllib
 from dataclasses import field
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -40,6 +40,11 @@ class _Manifest(BaseModel):
     tools: list[_Name] = Field(min_length=1)
 
 
+class Origin(NamedTuple):
+    entry: str
+    is_installed: bool
+
+
 @frozen(kw_only=True)
 class Plugin:
     name: str
@@ -49,8 +54,7 @@ class Plugin:
     folder: Path
     digest: str
     """Of every file's name and content. An approval holds for this alone."""
-    _entry: str = field(repr=False)
-    _is_installed: bool = field(repr=False)
+    _origin: Origin = field(repr=False)
 
 
 def installed() -> list[str]:
@@ -76,8 +80,7 @@ def examine(source: str | os.PathLike[str]) -> tuple[Plugin, dict[str, bytes]]:
         tools=tuple(manifest.tools),
         folder=folder,
         digest=f"sha256:{digest.hexdigest()}",
-        _entry=entry or manifest.entry,
-        _is_installed=entry is not None,
+        _origin=Origin(entry or manifest.entry, is_installed=entry is not None),
     )
     return plugin, files
 

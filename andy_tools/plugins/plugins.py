@@ -58,7 +58,7 @@ class Plugins:
         plugin, files = await asyncio.to_thread(manifest.examine, source)
         self._check_names(plugin)
         await self._approve(plugin, digest)
-        if plugin._is_installed and await asyncio.to_thread(self.inspect, source) != plugin:
+        if plugin._origin.is_installed and await asyncio.to_thread(self.inspect, source) != plugin:
             raise PluginError(f"The plugin {plugin.name!r} changed while it was being approved.")
         async with AsyncExitStack() as stack:
             try:
