@@ -75,7 +75,7 @@ async def test_two_hundred_turns_meet_no_refusal(server, backup, clock, tmp_path
     assert sum(b"Turn " in body or b"Signature" in body for body in backup.raw_bodies) > 40
 
 
-@pytest.mark.parametrize("first, second", itertools.permutations(ROUTES, 2))
+@pytest.mark.parametrize("first, second", list(itertools.permutations(ROUTES, 2)))
 async def test_a_run_moves_between_any_two_routes(server, backup, clock, first, second):
     @tool(effect="read")
     def photo() -> Image:
