@@ -330,7 +330,7 @@ class Entry(NamedTuple):
 PEERS = {
     "floor": Entry(floor, "aiohttp==3.14.5"),
     "openai-sdk": Entry(openai_sdk, "openai==3.76.1"),
-    "litellm": Entry(litellm_loop, "litellm==1.114.2"),
+    "litellm": Entry(litellm_loop, "litellm"),
     "pydantic-ai": Entry(pydantic_ai, "pydantic-ai-slim[openai]==2.82.0"),
     "openai-agents": Entry(openai_agents, "openai-agents==0.28.0"),
     "langchain": Entry(langchain, "langchain==1.7.1 langchain-openai==1.8.11"),

@@ -59,6 +59,8 @@ def _python_for(peer: str) -> str:
     subprocess.run(["uv", "venv", "-q", "--allow-existing", "-p", "3.11", venv], check=True)
     install = ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", str(venv)]
     install += ["--reinstall-package", "andy-engine", *PEERS[peer].requirements.split()]
+    if peer == "litellm" or peer.startswith("andy"):  # so that both sides run the same litellm
+        install += ["--constraint", str(HERE.parents[1] / "constraints.txt")]
     subprocess.run(install, check=True)
     return str(venv / "bin" / "python")
 
