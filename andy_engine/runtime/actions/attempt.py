@@ -14,6 +14,7 @@ from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider, ModelProfile, ModelRequest
 from andy_engine.llm.provider_tools import likely_searches
 from andy_engine.runtime.actions.partial_output import PartialOutput
+from andy_engine.runtime.behind import Exchange, announce
 from andy_engine.runtime.budget import worst_case
 from andy_engine.runtime.charge import Charge
 from andy_engine.runtime.run import Run, current_run
@@ -84,7 +85,7 @@ async def attempt(
         worst = worst_case(profile, gauge.worst_tokens(weight), request.max_output_tokens)
         if request.provider_tools:
             worst = _priced(worst, profile, worst.cost, likely_searches(request.provider_tools))
-    searches = 0
+    searches, reply = 0, None
     used, counted_weight, is_sent = None, 0, False
     run, outcome, sent_at, charged = current_run(), "error", 0.0, None
     try:
@@ -114,7 +115,8 @@ async def attempt(
         charge.settle(used, counted_weight)
         if is_sent and run is not None and run.listeners.subscriptions:
             facts = profile.name, request.purpose, run.elapsed - sent_at, used, outcome
-            run.listeners.emit(ModelCalled(run.id, run.setup.clock.now(), *facts))
+            called = ModelCalled(run.id, run.setup.clock.now(), *facts)
+            announce(run, called, Exchange(request, reply.message if reply else None))
 
 
 def _lost(error: BaseException, input_tokens: int, chars: int, worst: Usage) -> Usage | None:
