@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from andy_engine.context.digest import Digest
 from andy_engine.context.gauge import Gauges
+from andy_engine.context.sent import Sent
 from andy_engine.context.view import View
 from andy_engine.journal.calls import Calls, check_arguments
 from andy_engine.journal.entries import (
@@ -78,6 +79,7 @@ class Conversation:
         self.calls = Calls()
         self.news = News()
         self.view = View(max_result_chars)
+        self.sent = Sent()
         self.gauges = Gauges()
         self.plan: Plan | None = None
         self.handoff: HandedOff | None = None
@@ -190,6 +192,9 @@ class Conversation:
         if entry.kind not in _OF_A_ROUND:
             self.gauges.apply(entry)
         if entry.kind in _ACCOUNTS:
+            return
+        if entry.kind == "requested":
+            self.sent = self.sent.after(entry, self.view.messages)
             return
         self.calls.apply(entry)
         if entry.kind != "call_started":

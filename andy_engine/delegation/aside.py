@@ -40,7 +40,7 @@ async def ask_aside(
 
     def finish(_: SimpleAgentResult) -> None:
         new = copy.entries[known:]
-        spent.extend(Spent(entry.model, entry.usage) for entry in new if isinstance(entry, Spent))
+        spent.extend(Spent(e.model, e.usage, purpose="aside") for e in new if isinstance(e, Spent))
 
     return await run_to_end(
         run, partial(start, run, [Notice("aside", _BRIEFING), question]), finish

@@ -1,6 +1,6 @@
 """Every kind of journal entry. These are a stored format: see `transcript.VERSION`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Annotated, Any, Literal
 
@@ -10,6 +10,7 @@ from andy_engine.journal.identity import Activation, Naming
 from andy_engine.journal.messages import Message, Notice, ToolCall, ToolMessage, UserMessage
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.requests import Answered, PendingRequest
+from andy_engine.journal.sent import AttemptFailed, Requested
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import Usage
 from andy_tools.results import ToolResult
@@ -148,6 +149,9 @@ class Spent:
     weight: int = 0
     """Andy's raw estimate of the input, when `usage` is a true count of the same view."""
     settles: str | None = None
+    seconds: float | None = None
+    purpose: str = ""
+    """That of a model's request: "turn", "summary", "judgment" or "aside"."""
     kind: Literal["spent"] = field(default="spent", kw_only=True)
 
 
@@ -410,6 +414,8 @@ Entry = (
     | AnswerReplaced
     | TurnStarted
     | TurnDropped
+    | Requested
+    | AttemptFailed
     | Reserved
     | Spent
     | Filtered
@@ -447,5 +453,14 @@ Entry = (
 
 def innermost(entry: Entry) -> Entry:
     while isinstance(entry, ChildEntry):
+        entry = entry.entry
+    return entry
+
+
+def within(entry: Entry, path: Sequence[str]) -> Entry | None:
+    """The entry as the child at the end of `path` has it, if it is that child's."""
+    for name in path:
+        if not isinstance(entry, ChildEntry) or entry.child != name:
+            return None
         entry = entry.entry
     return entry

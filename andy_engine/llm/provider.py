@@ -48,6 +48,8 @@ class ModelRequest:
     purpose: Literal["turn", "summary", "judgment"] = "turn"
     memo: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
     """Lasts as long as the conversation. Providers keep encoded messages here."""
+    missing: tuple[str, ...] = field(default=(), compare=False)
+    """From `request_at`: what the release that stored the session did not record."""
 
 
 @frozen

@@ -43,8 +43,10 @@ class Charge:
                 run.record(Reserved(self._key, model, worst))
             await run.commit()
 
-    def settle(self, used: Usage | None, weight: int = 0) -> None:
+    def settle(
+        self, used: Usage | None, weight: int = 0, seconds: float | None = None, purpose: str = ""
+    ) -> None:
         for settle in self._holding:
             settle(used, self._model, self._payer)
         if self.run is not None and not self.run.has_ended and (used or self._key):
-            self.run.record(Spent(self._model, used or NO_USAGE, weight, self._key))
+            self.run.record(Spent(self._model, used or NO_USAGE, weight, self._key, seconds, purpose))

@@ -4,6 +4,7 @@ import asyncio
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from andy_engine.context.conversation import Conversation
@@ -23,6 +24,7 @@ from andy_engine.sessions.answers import Reply, receipt_key, require_same
 from andy_engine.sessions.claim import Claim
 from andy_engine.sessions.claimed_work import ClaimedWork, Job
 from andy_engine.sessions.loaded import LoadedSession, Opening
+from andy_engine.sessions.rebuilding import Rebuilder
 from andy_engine.sessions.sending import Sender, mail_of, message_key
 from andy_engine.sessions.services import SessionServices
 from andy_engine.stores.errors import SessionBusyError, busy
@@ -68,6 +70,10 @@ class SessionCore:
     @property
     def is_idle(self) -> bool:
         return self._work is None
+
+    @cached_property
+    def rebuilder(self) -> Rebuilder:
+        return Rebuilder(self.services.store, self.id)
 
     def live_run(self) -> Run | None:
         run = self._work.run if self._work is not None else None

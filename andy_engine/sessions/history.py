@@ -9,6 +9,7 @@ from andy_engine.context.reading import attachments_of
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import Arrived, ChildEntry, Entry, innermost
 from andy_engine.journal.messages import ToolMessage, UserMessage
+from andy_engine.journal.sent import Requested
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.records import StoredRow
 from andy_engine.stores.store import Store
@@ -49,6 +50,9 @@ def damaged(session: str, problem: Exception) -> StoreError:
 def split(entry: Entry) -> tuple[Entry, Parts]:
     """The entry without its large text, images and files, and those: the text first."""
     inner = entry.message if isinstance(entry, Arrived) else innermost(entry)
+    if isinstance(inner, Requested):  # the same in most sessions, so they share one copy
+        texts = [t if len(t) >= BLOB_CHARS else None for t in (inner.prompt, inner.declarations)]
+        return (_with(entry, [text and "" for text in texts]), texts) if any(texts) else (entry, ())
     if not isinstance(inner, ToolMessage | UserMessage):
         return entry, ()
     text, images = inner.result.text if inner.kind == "tool" else inner.text, attachments_of(inner)
@@ -82,6 +86,10 @@ def _with(entry: Entry, parts: Parts) -> Entry:
         return replace(entry, entry=_with(entry.entry, parts))
     if isinstance(entry, Arrived):
         return replace(entry, message=cast(Any, _with(entry.message, parts)))
+    if isinstance(entry, Requested):
+        named = zip(("prompt", "declarations"), parts, strict=True)
+        texts: Any = {name: _as_text(part) for name, part in named if part is not None}
+        return replace(entry, **texts)
     assert isinstance(entry, ToolMessage | UserMessage)
     text, *data = parts
     if text is None:
@@ -90,7 +98,11 @@ def _with(entry: Entry, parts: Parts) -> Entry:
         replace(image, data=own) if isinstance(own, bytes) else image
         for image, own in zip(attachments_of(entry), data, strict=True)
     )
-    words = text.decode() if isinstance(text, bytes) else text
+    words = _as_text(text)
     if isinstance(entry, UserMessage):
         return replace(entry, text=words, images=images, files=files)
     return replace(entry, result=replace(entry.result, text=words, images=images, files=files))
+
+
+def _as_text(part: str | bytes) -> str:
+    return part.decode() if isinstance(part, bytes) else part

@@ -27,6 +27,7 @@ from andy_engine.journal.news import as_request
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.usage import Usage
+from andy_engine.llm.provider import ModelRequest
 from andy_engine.runtime.actions.compaction import compact_now
 from andy_engine.runtime.budget import Budget
 from andy_engine.runtime.options import AgentOptions, RunOptions, Selection, Values
@@ -408,6 +409,10 @@ class Session(Generic[OutputT]):
         return {
             ref: e for ref, e in enumerate(entries) if isinstance(e, UserMessage | AssistantMessage)
         }
+
+    async def request_at(self, ref: int) -> ModelRequest:
+        """The request behind the reply with this ref in `messages()`, as it was sent."""
+        return await self._core.rebuilder.request_at(ref)
 
     async def export(self, format: ExportFormat = "json") -> str:
         """The JSON form is a transcript that any agent can restore."""

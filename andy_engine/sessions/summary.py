@@ -146,7 +146,7 @@ class Summary:
             tally = "failed_tool" if inner.result.is_error else "tool"
             label = _label(self._tool_names.get(inner.call_key, ""), 64)
         self.apply(entry)
-        if inner.kind in ("tool", "user", "arrived"):
+        if inner.kind in ("tool", "user", "arrived", "requested"):
             entry, parts = split(entry)
         data = transcript.encode(entry)
         if not _is_surely_readable(entry):

@@ -15,6 +15,7 @@ from andy_engine.journal.entries import (
 )
 from andy_engine.journal.identity import Activation
 from andy_engine.journal.messages import ToolMessage
+from andy_engine.journal.sent import AttemptFailed, Requested
 from andy_engine.llm.errors import ProviderError
 from andy_tools.results import RAISED, ToolResult
 
@@ -50,7 +51,9 @@ def discreet_entry(entry: Entry) -> Entry:
             return replace(entry, text=_text(entry.text))
         case Prompted():
             return Prompted("")
-        case RunEnded():
+        case Requested():
+            return Requested()
+        case RunEnded() | AttemptFailed():
             return replace(entry, detail="")
         case Activation():
             return Activation(entry.agent_id, entry.timestamp, 0, "", "", "")

@@ -9,6 +9,7 @@ from andy_engine.context.gauge import Gauge
 from andy_engine.context.tokens import fixed_weight, message_weight
 from andy_engine.events.types import AttemptDiscarded, ModelCalled, ReasoningDelta, TextDelta
 from andy_engine.journal.messages import AssistantMessage
+from andy_engine.journal.sent import AttemptFailed
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import LlmProvider, ModelProfile, ModelRequest
@@ -85,7 +86,7 @@ async def attempt(
         worst = worst_case(profile, gauge.worst_tokens(weight), request.max_output_tokens)
         if request.provider_tools:
             worst = _priced(worst, profile, worst.cost, likely_searches(request.provider_tools))
-    searches, reply = 0, None
+    searches, reply, failure = 0, None, None
     used, counted_weight, is_sent = None, 0, False
     run, outcome, sent_at, charged = current_run(), "error", 0.0, None
     try:
@@ -108,15 +109,27 @@ async def attempt(
             used = _lost(error, gauge.tokens(weight), deltas.chars if deltas else 0, worst)
         if isinstance(error, ProviderError):
             _apply_overflow_patterns(error, profile)
+            failure = error
         outcome = error.kind if isinstance(error, ProviderError) else "cancelled"
         raise
     finally:
         used = used and _priced(used, profile, charged, searches)
-        charge.settle(used, counted_weight)
+        seconds = run.elapsed - sent_at if is_sent and run is not None else 0.0
+        charge.settle(used, counted_weight, seconds or None, request.purpose)
+        if failure is not None and run is not None:
+            _record_failure(run, failure, profile.name, seconds, request.purpose)
+            failure = None  # or this frame and the error would keep each other alive
         if is_sent and run is not None and run.listeners.subscriptions:
-            facts = profile.name, request.purpose, run.elapsed - sent_at, used, outcome
+            facts = profile.name, request.purpose, seconds, used, outcome
             called = ModelCalled(run.id, run.setup.clock.now(), *facts)
             announce(run, called, Exchange(request, reply.message if reply else None))
+
+
+def _record_failure(run: Run, error: ProviderError, model: str, seconds: float, why: str) -> None:
+    if (sink := run.conversation.root.sink) is not None and not run.has_ended:
+        detail = run.redacted(error.message)
+        run.record(AttemptFailed(model, error.kind, error.status, detail, seconds, why))
+        sink.commit_soon()  # the wait before the next attempt may be long
 
 
 def _lost(error: BaseException, input_tokens: int, chars: int, worst: Usage) -> Usage | None:

@@ -23,6 +23,7 @@ from andy_engine.llm.retry import RetryPolicy, with_retries
 from andy_engine.policies.pressure import Fit
 from andy_engine.policies.steps import DEFAULT_OUTPUT_TOKENS
 from andy_engine.runtime.actions.attempt import Deltas, attempt, through_hooks
+from andy_engine.runtime.actions.request_record import record_request
 from andy_engine.runtime.charge import Charge
 from andy_engine.runtime.run import Run
 from andy_tools.calls import Refuse
@@ -99,7 +100,7 @@ class _Turn:
         self._request = request
         self._view_weight = view_weight
         self._deltas = Deltas(run) if run.streamed else None
-        self._is_counted = False
+        self._recorded: ModelRequest | None = None
         sink = run.conversation.sink
         self._may_be_stale = sink is not None and run.state.accepts_input and not sink.has_mail
 
@@ -167,7 +168,7 @@ class _Turn:
             view_weight=self._view_weight,
             gauge=gauge,
             deltas=self._deltas,
-            on_reserved=self._count,
+            on_reserved=self._record,
             on_send=self._yield_to_mail if self._may_be_stale else None,
         )
         if window := gauge.suspected_window:
@@ -178,10 +179,13 @@ class _Turn:
             )
         return reply
 
-    def _count(self) -> None:
-        if not self._is_counted:
-            self._is_counted = True
-            self._run.record(_turn_started(self._run.providers[0].profile.name))
+    def _record(self) -> None:
+        run = self._run
+        if self._recorded is None:
+            run.record(_turn_started(run.providers[0].profile.name))
+        if self._recorded is not self._request and run.conversation.root.sink is not None:
+            record_request(run, self._request)
+        self._recorded = self._request
 
     def _yield_to_mail(self) -> None:
         """One commit holds a round's last result and this turn, so only now is the queue known."""
