@@ -11,7 +11,10 @@ create table shipments (order_id primary key, customer, session_id, call_key);
 create table refunds (order_id primary key, reason, call_key);
 insert into users values
     ('ada', 'acme', 0), ('max', 'acme', 1), ('bob', 'zed', 0), ('mia', 'zed', 1);
-insert into orders values ('A-1042', 'ada', 'Desk lamp', 4900), ('B-2001', 'bob', 'Rug', 12000);
+insert into orders values
+    ('A-1042', 'ada', 'Desk lamp', 4900),
+    ('A-1043', 'ada', 'Oak bookshelf', 18950),
+    ('B-2001', 'bob', 'Rug', 12000);
 """
 
 
@@ -27,6 +30,7 @@ class Order:
     id: str
     item: str
     cents: int
+    is_refunded: bool
 
 
 class Database:
@@ -42,10 +46,17 @@ class Database:
         row = self.sql.execute("select * from users where name = ?", [name]).fetchone()
         return User(*row) if row else None
 
-    def order(self, customer: User, id: str) -> Order | None:
-        query = "select id, item, cents from orders where customer = ? and id = ?"
-        row = self.sql.execute(query, [customer.name, id]).fetchone()
-        return Order(*row) if row else None
+    def users(self, tenant: str) -> list[User]:
+        rows = self.sql.execute("select * from users where tenant = ?", [tenant])
+        return [User(*row) for row in rows]
+
+    def orders(self, customer: User) -> list[Order]:
+        query = "select id, item, cents, id in (select order_id from refunds) from orders"
+        rows = self.sql.execute(f"{query} where customer = ?", [customer.name])
+        return [Order(id, item, cents, bool(refunded)) for id, item, cents, refunded in rows]
+
+    def order(self, customer: User, id: object) -> Order | None:
+        return next((order for order in self.orders(customer) if order.id == id), None)
 
     def refund(self, order: Order, reason: str, key: str) -> bool:
         """False if another call has refunded it. The same `key` again changes nothing."""

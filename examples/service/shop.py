@@ -27,6 +27,12 @@ class Deps:
 
 
 @tool(effect="read")
+def list_orders(context: ToolContext[Deps]) -> list[Order]:
+    """List the customer's orders."""
+    return context.deps.db.orders(context.deps.user)
+
+
+@tool(effect="read")
 def find_order(order_id: str, context: ToolContext[Deps]) -> Order:
     """Look up one of the customer's orders."""
     if (order := context.deps.db.order(context.deps.user, order_id)) is None:
@@ -54,7 +60,10 @@ def ship(order_id: str, context: ToolContext[Deps]) -> Deferred:
 
 def briefing(run: RunInfo[Deps]) -> str:
     user = run.deps.user
-    return f"You help {user.name} with orders from the shop {user.tenant}. Look before you refund."
+    return (
+        f"You help {user.name} with orders from the shop {user.tenant}. Look before you refund. "
+        "If a refund is declined, a manager declined it: pass the reason on. Write plain text."
+    )
 
 
 support = AgentDefinition(
@@ -77,7 +86,7 @@ def build_container(path: Path) -> AndyContainer:
             yield RunScope(deps=Deps(db, user), budget=monthly)
 
     container = AndyContainer(
-        tools=[find_order, refund, ship], agents=[support], run_scope=run_scope
+        tools=[list_orders, find_order, refund, ship], agents=[support], run_scope=run_scope
     )
     if container.settings().model_name is None:
         container.llm_provider.override(StandIn())
