@@ -193,9 +193,10 @@ class ClaimedWork:
 
     async def _let_go(self) -> None:
         try:
-            await end_tasks(self.loaded.workers if self.claim.is_held else [])
-            with suppress(StoreError):  # what a cancelled job had finished
-                await self.claim.writer.commit()
+            if self.claim.is_held:  # else anything unwritten is the next claim's
+                await end_tasks(self.loaded.workers)
+                with suppress(StoreError):  # what a cancelled job had finished
+                    await self.claim.writer.commit()
         finally:
             await self.claim.release()
         self.loaded.keep_snapshot()
