@@ -17,6 +17,8 @@ class Exchange(NamedTuple):
     reply: AssistantMessage | None
 
 
+RUN: ContextVar[Run] = ContextVar("andy_driven_run")
+"""Set from a run's first event to its last. `current_run` covers only the time it is live."""
 EXCHANGE: ContextVar[Exchange] = ContextVar("andy_exchange")
 """Set while a `ModelCalled` is delivered."""
 

@@ -19,6 +19,7 @@ from andy_engine.llm.errors import ProviderError
 from andy_engine.llm.provider import load_profiles
 from andy_engine.policies.state import RunState
 from andy_engine.runtime.admission import admit_late
+from andy_engine.runtime.behind import RUN
 from andy_engine.runtime.loop import PendingInput, take_steps
 from andy_engine.runtime.run import CURRENT, Run
 from andy_engine.runtime.scoping import in_scope
@@ -79,6 +80,7 @@ async def run_to_end(
     output = None
     own = (reader, log_event if is_enabled(logging.INFO) else None)
     subscriptions = [run.listeners.add(listener, object) for listener in own if listener]
+    token = RUN.set(run)
     try:
         with bound_run_id(run.id):
             try:
@@ -98,6 +100,7 @@ async def run_to_end(
                         run.listeners.emit(event)
         grace = max(least, min(run.time_left(), most))
     finally:
+        RUN.reset(token)
         for unsubscribe in subscriptions:
             unsubscribe()
         await run.listeners.catch_up(grace)
