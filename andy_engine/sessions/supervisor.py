@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import Protocol
 
 from andy_engine.sessions.loaded import NeedsHostError
@@ -42,7 +42,8 @@ class InThisProcess:
     def __init__(self, max_runs: int, clock: Clock) -> None:
         self._max_runs, self._clock = max_runs, clock
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._woken: set[str] = set()
+        self._woken: dict[str, Context] = {}
+        """One task may serve several requests, and each run belongs to the trace of its own."""
         self._failures: Counter[str] = Counter()
         self._rests: dict[str, float] = {}
 
@@ -56,7 +57,7 @@ class InThisProcess:
         return key in self._rests and self._clock.monotonic() < self._rests[key]
 
     async def wake(self, session: Session) -> None:
-        self._woken.add(key := core_of(session).id)
+        self._woken[key := core_of(session).id] = copy_context()
         if key not in self._tasks:
             self._tasks[key] = asyncio.create_task(self._work(session, key))
 
@@ -71,8 +72,8 @@ class InThisProcess:
         values = {} if session.owner is None else {"user_id": session.owner}
         try:
             while key in self._woken:
-                self._woken.discard(key)
-                await carry_on(session, values, self._failures[key] + 1)
+                work = carry_on(session, values, self._failures[key] + 1)
+                await asyncio.create_task(work, context=self._woken.pop(key))
                 del self._failures[key]
                 self._rests.pop(key, None)
         except Exception as error:  # it still needs a process, so a sweep will find it

@@ -8,6 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.types import Message
 
+from andy_engine.runtime.trace_context import current_trace, in_trace
 from andy_engine.stores.errors import NoSessionError, StoreError
 from andy_tools.support.logs import log_failure
 from andy_tools.support.text import clean, one_line
@@ -19,8 +20,11 @@ def guarded_route(max_bytes: Callable[[], int]) -> type[APIRoute]:
             handle = super().get_route_handler()
 
             async def guarded(request: Request) -> Response:
+                # With no span for the route, the run still joins the caller's trace.
+                is_untraced = "traceparent" in request.headers and not current_trace()
                 try:
-                    return await handle(_limited(request, max_bytes()))
+                    with in_trace(request.headers if is_untraced else None):
+                        return await handle(_limited(request, max_bytes()))
                 except RequestValidationError as error:  # FastAPI's own reply echoes the input
                     first = error.errors()[0]
                     place = ".".join(map(str, first["loc"]))

@@ -7,6 +7,7 @@ from temporalio import activity
 from temporalio.worker import Worker
 
 from andy_engine.container import AndyContainer
+from andy_engine.runtime.trace_context import in_trace
 from andy_engine.sessions.loaded import NeedsHostError
 from andy_engine.sessions.manager import get_owned, supervisor_of
 from andy_engine.sessions.staging import carry_on
@@ -32,7 +33,8 @@ async def run_worker(container: AndyContainer, stop: asyncio.Event) -> None:
             return
         values = {"user_id": assignment.user_id} if assignment.user_id else {}
         try:
-            await carry_on(session, values, attempt, _DEPLOY_SECONDS)
+            with in_trace(assignment.trace):
+                await carry_on(session, values, attempt, _DEPLOY_SECONDS)
         except NeedsHostError as error:
             log_failure("resume_failed", error)
 

@@ -69,7 +69,14 @@ async def replica():
         )
 
         async def start(
-            steps=(), tools=(look,), settings=None, options=None, agents=None, **router
+            steps=(),
+            tools=(look,),
+            settings=None,
+            options=None,
+            agents=None,
+            listeners=(),
+            telemetry=None,
+            **router,
         ):
             llm = steps if hasattr(steps, "complete") else ScriptedProvider(steps)
             container = AndyContainer(
@@ -77,12 +84,13 @@ async def replica():
                 tools=tools,
                 llm_provider=llm,
                 agents=agents or {"a": options or {}},
+                listeners=listeners,
             )
 
             def user(request: Request):
                 return request.headers.get("X-User")
 
-            app = FastAPI(lifespan=lambda _: container.lifespan())
+            app = FastAPI(lifespan=lambda _: container.lifespan(), telemetry=telemetry)
             app.include_router(
                 create_router(container, authenticate=user, **{"agent": "a"} | router)
             )

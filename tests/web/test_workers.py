@@ -1,4 +1,5 @@
 import asyncio
+import json
 import shutil
 from contextlib import AsyncExitStack
 from datetime import timedelta
@@ -14,6 +15,7 @@ from tests.support.agents import look, results, until, user_texts
 from tests.support.cast import after
 from tests.support.needs import need
 from tests.support.temporal import free_port, temporal_server
+from tests.support.traces import Collector, assert_each_request_has_its_trace, refund
 
 
 @pytest.fixture(scope="module")
@@ -38,12 +40,13 @@ def settings(temporal, postgres, request):
 async def worker(settings):
     async with AsyncExitStack() as stack:
 
-        def start(steps, tools=(look,)):
+        def start(steps, tools=(look,), listeners=()):
             container = AndyContainer(
                 settings=Settings(**settings),
                 tools=tools,
                 llm_provider=(llm := ScriptedProvider(steps)),
                 agents={"a": {}},
+                listeners=listeners,
             )
             working = asyncio.create_task(run_worker(container, stop := asyncio.Event()))
 
@@ -148,3 +151,53 @@ async def test_a_timer_fires_on_a_worker(replica, worker, settings):
     await api.stop()
     await until(lambda: len(llm.requests) == 2)
     assert results(llm.requests[1])[0].text == "rested"
+
+
+async def test_each_request_has_its_own_trace_from_route_to_worker(replica, worker, settings):
+    settings["session_lease"] = 60  # no sweep, which has no trace, may get in before a route
+    seen = Collector()
+    api = await replica(settings=settings, telemetry={"tracer_provider": seen.traces})
+    await api("PUT", "/sessions/s")
+    worker([call("refund"), "Done.", "Hello."], [refund], [seen.listener(), seen.hold])
+    client = await Client.connect(settings["temporal_address"])
+    await assert_each_request_has_its_trace(api, seen)
+
+    workflow = client.get_workflow_handle(f"{settings['temporal_task_queue']}/web/ada/s")
+    history = await workflow.fetch_history()
+    signals = [e.workflow_execution_signaled_event_attributes for e in history.events]
+    sent = [json.loads(each.data) for signal in signals for each in signal.input.payloads]
+    assert [[*carrier] for carrier in sent] == [["traceparent"]] * 3  # one workflow, no baggage
+
+
+async def test_a_run_that_is_handed_on_stays_in_its_trace(replica, worker, settings):
+    settings["session_lease"] = 60
+    seen = Collector()
+    api = await replica(settings=settings, telemetry={"tracer_provider": seen.traces})
+    await api.say("Go", wait=False)
+    first = worker([hang], listeners=[seen.listener()])
+    await until(lambda: first.requests)
+    await first.finish()
+    worker(["Done."], listeners=[seen.listener()])
+    await until(lambda: len(seen.spans("invoke_agent")) == 2)
+    left, ended = seen.spans("invoke_agent")
+    assert left.parent == ended.parent and seen.path(ended).startswith("POST")
+
+
+async def test_a_workflow_started_with_only_the_ids_is_carried_on(replica, worker, settings):
+    """That is how the first release starts one."""
+    cut_off = await replica(settings=settings | {"temporal_address": f"127.0.0.1:{free_port()}"})
+    await cut_off.say("Go", wait=False)
+    client, queue = (
+        await Client.connect(settings["temporal_address"]),
+        settings["temporal_task_queue"],
+    )
+    workflow = await client.start_workflow(
+        "andy.run",
+        {"session_id": "web/ada/s", "user_id": "ada"},
+        id=f"{queue}/web/ada/s",
+        task_queue=queue,
+        start_signal="wake",
+    )
+    llm = worker(["Done."])
+    await asyncio.wait_for(workflow.result(), 30)
+    assert len(llm.requests) == 1
