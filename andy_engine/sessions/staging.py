@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from andy_engine.events.replay import IDS_PER_ENTRY
@@ -40,12 +40,8 @@ async def stage_message(
 
     async def start(message: UserMessage | None) -> Sent | None:
         async def job(work: ClaimedWork) -> None:
-            opening = await work.new_run(message, RunOptions(), False, is_staged=True, agent=agent)
-            if opening is not None:
-                work.values = {"user_id": session.owner}
-                work.loaded.abandon_unfinished()
-                refs.append(work.loaded.conversation.length)
-                opening[1]()
+            if (ref := await _begin(work, session, message, RunOptions(), agent)) is not None:
+                refs.append(ref)
 
         refs: list[int] = []
         if not await _try(session, job):
@@ -55,6 +51,23 @@ async def stage_message(
     core = core_of(session)
     sent = await core.start_or_queue(message, start, key=key, is_staged=True, agent=agent)
     return Staged(sent.status, sent.ref * IDS_PER_ENTRY - 1, sent.mail_id, message.text)
+
+
+async def stage_own_run(
+    session: Session,
+    message: UserMessage,
+    agent: str | None,
+    options: Callable[[], Awaitable[RunOptions]],
+) -> Staged | None:
+    """A message that joins no run, so None if the session is busy. `options` sees it at rest."""
+    refs: list[int | None] = []
+
+    async def job(work: ClaimedWork) -> None:
+        refs.append(await _begin(work, session, message, await options(), agent))
+
+    if not await _try(session, job) or refs[-1] is None:
+        return None
+    return Staged("started", refs[-1] * IDS_PER_ENTRY - 1)
 
 
 async def stage_answers(session: Session, replies: Sequence[Reply]) -> Staged:
@@ -124,6 +137,24 @@ async def carry_on(
     pause = _POLL_SECONDS
     while not await _try(session, job, only_stages=False):
         await asyncio.sleep(pause := min(2 * pause, _LONGEST_POLL_SECONDS))
+
+
+async def _begin(
+    work: ClaimedWork,
+    session: Session,
+    message: UserMessage | None,
+    options: RunOptions,
+    agent: str | None,
+) -> int | None:
+    """The ref at which the new run begins. None if there is no message for one."""
+    opening = await work.new_run(message, options, False, is_staged=True, agent=agent)
+    if opening is None:
+        return None
+    work.values = {"user_id": session.owner}
+    work.loaded.abandon_unfinished()
+    ref = work.loaded.conversation.length
+    opening[1]()
+    return ref
 
 
 async def _try(session: Session, job: Job, only_stages: bool = True) -> bool:
