@@ -7,11 +7,9 @@ from dataclasses import replace
 from typing import Annotated, Any
 from uuid import UUID
 
-from ag_ui.core import RunAgentInput
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic_core import to_json
-from sse_starlette import EventSourceResponse
 
 from andy_engine.container import AndyContainer
 from andy_engine.events.json_data import as_json
@@ -24,8 +22,10 @@ from andy_engine.sessions.export import ExportFormat
 from andy_engine.sessions.staging import Staged
 from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.spaces import DEFAULT_NAMESPACE
-from andy_engine.web import agui, schemas
+from andy_engine.web import schemas
 from andy_engine.web.approvals import Caller
+from andy_engine.web.event_stream import EVENTS, event_stream
+from andy_engine.web.front_ends.routes import add_front_ends
 from andy_engine.web.guard import guarded_route
 from andy_engine.web.schemas import responses
 from andy_engine.web.service import Service
@@ -33,10 +33,7 @@ from andy_engine.web.waiting import consequences, result_of
 from andy_tools.results import from_value
 from andy_tools.support.text import clean
 
-HEARTBEAT_SECONDS = 15
-_SEND_TIMEOUT_SECONDS = 60
 _RUN = responses({200: schemas.RunResult, 202: schemas.Receipt}, 404, 409, 413, 429)
-_EVENTS = schemas.text_of("text/event-stream")
 
 
 def create_router(
@@ -150,7 +147,7 @@ def create_router(
         kind = "application/json" if format == "json" else "text/markdown"
         return Response(text, media_type=kind, headers={"X-Content-Type-Options": "nosniff"})
 
-    @router.get("/sessions/{id}/events", response_class=Response, responses=_EVENTS)
+    @router.get("/sessions/{id}/events", response_class=Response, responses=EVENTS)
     async def follow_events(
         id: str,
         user: User,
@@ -158,14 +155,11 @@ def create_router(
         after: int | None = None,
     ) -> Response:
         session = await service.get(user, id)
-        return _event_stream(
+        return event_stream(
             _frames(service, session, after if last_event_id is None else last_event_id)
         )
 
-    @router.post("/ag-ui", response_class=Response, responses=_EVENTS)
-    async def run_ag_ui(run: RunAgentInput, caller: Approver, agent: Agent) -> Response:
-        grace = container.settings().drain_timeout + 1  # it has no reconnect, so it must drain
-        return _event_stream(await agui.run(service, caller, agent, run), grace)
+    add_front_ends(router, service, user_id, caller_of, agent_name)
 
     @router.get("/approvals", responses=responses({200: list[schemas.WaitingApproval]}))
     async def list_approvals(
@@ -217,7 +211,7 @@ async def _nothing() -> None:
 
 async def _outcome(service: Service, session: Session, staged: Staged) -> SimpleAgentResult | None:
     async with aclosing(consequences(session, staged)) as events:
-        async for event in events:
+        async for _, event in events:
             if result := result_of(service.shown(event)):
                 return result
     return None
@@ -235,16 +229,6 @@ async def _frames(service: Service, session: Session, after: int | None) -> Asyn
         async for number, event in events:
             label = b"" if number is None else b"id: %d\n" % number
             yield b"%sdata: %s\n\n" % (label, to_json(service.shown(event).to_dict()))
-
-
-def _event_stream(frames: AsyncIterator[bytes], grace: float = 0) -> Response:
-    return EventSourceResponse(
-        frames,
-        ping=HEARTBEAT_SECONDS,
-        sep="\n",
-        send_timeout=_SEND_TIMEOUT_SECONDS,
-        shutdown_grace_period=grace,
-    )
 
 
 def _status(stored: str) -> str:

@@ -70,6 +70,10 @@ class Cancelled(_Exact):
     queued: list[str]
 
 
+class Stopped(_Exact):
+    stopped: bool
+
+
 class SessionSummary(_Exact):
     id: str
     title: str

@@ -11,13 +11,14 @@ from sse_starlette.sse import AppStatus
 
 from andy_engine.container import AndyContainer
 from andy_engine.events.types import Event
-from andy_engine.journal.entries import Configured
+from andy_engine.journal.entries import Configured, Entry
 from andy_engine.journal.identity import MAX_NAME_CHARS
-from andy_engine.journal.messages import UserInput, user_message
+from andy_engine.journal.messages import UserInput, UserMessage, user_message
 from andy_engine.runtime.admission import NotAdmittedError
 from andy_engine.runtime.budget import Budget
 from andy_engine.runtime.definition import AgentDefinition, Definitions
-from andy_engine.sessions import Session, SessionInfo, staging, stored_options
+from andy_engine.runtime.options import RunOptions
+from andy_engine.sessions import Session, SessionInfo, history, staging, stored_options
 from andy_engine.sessions.answers import Reply
 from andy_engine.sessions.export import ExportFormat, exported
 from andy_engine.sessions.manager import (
@@ -108,13 +109,16 @@ class Service:
     def shown(self, event: Event) -> Event:
         return event if self._show_errors else discreet_event(event)
 
+    async def shown_entries(self, session: Session, end: int | None = None) -> list[Entry]:
+        entries = await history.read(self._shared.store, core_of(session).id, 0, end)
+        return entries if self._show_errors else [*map(discreet_entry, entries)]
+
     async def transcript(self, session: Session, format: ExportFormat) -> str:
-        entries = await core_of(session).entries()
-        shown = entries if self._show_errors else [*map(discreet_entry, entries)]
+        shown = await self.shown_entries(session)
         return await asyncio.to_thread(exported, session.id, shown, format)
 
     def sessions_of(self, user: str) -> Sessions:
-        with _unprocessable():
+        with unprocessable():
             return self.container.sessions().owned_by(user, namespace=self._namespace)
 
     async def open(self, user: str, name: str, agent: str | None) -> Session:
@@ -131,28 +135,40 @@ class Service:
         return await self.get(user, name)
 
     async def get(self, user: str, name: str) -> Session:
-        with _unprocessable():
+        with unprocessable():
             return await self.sessions_of(user).get(name)
 
     async def send(
         self, user: str, name: str, content: UserInput, agent: str | None, key: str | None = None
     ) -> Started:
-        with _unprocessable():
+        with unprocessable():
             message = user_message(content)
             message_key("-" if key is None else key)
 
-        async def stage() -> Started:
-            session = await self.open(user, name, agent)
-            if agent is None and not await self._has_agent(session):
-                raise HTTPException(409, _NO_AGENT)
+        async def stage(session: Session) -> staging.Staged:
             try:
-                return session, await staging.stage_message(session, message, agent, key)
-            except (KeyReusedError, NotAdmittedError) as error:
-                raise HTTPException(422, str(error)) from None
+                return await staging.stage_message(session, message, agent, key)
             except SessionBusyError:
                 raise HTTPException(429, "Too many messages are queued.", _RETRY) from None
 
-        return await self._admit(user, name, stage)
+        return await self._send(user, name, agent, stage)
+
+    async def send_alone(
+        self,
+        user: str,
+        name: str,
+        message: UserMessage,
+        agent: str | None,
+        options: Callable[[], Awaitable[RunOptions]],
+    ) -> Started:
+        """It gets a run of its own, or raises SessionBusyError."""
+
+        async def stage(session: Session) -> staging.Staged:
+            if staged := await staging.stage_own_run(session, message, agent, options):
+                return staged
+            raise SessionBusyError
+
+        return await self._send(user, name, agent, stage)
 
     async def answer(self, caller: Caller, name: str, replies: Sequence[Reply]) -> Started:
         """The owner's answers. A question is always theirs, and an approval if the host says so."""
@@ -199,6 +215,24 @@ class Service:
             await self._dispatcher.wake(session)  # or else a supervisor will
         return is_new
 
+    async def _send(
+        self,
+        user: str,
+        name: str,
+        agent: str | None,
+        stage: Callable[[Session], Awaitable[staging.Staged]],
+    ) -> Started:
+        async def open_and_stage() -> Started:
+            session = await self.open(user, name, agent)
+            if agent is None and not await self._has_agent(session):
+                raise HTTPException(409, _NO_AGENT)
+            try:
+                return session, await stage(session)
+            except (KeyReusedError, NotAdmittedError) as error:
+                raise HTTPException(422, str(error)) from None
+
+        return await self._admit(user, name, open_and_stage)
+
     async def _pending(self, session: Session, request_id: str) -> WaitingRequest:
         """Or one that has been answered, since the same answer may come again."""
         space, store = self._space(session.owner or ""), self._shared.store
@@ -219,7 +253,7 @@ class Service:
                 await self._pending(session, replies[0].request_id)
                 return session, await staging.stage_ending(session)
             try:
-                with _unprocessable():
+                with unprocessable():
                     return session, await staging.stage_answers(session, replies)
             except LookupError as error:
                 raise HTTPException(404, str(error)) from None
@@ -261,7 +295,7 @@ class Service:
 
 
 @contextmanager
-def _unprocessable() -> Iterator[None]:
+def unprocessable() -> Iterator[None]:
     try:
         yield
     except ValueError as error:

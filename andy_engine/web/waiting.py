@@ -17,20 +17,28 @@ from andy_engine.sessions.staging import Staged
 _POLL_SECONDS = 0.02
 
 
-async def consequences(session: Session, staged: Staged) -> AsyncGenerator[Event, None]:
-    """The events up to the end of the run that takes the text, or of one that stops short of it."""
+async def consequences(
+    session: Session, staged: Staged, goes_past: int = 0
+) -> AsyncGenerator[tuple[int, Event], None]:
+    """The events up to the end of the run that takes the text, or of one that stops short of it.
+
+    Each comes with its entry's ref, or 0. Pauses and ends before the ref `goes_past` are left out.
+    """
     is_taken = staged.status == "started"
     async with aclosing(session.follow(staged.after)) as events:
         async for number, event in events:
+            ref = (number or 0) // IDS_PER_ENTRY
             is_taken |= isinstance(event, MessageAdded) and event.message.text == staged.text
             if not isinstance(event, ContinuationProgress) or (result := result_of(event)) is None:
-                yield event
+                yield ref, event
+            elif ref < goes_past:
+                continue
             elif is_taken or not result.success:
-                yield event
+                yield ref, event
                 return
-            elif not await _is_taken_later(session, staged, (number or 0) // IDS_PER_ENTRY):
+            elif not await _is_taken_later(session, staged, ref):
                 result = replace(result, stop_reason=StopReason.CANCELLED, response="")
-                yield replace(event, kind="stopped", result=result)
+                yield ref, replace(event, kind="stopped", result=result)
                 return
 
 

@@ -1,17 +1,15 @@
 import asyncio
 import json
-import shutil
 
-from app import create_app
-from database import Database
-from playwright.async_api import async_playwright, expect
-from shop import build_container
+import aiohttp
 
-from andy_engine import AssistantMessage, ProviderError
-from andy_engine.testing import ScriptedProvider, call
+from andy_engine import AssistantMessage
+from andy_engine.testing import ScriptedProvider, call, hang
 from andy_tools import tool
-from tests.support.asgi import serving
-from tests.support.needs import need, npm_package
+from tests.support.agents import until, user_texts
+from tests.support.cast import after
+from tests.support.needs import npm_package
+from tests.web.clients.page import Stumbling, mailer
 
 CLIENT = """
 const { HttpAgent } = require(process.argv[1]);
@@ -27,16 +25,6 @@ const { HttpAgent } = require(process.argv[1]);
   console.log(JSON.stringify({ asked, outcome, state: agent.state, messages: agent.messages }));
 })();
 """
-
-
-class Stumbling(ScriptedProvider):
-    """Its last reply breaks off once."""
-
-    async def complete(self, request, deltas=None):
-        if len(self.requests) == 1 and not hasattr(self, "has_stumbled"):
-            self.has_stumbled = deltas.text("Wrong")
-            raise ProviderError("overloaded", status=503)
-        return await super().complete(request, deltas)
 
 
 async def test_the_official_ag_ui_client_shows_text_tools_plan_and_approvals(replica):
@@ -70,30 +58,44 @@ async def test_ag_ui_reports_a_limit_as_an_error_and_refuses_a_run_with_nothing_
     assert (last["type"], last["code"]) == ("RUN_ERROR", "max_turns_exceeded")
 
 
-async def test_the_example_page_through_an_approval(tmp_path):
-    chromium, db = need(shutil.which("chromium"), "Chromium"), Database(path := tmp_path / "db")
-    markup = "<img src=x onerror=alert(1)>"
-    db.sql.execute("update orders set item = ?", [markup])
-    app = create_app(build_container(path), path)
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    async with serving(lambda _: app) as url, async_playwright() as driver:
-        page = await (await driver.chromium.launch(executable_path=chromium, args=quiet)).new_page()
-        expect.set_options(timeout=30_000)
-        await page.goto(url)
-        await page.get_by_role("button", name="Send").click()
-        await expect(page.locator("#requests")).to_contain_text("refund")
-        await page.reload()
-        await expect(page.locator("#plan")).to_contain_text("▸ Refund it")
-        await expect(page.locator("#budget")).to_contain_text("of 50,000")
-        await page.screenshot(path=tmp_path / "approval.png")
-        assert await page.get_by_role("button", name="Approve").count() == 0
-        await page.get_by_label("Signed in as").select_option("max")
-        await page.get_by_role("button", name="Approve").click()
-        await expect(page.locator("#approvals")).to_be_empty()
-        await page.get_by_label("Signed in as").select_option("ada")
-        await expect(page.locator("#status")).to_have_text("completed")
-        await expect(page.locator("#log")).to_contain_text("A-1042 is refunded")
-        await expect(page.locator("#log")).to_contain_text(markup)
-        await expect(page.locator("#window")).to_contain_text("window 2")
-        assert await page.locator("img").count() == 0
-    assert db.sql.execute("select order_id from refunds").fetchall() == [("A-1042",)]
+def run_of(text, run="r"):
+    return {
+        "threadId": "s",
+        "runId": run,
+        "messages": [{"id": "1", "role": "user", "content": text}],
+    }
+
+
+async def hang_up(api, path, llm):
+    async with aiohttp.ClientSession(headers={"X-User": "ada"}) as http:
+        await http.post(api.url + path, json=run_of("Go"))
+        await until(lambda: llm.requests)
+
+
+async def test_an_ag_ui_run_outlasts_its_connection_and_asking_again_joins_or_replays_it(replica):
+    llm = ScriptedProvider([after(go := asyncio.Event(), call("mail", to="bo")), "Sent.", "Hello."])
+    api = await replica(llm, [mailer(sent := [])])
+    await hang_up(api, "/ag-ui", llm)
+    async with aiohttp.ClientSession(headers={"X-User": "ada"}) as http:
+        joined = await http.post(f"{api.url}/ag-ui", json=run_of("Go", "another"))
+        go.set()
+        assert "Sent." in await joined.text()
+    assert "Sent." in (await api("POST", "/ag-ui", run_of("Go")))[1] and sent == ["bo"]
+    assert "Hello." in (await api("POST", "/ag-ui", run_of("Other words, the same ids")))[1]
+    assert user_texts(llm.requests[-1]) == ["Go", "Other words, the same ids"]
+
+
+async def test_any_ag_ui_client_may_ask_that_hanging_up_stop_the_run(replica):
+    api = await replica(llm := ScriptedProvider([hang]))
+    await hang_up(api, "/ag-ui?on_disconnect=stop", llm)
+    await api.reaches("idle")
+
+
+async def test_a_shutdown_is_not_taken_for_stop(replica):
+    api = await replica(llm := ScriptedProvider([hang]))
+    stream = asyncio.create_task(api("POST", "/ag-ui?on_disconnect=stop", run_of("Go")))
+    await until(lambda: llm.requests)
+    await api.stop()
+    await asyncio.gather(stream, return_exceptions=True)
+    async with (await replica(["Done."])).events() as read_to:
+        assert "stopped" not in [event["kind"] for _, event in await read_to("completed")]
