@@ -6,18 +6,9 @@ from contextlib import suppress
 
 from andy_engine.context.conversation import MAX_RESULT_CHARS, Conversation
 from andy_engine.events.replay import Replay
-from andy_engine.journal.entries import (
-    Cleared,
-    Entry,
-    PlanRevised,
-    RunStarted,
-    RunTerms,
-    Spent,
-    innermost,
-)
+from andy_engine.journal.entries import Cleared, Entry, PlanRevised, RunStarted, RunTerms
 from andy_engine.journal.identity import Activation, Naming
 from andy_engine.journal.plan import Plan
-from andy_engine.journal.usage import NO_USAGE
 from andy_engine.policies.progress import Progress
 from andy_engine.policies.state import RunState
 from andy_engine.sessions import history, snapshots
@@ -40,7 +31,6 @@ class Standing:
         self.summary = Summary()
         self.replay = Replay()
         self.plan: Plan | None = None
-        self.usage = NO_USAGE
 
     @property
     def length(self) -> int:
@@ -49,9 +39,7 @@ class Standing:
     def apply(self, entry: Entry, at: float) -> None:
         self.replay.apply(entry, at)
         self.summary.apply(entry)
-        if isinstance(inner := innermost(entry), Spent):
-            self.usage += inner.usage
-        elif isinstance(entry, PlanRevised | Cleared):
+        if isinstance(entry, PlanRevised | Cleared):
             self.plan = entry.plan if isinstance(entry, PlanRevised) else None
 
 

@@ -398,7 +398,7 @@ class Session(Generic[OutputT]):
         jobs = tuple(map(as_request, summary.news.jobs.values()))
         budget = Budget(**summary.config.options.get("budget") or {})
         limits = budget.max_total_tokens, budget.max_cost
-        usage, queued = sum(waiting, standing.usage), tuple(each.text for each in mail)
+        usage, queued = sum(waiting, summary.usage), tuple(each.text for each in mail)
         return SessionState(
             info.status, pending, standing.plan, usage, queued, *limits, jobs, scheduled
         )

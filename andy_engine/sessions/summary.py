@@ -26,6 +26,7 @@ from andy_tools.support.text import one_line
 
 K = TypeVar("K")
 V = TypeVar("V")
+_TOTALS_LAG_ENTRIES = 100
 _label = lru_cache(maxsize=256)(one_line)
 
 
@@ -37,6 +38,7 @@ class Summary:
         self.run_status: Status = "idle"
         self.ending: StopReason | None = None
         """The latest run's, if nothing has been cleared since."""
+        self.usage = NO_USAGE
         self.news = News()
         self.background: dict[str, bool] = {}
         """Children that may outlive a run, and whether each needs a process."""
@@ -94,6 +96,7 @@ class Summary:
     def apply(self, entry: Entry) -> None:
         inner = innermost(entry) if entry.kind == "child" else entry
         if inner.kind == "spent":
+            self.usage += inner.usage
             if self.config.options.get("budget"):
                 self._spent_under_budget += inner.usage
             if inner.settles is not None:
@@ -134,7 +137,10 @@ class Summary:
             return Batch(first_ref, rows, None, requests, receipts=receipts)
         folder, config = self.config.options.get("working_directory"), self.config
         about = self.status, self.title, config.agent, folder, transcript.encode(config)
-        return Batch(first_ref, rows, Heading(*about, self.alarm), requests, receipts=receipts)
+        cost = None if self.usage.cost is None else float(self.usage.cost)
+        totals = self.ending and self.ending.value, int(self.usage.total_tokens), cost
+        changed = Heading(*about, self.alarm, *totals)
+        return Batch(first_ref, rows, changed, requests, receipts=receipts)
 
     def _row(self, entry: Entry, at: float) -> EntryRow:
         tally: Tally | None = None
@@ -156,7 +162,10 @@ class Summary:
     @property
     def _heading(self) -> object:
         is_plain = not (self.background or self.asked or self.news.jobs or self.news.unheard)
-        return self.run_status, self.title, self.config, is_plain or (self.status, self.alarm)
+        waiting = is_plain or (self.status, self.alarm)
+        is_going = self.run_status == "interrupted"
+        totals = self.length // _TOTALS_LAG_ENTRIES if is_going else (self.ending, self.usage)
+        return self.run_status, self.title, self.config, waiting, totals
 
     def _apply_rare(self, entry: Entry, inner: Entry) -> None:
         self.news = self.news.after(entry)

@@ -7,7 +7,7 @@ from typing import Any
 from andy_engine.stores.errors import ClaimLostError, NoSessionError, StoreError
 from andy_engine.stores.notices import announce
 from andy_engine.stores.post import Post
-from andy_engine.stores.records import NO_FLAGS, Append, Batch, Flags, StoredRow
+from andy_engine.stores.records import NO_FLAGS, Append, Batch, Flags, Heading, StoredRow
 from andy_engine.stores.sql import Sql, marks
 
 PAGE_ROWS = 500
@@ -26,6 +26,7 @@ _ADVANCE_ONE = (
     " AND length = ? AND NOT (has_mail OR must_cancel) AND next_arrival IS NULL"
 )
 _END_CLAIMS = "UPDATE andy_sessions SET token = NULL, owner = NULL WHERE id IN ({rows})"
+_SET_HEADING = f"UPDATE andy_sessions SET {' = ?, '.join(Heading._fields)} = ? WHERE id = ?"
 _INSERT = "INSERT INTO andy_entries (session_id, ref, at, data, tally, label, blobs) VALUES {rows}"
 
 
@@ -175,8 +176,7 @@ class Journals:
     def _store_beside(self, session: str, batch: Batch) -> None:
         run = self._sql.run
         if batch.heading is not None:
-            columns = "status = ?, title = ?, agent = ?, folder = ?, configuration = ?, alarm = ?"
-            run(f"UPDATE andy_sessions SET {columns} WHERE id = ?", *batch.heading, session)
+            run(_SET_HEADING, *batch.heading, session)
         for key, asked in batch.requests.items():
             run("DELETE FROM andy_requests WHERE session_id = ? AND call_key = ?", session, key)
             if asked is not None:

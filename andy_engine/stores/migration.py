@@ -6,13 +6,16 @@ import sqlalchemy as sa
 
 from andy_engine.journal import transcript
 from andy_engine.journal.calls import Calls
+from andy_engine.journal.entries import RunEnded, Spent, innermost
 from andy_engine.journal.identity import new_id
+from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_engine.stores.errors import StoreError
 from andy_engine.stores.schema import VERSION, entries, meta, metadata, requests, sessions
 from andy_engine.stores.spaces import DEFAULT_NAMESPACE
 from andy_engine.stores.sql import Sql
 from andy_engine.stores.tables import Tables
 
+_PAGE_ROWS = 5000
 _TABLES = {
     1: {"andy_meta", "andy_sessions", "andy_entries", "andy_inbox"},
     VERSION: set(metadata.tables),
@@ -47,6 +50,7 @@ def upgrade(connection: sa.Connection) -> None:
         driver = connection.connection.dbapi_connection
         Tables(Sql(driver, connection.dialect.name == "postgresql")).adopt(DEFAULT_NAMESPACE)
         _list_pending_requests(connection)
+        _add_totals(connection)
         connection.execute(meta.update().values(version=VERSION, channel=f"andy_{new_id()}"))
 
 
@@ -79,3 +83,31 @@ def _list_pending_requests(connection: sa.Connection) -> None:
                 "data": transcript.encode(request),
             }
             connection.execute(requests.insert(), {"session_id": session, "at": at, **row})
+
+
+def _add_totals(connection: sa.Connection) -> None:
+    usage: dict[str, Usage] = {}
+    endings: dict[str, str | None] = {}
+    kinds = (entries.c.data.like(f'%"kind":"{kind}"}}%') for kind in ("spent", "run_ended"))
+    place = sa.tuple_(entries.c.session_id, entries.c.ref)
+    query = sa.select(*place.clauses, entries.c.data).where(sa.or_(*kinds)).order_by(*place.clauses)
+    after = ("", -1)
+    while rows := connection.execute(query.where(place > after).limit(_PAGE_ROWS)).all():
+        after = rows[-1][0], rows[-1][1]
+        for session, _, data in rows:
+            with suppress(ValueError):
+                (entry,) = transcript.decode([data])
+                if isinstance(inner := innermost(entry), Spent):
+                    usage[session] = usage.get(session, NO_USAGE) + inner.usage
+                elif isinstance(entry, RunEnded):
+                    endings[session] = entry.stop_reason.value
+    update = sessions.update().where(sessions.c.id == sa.bindparam("session"))
+    totals = [
+        {"session": session, "tokens": used.total_tokens, "cost": used.cost}
+        for session, used in usage.items()
+    ]
+    if totals:
+        connection.execute(update, totals)
+    if endings:
+        ended = [{"session": session, "ending": ending} for session, ending in endings.items()]
+        connection.execute(update.where(sessions.c.status == "idle"), ended)

@@ -28,6 +28,9 @@ class Heading(NamedTuple):
     folder: str | None
     configuration: str
     alarm: float | None
+    ending: str | None
+    tokens: int
+    cost: float | None
 
 
 class Receipt(NamedTuple):

@@ -36,6 +36,10 @@ sessions = sa.Table(
     sa.Column("next_arrival", sa.Double, index=True),
     sa.Column("alarm", sa.Double, index=True),  # when its journal next needs a process
     sa.Column("owned_by", sa.Text, index=True),
+    # These repeat the journal too. During a run the totals lag by a few turns.
+    sa.Column("ending", sa.Text),
+    sa.Column("tokens", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("cost", sa.Double, server_default="0"),  # null: a price is unknown
 )
 entries = sa.Table(
     "andy_entries",

@@ -9,7 +9,7 @@ from andy_engine.stores.journals import Journals
 from andy_engine.stores.notices import announce
 from andy_engine.stores.owners import abandoned, is_dead
 from andy_engine.stores.post import Post
-from andy_engine.stores.records import Batch, Flags, Mail, SessionInfo, Status
+from andy_engine.stores.records import Batch, Flags, Heading, Mail, SessionInfo, Status
 from andy_engine.stores.shelves import Shelves
 from andy_engine.stores.spaces import Space, namespace_prefix, space_around, within
 from andy_engine.stores.sql import Sql, marks
@@ -18,7 +18,7 @@ _PRUNED_SESSIONS = 100
 _PRUNED_ENTRIES = 5000  # in one transaction, so that others get their turn
 
 
-class _Row(NamedTuple):
+class SessionRow(NamedTuple):
     id: str
     title: str
     agent: str | None
@@ -36,6 +36,9 @@ class _Row(NamedTuple):
     must_cancel: bool
     next_arrival: float | None
     alarm: float | None
+    ending: str | None
+    tokens: int
+    cost: float | None
 
     def is_held(self, now: float) -> bool:
         is_leased = self.token is not None and self.lease_until > now
@@ -46,7 +49,7 @@ class _Row(NamedTuple):
         return SessionInfo(self.id, self.title, self.agent, status, *self[4:8])
 
 
-_SELECT = f"SELECT {', '.join(_Row._fields)} FROM andy_sessions"
+SELECT_SESSIONS = f"SELECT {', '.join(SessionRow._fields)} FROM andy_sessions"
 
 
 class Tables:
@@ -72,9 +75,8 @@ class Tables:
         """Returns False, and changes nothing, if the session exists."""
         values = session, owner, token, now, now, len(batch.rows), *(batch.heading or ())
         created = self.sql.run(
-            "INSERT INTO andy_sessions (id, owned_by, last_token, created, updated, length, status,"
-            f" title, agent, folder, configuration, alarm) VALUES ({marks(values)})"
-            " ON CONFLICT DO NOTHING",
+            "INSERT INTO andy_sessions (id, owned_by, last_token, created, updated, length,"
+            f" {', '.join(Heading._fields)}) VALUES ({marks(values)}) ON CONFLICT DO NOTHING",
             *values,
         )
         if is_new := bool(created.rowcount):
@@ -135,7 +137,7 @@ class Tables:
         return row.length
 
     def has_run_going(self, session: str, now: float) -> bool:
-        row = _Row(*self._one(f"{_SELECT} WHERE id = ?", session))
+        row = SessionRow(*self._one(f"{SELECT_SESSIONS} WHERE id = ?", session))
         return row.status == "interrupted" and row.is_held(now)
 
     def owner(self, session: str) -> str | None:
@@ -181,7 +183,7 @@ class Tables:
         return [row.info(now) for row in self._rows(f"{where} {order}", *values, prefix)]
 
     def info(self, session: str, now: float) -> SessionInfo:
-        return _Row(*self._one(f"{_SELECT} WHERE id = ?", session)).info(now)
+        return SessionRow(*self._one(f"{SELECT_SESSIONS} WHERE id = ?", session)).info(now)
 
     def unfinished(self, space: Space, now: float) -> list[SessionInfo]:
         """Those that are running or interrupted, the longest idle first."""
@@ -244,11 +246,11 @@ class Tables:
             *(*values, after[0], span[0], *after, *span),
         )
 
-    def _rows(self, where: str, *values: object) -> list[_Row]:
-        return [_Row(*row) for row in self.sql.all(f"{_SELECT} WHERE {where}", *values)]
+    def _rows(self, where: str, *values: object) -> list[SessionRow]:
+        return [SessionRow(*row) for row in self.sql.all(f"{SELECT_SESSIONS} WHERE {where}", *values)]
 
-    def _locked(self, session: str) -> _Row:
-        return _Row(*self._one(f"{_SELECT} WHERE id = ? FOR UPDATE", session))
+    def _locked(self, session: str) -> SessionRow:
+        return SessionRow(*self._one(f"{SELECT_SESSIONS} WHERE id = ? FOR UPDATE", session))
 
     def _one(self, query: str, session: str) -> Any:
         if (row := self.sql.one(query, session)) is None:
