@@ -127,12 +127,11 @@ class Supervisor:
             except Exception as error:
                 log_failure("sweep_failed", error)
             try:
-                with suppress(
-                    TimeoutError
-                ):  # in real time too, since a test's clock may stand still
-                    await asyncio.wait_for(
-                        tick.wait(), _BUSY_TICK_SECONDS if is_busy else TICK_SECONDS
-                    )
+                # In real time too, since a test's clock may stand still. Not by `wait_for`, which
+                # in Python 3.11 swallows a cancellation that comes with the tick.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_BUSY_TICK_SECONDS if is_busy else TICK_SECONDS):
+                        await tick.wait()
             finally:
                 timer.cancel()
 

@@ -321,3 +321,10 @@ async def test_a_command_with_a_key_runs_once(replica):
     await session.submit("/clear", key="z", commands=True)
     await session.run("Second")
     assert user_texts(llm.requests[1]) == ["First", "Second"]
+
+
+async def test_supervision_ends_even_as_it_ticks(replica, clock):
+    sessions, _ = await replica([], clock=clock)
+    async with asyncio.timeout(5), sessions.supervise():
+        await (await sessions.open("s")).info()  # by now the first look is over
+        clock.advance(1)
