@@ -1,6 +1,6 @@
 """The latest request of a session, as a fold over its `Requested` entries."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -35,3 +35,10 @@ class Sent(NamedTuple):
             )
             rewritten = tuple(message for part in parts for message in part)
         return Sent(prompt, declarations, {**fields, **entry.fields}, rewritten)
+
+
+def likeness(message: Message) -> Hashable:
+    """The same for equal messages, and for a result before and after it is masked."""
+    if message.kind == "assistant" and message.tool_calls:
+        return message.tool_calls[0].key
+    return (message.kind, message.call_key) if message.kind == "tool" else message.text

@@ -49,4 +49,6 @@ class Charge:
         for settle in self._holding:
             settle(used, self._model, self._payer)
         if self.run is not None and not self.run.has_ended and (used or self._key):
-            self.run.record(Spent(self._model, used or NO_USAGE, weight, self._key, seconds, purpose))
+            self.run.record(
+                Spent(self._model, used or NO_USAGE, weight, self._key, seconds, purpose)
+            )

@@ -117,4 +117,5 @@ class Feeds:
             if not any(feed.length < feed.expected_length for feed in feeds.values()):
                 pause = _NOTIFIED_POLL_SECONDS if self._receiver.is_listening else POLL_SECONDS
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._is_wanted.wait(), pause)
+                    async with asyncio.timeout(pause):
+                        await self._is_wanted.wait()

@@ -27,6 +27,9 @@ _RECENT_IDENTITIES = 50
 class Standing:
     """Enough to tell a session's state and to follow it. It is small."""
 
+    spacing = 1000
+    """The entries between two snapshots that are kept for good."""
+
     def __init__(self) -> None:
         self.summary = Summary()
         self.replay = Replay()
@@ -45,6 +48,8 @@ class Standing:
 
 class Whole:
     """Enough to run a session. Its size follows the window."""
+
+    spacing = 2000
 
     def __init__(self, max_result_chars: int) -> None:
         self.standing = Standing()
@@ -130,6 +135,6 @@ def _apply(session: str, fold: Standing | Whole, page: history.Page) -> None:
 
 async def _save(store: Store, session: str, fold: Standing | Whole) -> None:
     try:
-        await snapshots.save(store, session, fold, fold.length, isinstance(fold, Standing))
+        await snapshots.save(store, session, fold, fold.length, fold.spacing)
     except StoreError as error:  # the journal is the truth, and a full disk can still be read
         log(logging.WARNING, "snapshot_not_saved", reason=str(error))

@@ -10,7 +10,7 @@ from andy_engine.journal import transcript
 from andy_engine.journal.entries import Arrived, ChildEntry, Entry, innermost
 from andy_engine.journal.messages import ToolMessage, UserMessage
 from andy_engine.journal.sent import Requested
-from andy_engine.stores.errors import StoreError
+from andy_engine.stores.errors import DamagedError, StoreError
 from andy_engine.stores.records import StoredRow
 from andy_engine.stores.store import Store
 from andy_tools.attachments import apart
@@ -44,7 +44,7 @@ async def read(store: Store, session: str, start: int = 0, end: int | None = Non
 
 
 def damaged(session: str, problem: Exception) -> StoreError:
-    return StoreError(f"Session {session!r} is damaged, or a newer release wrote it. {problem}")
+    return DamagedError(f"Session {session!r} is damaged, or a newer release wrote it. {problem}")
 
 
 def split(entry: Entry) -> tuple[Entry, Parts]:

@@ -3,7 +3,7 @@
 import asyncio
 import pickle
 from collections.abc import Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Self, cast
 
 from andy_engine.context.conversation import MAX_RESULT_CHARS
 from andy_engine.context.sent import Sent
@@ -11,12 +11,13 @@ from andy_engine.context.view import View
 from andy_engine.journal.entries import Entry, within
 from andy_engine.journal.messages import Message
 from andy_engine.llm.provider import ModelRequest
-from andy_engine.sessions import history
+from andy_engine.sessions import folds, history, snapshots
 from andy_engine.stores.store import Store
 from andy_tools.tool import Tool
 
-_BOOKMARK_ENTRIES = 2000
-_ABOUT_A_TURN = ("turn_started", "requested", "attempt_failed", "assistant")
+_LEAD_ENTRIES = 100  # between a snapshot and the place asked for, to see the turn before
+_MAX_BOOKMARKS = 32
+ABOUT_A_TURN = ("turn_started", "requested", "attempt_failed", "assistant")
 
 
 class DeclaredTool(Tool):
@@ -45,13 +46,6 @@ class Turn(NamedTuple):
     sent: Sent
     options: Mapping[str, Any]
     """The session's stored options, which are all that the first release kept."""
-
-    @property
-    def result_chars(self) -> int:
-        chars = self.sent.fields.get("max_result_chars") or self.options.get(
-            "max_tool_result_chars"
-        )
-        return chars or MAX_RESULT_CHARS
 
     def request(self) -> ModelRequest:
         if not (fields := self.sent.fields):
@@ -89,6 +83,32 @@ class Position:
         self._is_open = False
         self._ref, self._sent = 0, Sent()
         self._options: Mapping[str, Any] = {}
+        self._has_skipped = False
+
+    @classmethod
+    def at(cls, fold: folds.Whole, path: tuple[str, ...]) -> Self:
+        conversation = fold.conversation
+        (position := cls(path, conversation.view.max_result_chars)).length = fold.length
+        for name in path:
+            if name not in conversation.children:
+                return position
+            conversation = conversation.children[name][1]
+        position.view, position._sent = conversation.view, conversation.sent
+        position._ref, position._has_skipped = conversation.length, True
+        if not path:
+            summary = fold.standing.summary
+            position._options = {**summary.config.options, **getattr(summary.terms, "limits", {})}
+        return position
+
+    @property
+    def is_blind(self) -> bool:
+        """It began at a snapshot, too late to see the latest two turns."""
+        return self._has_skipped and self.turn_before is None
+
+    @property
+    def result_chars(self) -> int:
+        recorded = self._sent.fields.get("max_result_chars")
+        return recorded or self._options.get("max_tool_result_chars") or MAX_RESULT_CHARS
 
     def advance(self, page: history.Page) -> None:
         for entry, _ in page:
@@ -113,7 +133,7 @@ class Position:
             self.view = View(self.view.max_result_chars)
         elif entry.kind not in ("spent", "call_started"):
             self.view.apply(entry, self._ref)
-        self.is_in_turn = self._is_open and entry.kind in _ABOUT_A_TURN
+        self.is_in_turn = self._is_open and entry.kind in ABOUT_A_TURN
         self._is_open &= entry.kind not in ("assistant", "user", "run_ended")
         self._ref += 1
 
@@ -123,8 +143,7 @@ class Rebuilder:
 
     def __init__(self, store: Store, session: str) -> None:
         self._store, self._session = store, session
-        self._result_chars = MAX_RESULT_CHARS
-        self._bookmarks: dict[tuple[tuple[str, ...], int], dict[int, tuple[str, bytes]]] = {}
+        self._bookmarks: dict[tuple[tuple[str, ...], int], tuple[str, bytes]] = {}
 
     async def request_at(self, ref: int) -> ModelRequest:
         is_ref = type(ref) is int and 0 <= ref < 2**31
@@ -137,29 +156,45 @@ class Rebuilder:
         return position.turn.request()
 
     async def after(self, ref: int, path: tuple[str, ...] = ()) -> Position:
-        position = await self._read(ref + 1, path, self._result_chars)
+        position = await self._read(await self._start(ref + 1, path), ref + 1)
+        if position.is_blind:
+            position = await self._read(Position(path, position.view.max_result_chars), ref + 1)
         # A session that is given another limit folds its whole view again, so this must too.
-        if (
-            position.turn
-            and (chars := position.turn.result_chars) != position.view.max_result_chars
-        ):
-            self._result_chars = chars
-            return await self._read(ref + 1, path, chars)
+        if (chars := position.result_chars) != position.view.max_result_chars:
+            position = await self._read(Position(path, chars), ref + 1)
         return position
 
-    async def _read(self, end: int, path: tuple[str, ...], chars: int) -> Position:
-        bookmarks = self._bookmarks.setdefault((path, chars), {})
-        start = max((length for length in bookmarks if length <= end), default=0)
-        position = Position(path, chars)
-        if start and (bookmark := bookmarks[start])[0] == await self._mark(start):
-            position = await asyncio.to_thread(pickle.loads, bookmark[1])
+    async def _start(self, end: int, path: tuple[str, ...]) -> Position:
+        """The nearest earlier place that is known: a bookmark, a snapshot or the beginning."""
+        length = max((n for own, n in self._bookmarks if own == path and n <= end), default=0)
+        mark, data = self._bookmarks.get((path, length), ("", b""))
+        if length and mark != await self._mark(length):  # it is another session with the same id
+            self._bookmarks, length = {}, 0
+        if end - length > folds.Whole.spacing:
+            fold = await snapshots.load(
+                self._store, self._session, folds.Whole, end - _LEAD_ENTRIES
+            )
+            if fold is not None and fold.length > length:
+                return Position.at(fold, path)
+        if length:
+            return cast(Position, await asyncio.to_thread(pickle.loads, data))
+        return Position(path, MAX_RESULT_CHARS)
+
+    async def _read(self, position: Position, end: int) -> Position:
         marked = position.length
         async for page in history.pages(self._store, self._session, position.length, end):
+            is_last, since = position.length + len(page) == end, position.length - marked
+            if since >= (_LEAD_ENTRIES if is_last else folds.Whole.spacing):
+                await self._bookmark(position)
+                marked = position.length
             await asyncio.to_thread(position.advance, page)
-            if position.length - marked >= _BOOKMARK_ENTRIES:
-                data = await asyncio.to_thread(pickle.dumps, position)
-                bookmarks[marked := position.length] = await self._mark(position.length), data
         return position
+
+    async def _bookmark(self, position: Position) -> None:
+        data = await asyncio.to_thread(pickle.dumps, position)
+        mark = await self._mark(position.length)
+        latest = list(self._bookmarks.items())[-_MAX_BOOKMARKS:]
+        self._bookmarks = dict(latest) | {(position.path, position.length): (mark, data)}
 
     async def _mark(self, length: int) -> str:
         return await self._store.read(lambda db: db.journals.mark(self._session, length))

@@ -33,14 +33,14 @@ _FOLDS = (
 _PLAIN = {"deque", "defaultdict", "Counter", "Decimal", "PosixPath", "WindowsPath"}
 
 
-async def save(store: Store, session: str, fold: object, length: int, keeps_older: bool) -> None:
+async def save(store: Store, session: str, fold: object, length: int, spacing: int) -> None:
     mark = await store.read(lambda db: db.journals.mark(session, length))
     data, images = await asyncio.to_thread(_dump, fold, mark)
     if images:
         await store.write(lambda db: db.journals.save_blobs(session, images))
     await store.write(
         lambda db: db.journals.save_snapshot(
-            session, _kind(type(fold)), length, mark, data, keeps_older
+            session, _kind(type(fold)), length, mark, data, spacing
         )
     )
 

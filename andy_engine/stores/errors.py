@@ -11,6 +11,10 @@ class StoreDownError(StoreError):
     """It has been out of reach for as long as anything waits."""
 
 
+class DamagedError(StoreError):
+    """A session's entries cannot be read."""
+
+
 class RowLockedError(StoreError):
     """Another process holds a session's row."""
 

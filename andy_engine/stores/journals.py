@@ -12,7 +12,6 @@ from andy_engine.stores.sql import Sql, marks
 
 PAGE_ROWS = 500
 _PAGE_BLOBS = 8
-_SNAPSHOT_SPACING = 1000
 _FLAGS = "has_mail, must_cancel, next_arrival"
 # This is the fence: it matches only the present holder, at the length that the holder expects.
 _ADVANCE = (
@@ -117,20 +116,19 @@ class Journals:
         return row and (row[0], row[1], self.mark(session, row[0]))
 
     def save_snapshot(
-        self, session: str, kind: str, length: int, mark: str, data: bytes, keeps_older: bool
+        self, session: str, kind: str, length: int, mark: str, data: bytes, spacing: int
     ) -> None:
         self._lock(session)
         if self.mark(session, length) != mark:
             return
         stale = "DELETE FROM andy_snapshots WHERE session_id = ? AND kind LIKE ? AND kind <> ?"
         self._sql.run(stale, session, f"{kind.split()[0]} %", kind)  # those of other versions
-        own, oldest = "FROM andy_snapshots WHERE session_id = ? AND kind = ?", 0
-        if keeps_older:  # the first in each stretch stays, to follow the session from there
-            stretch = length // _SNAPSHOT_SPACING * _SNAPSHOT_SPACING
-            first = self._sql.one(
-                f"SELECT min(length) {own} AND length >= ?", session, kind, stretch
-            )
-            oldest = length if first[0] is None else min(first[0] + 1, length)
+        own = "FROM andy_snapshots WHERE session_id = ? AND kind = ?"
+        # The first in each stretch stays, to read the session from there. Ref 0 needs none.
+        stretch = length // spacing * spacing
+        query = f"SELECT min(length) {own} AND length >= ?"
+        (first,) = self._sql.one(query, session, kind, stretch) if stretch else (-1,)
+        oldest = length if first is None else min(first + 1, length)
         self._sql.run(f"DELETE {own} AND length BETWEEN ? AND ?", session, kind, oldest, length)
         self._sql.run("INSERT INTO andy_snapshots VALUES (?, ?, ?, ?)", session, kind, length, data)
 

@@ -90,7 +90,8 @@ def _add_totals(connection: sa.Connection) -> None:
     endings: dict[str, str | None] = {}
     kinds = (entries.c.data.like(f'%"kind":"{kind}"}}%') for kind in ("spent", "run_ended"))
     place = sa.tuple_(entries.c.session_id, entries.c.ref)
-    query = sa.select(*place.clauses, entries.c.data).where(sa.or_(*kinds)).order_by(*place.clauses)
+    query = sa.select(entries.c.session_id, entries.c.ref, entries.c.data).where(sa.or_(*kinds))
+    query = query.order_by(entries.c.session_id, entries.c.ref)
     after = ("", -1)
     while rows := connection.execute(query.where(place > after).limit(_PAGE_ROWS)).all():
         after = rows[-1][0], rows[-1][1]

@@ -247,7 +247,9 @@ class Tables:
         )
 
     def _rows(self, where: str, *values: object) -> list[SessionRow]:
-        return [SessionRow(*row) for row in self.sql.all(f"{SELECT_SESSIONS} WHERE {where}", *values)]
+        return [
+            SessionRow(*row) for row in self.sql.all(f"{SELECT_SESSIONS} WHERE {where}", *values)
+        ]
 
     def _locked(self, session: str) -> SessionRow:
         return SessionRow(*self._one(f"{SELECT_SESSIONS} WHERE id = ? FOR UPDATE", session))

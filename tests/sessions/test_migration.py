@@ -53,6 +53,9 @@ async def test_a_killed_migration_runs_again_and_every_session_carries_on(replic
         "idle": "idle",
         "paused": "awaiting_input",
     }
+    used = (await (await ada.get("idle")).state()).usage
+    totals = sql("select ending, tokens from andy_sessions where owned_by = 'ada lovelace'")
+    assert ("completed", used.total_tokens) in totals
     (waiting,) = await ada.waiting()
     assert (await (await ada.get("paused")).answer(waiting.request.id, approve=True)).success
     assert (await (await bob.get("interrupted")).resume()).response == "Counted."

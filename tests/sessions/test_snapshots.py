@@ -78,7 +78,7 @@ def test_a_snapshot_and_a_tail_equal_the_full_fold_at_every_cut(script, approve)
             expected = plain(folded(folds.Whole(16_000), journal))
             for cut in range(1, len(journal) + 1):
                 await snapshots.save(
-                    store, "s", folded(folds.Whole(16_000), journal[:cut]), cut, False
+                    store, "s", folded(folds.Whole(16_000), journal[:cut]), cut, 10_000
                 )
                 assert (
                     restored := await snapshots.load(store, "s", folds.Whole, None)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic_core import from_json, to_json
 
+from andy_engine.context.sent import likeness
 from andy_engine.journal import transcript
 from andy_engine.journal.messages import Message, Notice
 from andy_engine.journal.sent import Piece, Requested, Span
@@ -73,8 +74,8 @@ def record_request(run: Run, request: ModelRequest) -> None:
 def _spliced(old: str, new: str) -> tuple[str, tuple[int, int] | None]:
     if old == new:
         return "", None
-    head = len(commonprefix([old, new]))
-    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = len(commonprefix([old, new]))  # noqa: RUF071 (characters are what is wanted)
+    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))  # noqa: RUF071
     return new[head : len(new) - tail], (head, tail)
 
 
@@ -92,23 +93,16 @@ def _pieces(
     places: dict[Hashable, list[tuple[Literal["view", "earlier"], int]]] = {}
     for name, source in sources.items():
         for place, message in enumerate(source):
-            places.setdefault(_key(message), []).append((name, place))
+            places.setdefault(likeness(message), []).append((name, place))
     at = 0
     while at < len(messages):
         spans = (
             Span(name, start, start + _matching(sources[name], start, messages, at))
-            for name, start in places.get(_key(messages[at]), ())
+            for name, start in places.get(likeness(messages[at]), ())
         )
         best = max(spans, key=lambda span: span.end - span.start, default=Span("view", 0, 0))
         yield best if best.end > best.start else _storable(messages[at], safe)
         at += best.end - best.start or 1
-
-
-def _key(message: Message) -> Hashable:
-    """Equal messages have equal keys. A message itself may hold a dict."""
-    if message.kind == "assistant" and message.tool_calls:
-        return message.tool_calls[0].key
-    return (message.kind, message.call_key) if message.kind == "tool" else message.text
 
 
 def _matching(source: Sequence[Message], start: int, messages: Sequence[Message], at: int) -> int:
