@@ -51,10 +51,7 @@ class Database(ABC):
                     self._prepare()
                 result = self._transaction(lambda sql: work(Tables(sql)), writes, is_impatient)
             except self._errors as error:
-                # Only the driver's first line: the rest quotes the statement and its data.
-                cause = getattr(error, "orig", None) or error
-                line = one_line(str(cause).partition("\n")[0], 300)
-                message = redact(f"The store at {self._name} failed: {line}", self._secrets)
+                message = self._message(cause := getattr(error, "orig", None) or error)
                 if not self._may_pass(cause):
                     is_locked = getattr(cause, "sqlstate", None) == _LOCK_TIMEOUT
                     raise (RowLockedError if is_locked else StoreError)(message) from None
@@ -70,6 +67,13 @@ class Database(ABC):
                 if writes:
                     self._outage = None
                 return result
+
+    def version(self) -> int | None:
+        """That of the schema, which this leaves as it is. None if there is no store yet."""
+        try:
+            return self._stored_version()
+        except self._errors as error:
+            raise StoreError(self._message(getattr(error, "orig", None) or error)) from None
 
     def scrub(self) -> None:  # noqa: B027
         """Take what was deleted out of any file that still holds it."""
@@ -90,14 +94,21 @@ class Database(ABC):
     def _finish_setup(self) -> None:  # noqa: B027
         pass
 
+    def _message(self, cause: BaseException) -> str:
+        # Only the driver's first line: the rest quotes the statement and its data.
+        line = one_line(str(cause).partition("\n")[0], 300)
+        return redact(f"The store at {self._name} failed: {line}", self._secrets)
+
+    def _stored_version(self) -> int | None:
+        with self._engine.begin() as connection:
+            self._begin_setup(connection, False)
+            return migration.stored_version(connection)
+
     def _prepare(self) -> None:
         with self._lock:
             if self._is_ready:
                 return
-            with self._engine.begin() as connection:
-                self._begin_setup(connection, False)
-                version = migration.stored_version(connection)
-            if version != schema.VERSION:
+            if self._stored_version() != schema.VERSION:
                 with self._engine.begin() as connection:
                     self._begin_setup(connection, True)
                     migration.upgrade(connection)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from andy_engine.stores.queue import Job, Queue
@@ -43,6 +44,13 @@ class Store:
     @property
     def is_networked(self) -> bool:
         return not self._is_sqlite
+
+    @property
+    def file(self) -> Path | None:
+        """A SQLite store's."""
+        from sqlalchemy import make_url
+
+        return Path(make_url(self._url).database or "").expanduser() if self._is_sqlite else None
 
     def read(self, work: Callable[["Tables"], T]) -> asyncio.Future[T]:
         return self._start(work, writes=False)

@@ -1,16 +1,20 @@
 import asyncio
 import json
+import shutil
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import aiohttp
 import pytest
+import pytest_asyncio
 from fastapi import FastAPI, Request
+from playwright.async_api import async_playwright, expect
 
 from andy_engine import AndyContainer, Settings
 from andy_engine.testing import ScriptedProvider
 from andy_engine.web import create_router
 from tests.support.agents import look
 from tests.support.asgi import serving
+from tests.support.needs import need
 
 
 class Replica:
@@ -100,3 +104,12 @@ async def replica():
             )
 
         yield start
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    chromium = need(shutil.which("chromium"), "Chromium")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    expect.set_options(timeout=30_000)
+    async with async_playwright() as driver:
+        yield await driver.chromium.launch(executable_path=chromium, args=quiet)

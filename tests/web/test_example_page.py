@@ -1,7 +1,6 @@
 """The example service's page, used in Chromium as a person would use it."""
 
 import asyncio
-import shutil
 import socket
 from contextlib import AsyncExitStack, closing, nullcontext
 
@@ -10,14 +9,13 @@ import pytest_asyncio
 import uvicorn
 from app import CARRIER_TOKEN, create_app
 from database import Database
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 from shop import build_container
 from stand_in import StandIn
 
 from andy_engine import AssistantMessage, ModelReply, ProviderError, Usage
 from andy_engine.testing import ScriptedProvider, call, hang
 from tests.support.agents import until
-from tests.support.needs import need
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -71,15 +69,6 @@ class Held:
     async def __call__(self, _):
         await self._released.wait()
         return self._reply
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    chromium = need(shutil.which("chromium"), "Chromium")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    expect.set_options(timeout=30_000)
-    async with async_playwright() as driver:
-        yield await driver.chromium.launch(executable_path=chromium, args=quiet)
 
 
 @pytest_asyncio.fixture(loop_scope="module")

@@ -1,0 +1,1 @@
+"""A page that shows what a store's sessions did, and what their models were sent."""
