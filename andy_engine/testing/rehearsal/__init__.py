@@ -1,0 +1,1 @@
+"""Playing a stored session to a changed agent."""

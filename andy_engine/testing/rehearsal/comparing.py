@@ -1,0 +1,62 @@
+"""Where a rehearsed run parts from the recorded one."""
+
+from andy_engine.events.json_data import as_json
+from andy_engine.events.result import SimpleAgentResult
+from andy_engine.journal.messages import ToolCall
+from andy_engine.journal.stop_reason import StopReason
+from andy_engine.testing.rehearsal.report import Difference, Exchange, Take
+from andy_engine.testing.rehearsal.scenes import Scene
+from andy_engine.testing.rehearsal.understudy import Understudy
+
+BROKEN = (
+    *(StopReason.PROVIDER_ERROR, StopReason.ERROR),
+    *(StopReason.TOKEN_BUDGET_EXCEEDED, StopReason.COST_BUDGET_EXCEEDED),
+)
+"""A run that ends so says nothing of the agent, and nor would the next."""
+
+
+def compared(scene: Scene, understudy: Understudy, result: SimpleAgentResult) -> Exchange:
+    old, (ref, message) = scene.result, scene.messages[0]
+    calls = tuple(each.call for each in scene.calls)
+    said, ending = ("", None) if old is None else (old.response, old.stop_reason)
+    recorded = Take(calls, said, ending, len(scene.replies), scene.usage)
+    has_ended = result.stop_reason is not StopReason.AWAITING_INPUT
+    said, ending = (result.response, result.stop_reason) if has_ended else ("", None)
+    rehearsed = Take(tuple(understudy.calls), said, ending, result.turn_count, result.usage)
+    return Exchange(ref, message.text, recorded, rehearsed, _difference(scene, understudy, result))
+
+
+def _difference(scene: Scene, understudy: Understudy, new: SimpleAgentResult) -> Difference | None:
+    old, due = scene.result, next(iter(understudy.unused), None)
+    ref = due.ref if due else max(scene.replies, default=scene.messages[0][0])
+    expected = _called(due.call) if due else _ending(old)
+    if new.stop_reason in BROKEN:
+        return Difference("stop_reason", ref, expected, _ending(new))
+    if due is None and not (old and old.success and old.response):
+        return None  # the record ends here, so it cannot say what should come next
+    if understudy.stray is not None:
+        return Difference("call", ref, expected, _called(understudy.stray))
+    if new.stop_reason is StopReason.AWAITING_INPUT:
+        return None  # it has reached the call that the recorded run still waits for
+    if due is not None or old is None or not new.success:
+        return Difference(
+            "missing_call" if new.success else "stop_reason", ref, expected, _ending(new)
+        )
+    if old.output is not None or new.output is not None:
+        is_same = as_json(old.output) == as_json(new.output)
+        return None if is_same else Difference("output", ref, old.response, new.response)
+    is_same = old.response.strip() == new.response.strip()
+    return None if is_same else Difference("wording", ref, old.response, new.response)
+
+
+def _called(call: ToolCall) -> str:
+    return f"{call.name} {call.broken_arguments or call.arguments}"
+
+
+def _ending(result: SimpleAgentResult | None) -> str:
+    if result is None:
+        return "(no reply)"
+    if result.success:
+        return f"answered: {result.response}"
+    cause = result.provider_error or (result.error and type(result.error).__name__)
+    return f"stopped: {result.stop_reason}" + (f" ({cause})" if cause else "")
