@@ -15,6 +15,7 @@ class Choices:
     app: str | None = None
     agent: str | None = None
     config_dir: Path | None = None
+    store: str | None = None
     trust: bool = False
     mock: bool = False
     model: str | None = None
@@ -32,3 +33,14 @@ class Choices:
     log_level: str = "default"
     continues: bool = False
     resume: str | None = None
+
+
+@dataclass(slots=True)
+class Rehearsing:
+    ids: list[str]
+    owner: str
+    recorded_agent: str
+    limit: int
+    jobs: int
+    system_prompt: Path | None
+    same_wording: bool

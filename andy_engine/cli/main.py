@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
-from andy_engine.cli.choices import INTERRUPTED, USAGE, Choices, UsageError
+from andy_engine.cli.choices import INTERRUPTED, USAGE, Choices, Rehearsing, UsageError
 
 _PLAIN: dict[str, Any] = {
     "add_completion": False,
@@ -40,6 +40,7 @@ Trust = Annotated[bool, Option("--trust", help="Trust this folder, this once.")]
 Mock = Annotated[bool, Option("--mock", help="Use a scripted model.")]
 Model = Annotated[str | None, Option("--model", "-m", help="A model, or an instance's name.")]
 Rules = Annotated[list[str] | None, Option(metavar="RULE", help="A permission rule. Repeatable.")]
+StoreUrl = Annotated[str | None, Option(metavar="URL", help="A database, or a SQLite file.")]
 Host = Annotated[str, Option(help="The address to listen on.")]
 
 
@@ -176,6 +177,52 @@ def acp(
 ) -> None:
     """Serve an editor over the Agent Client Protocol."""
     _run("servers", "serve_editor", _chosen(context))
+
+
+@cli.command()
+def inspect(
+    context: typer.Context,
+    store: StoreUrl = None,
+    port: Annotated[int, Option(min=0, max=65535, help="By default, any that is free.")] = 0,
+    app: App = None,
+    trust: Trust = False,
+    config_dir: ConfigDir = None,
+) -> None:
+    """See what sessions did, and what their models were sent, in a browser."""
+    _run("inspecting", "inspect", _chosen(context), port)
+
+
+@cli.command()
+def rehearse(
+    context: typer.Context,
+    ids: Annotated[list[str] | None, Argument(help="Sessions. By default, the latest.")] = None,
+    store: StoreUrl = None,
+    app: App = None,
+    agent: Annotated[str | None, Option(metavar="NAME", help="Play to this definition.")] = None,
+    model: Model = None,
+    system_prompt: Annotated[
+        Path | None, Option(metavar="FILE", exists=True, dir_okay=False, help="A new prompt.")
+    ] = None,
+    owner: Annotated[str, Option(help="Only this owner's sessions.")] = "",
+    recorded_agent: Annotated[str, Option(metavar="NAME", help="Only this definition's.")] = "",
+    limit: Annotated[int, Option(min=1, max=100_000, help="How many sessions.")] = 20,
+    jobs: Annotated[int, Option(min=1, help="How many at once.")] = 4,
+    max_tokens: Annotated[int | None, Option(min=0, help="A budget for all of them.")] = None,
+    max_cost: Annotated[str | None, Option(metavar="DOLLARS", help="The same in money.")] = None,
+    same_wording: Annotated[
+        bool, Option("--same-wording", help="Also fail if an answer is worded otherwise.")
+    ] = False,
+    json: Annotated[bool, Option("--json", help="Print one object for each session.")] = False,
+    mock: Mock = False,
+    trust: Trust = False,
+    config_dir: ConfigDir = None,
+) -> None:
+    """Play stored sessions to a changed agent, and show where the two part. No tool runs.
+
+    The exit status is 0 if none parted, 1 if one did or could not be played, and 2 for a mistake.
+    """
+    asked = Rehearsing(ids or [], owner, recorded_agent, limit, jobs, system_prompt, same_wording)
+    _run("rehearsing", "rehearse_many", _chosen(context), asked, json)
 
 
 @cli.command()

@@ -30,7 +30,7 @@ async def serve(choices: Choices, host: str, port: int) -> int:
     token = _token(container)
 
     async def authenticate(request: Request) -> str:
-        if not _carries(request, token):
+        if not carries(request, token):
             raise HTTPException(401, "Send the bearer token.", {"WWW-Authenticate": "Bearer"})
         return OWNER
 
@@ -39,7 +39,7 @@ async def serve(choices: Choices, host: str, port: int) -> int:
     router = create_router(container, authenticate=authenticate, agent=agent, show_errors=True)
     app.include_router(router)
     async with container.lifespan():
-        await _listen(app, host, port, container.settings().drain_timeout)
+        await listen(app, host, port, container.settings().drain_timeout)
     return COMPLETED
 
 
@@ -58,7 +58,7 @@ async def work(choices: Choices) -> int:
 async def serve_mcp(choices: Choices, as_agent: bool, host: str, port: int | None) -> int:
     from andy_tools.mcp.serving import Caller, McpServer
 
-    setup = _begin(choices)
+    setup = begin(choices)
     container = setup.container(with_servers=False)  # the folder's mcp.json may name this command
     async with container.lifespan():
         tools: Any = container.tool_executor()
@@ -73,9 +73,9 @@ async def serve_mcp(choices: Choices, as_agent: bool, host: str, port: int | Non
         server = McpServer(
             tools,
             skills=container.skills(),
-            authenticate=lambda request: Caller(OWNER) if _carries(request, token) else None,
+            authenticate=lambda request: Caller(OWNER) if carries(request, token) else None,
         )
-        await _listen(server, host, port, container.settings().drain_timeout)
+        await listen(server, host, port, container.settings().drain_timeout)
     return COMPLETED
 
 
@@ -84,14 +84,14 @@ async def serve_editor(choices: Choices) -> int:
 
     def workspace(folder: Path) -> tuple[AndyContainer, dict[str, Any]]:
         os.chdir(folder)  # an editor starts us anywhere, and its folder is the one to trust or not
-        container = (setup := _begin(choices)).container()
+        container = (setup := begin(choices)).container()
         return container, {"agent": setup.definition(container), **setup.options(container)}
 
     await serve_acp(workspace)
     return COMPLETED
 
 
-def _begin(choices: Choices) -> Launch:
+def begin(choices: Choices) -> Launch:
     levels = {"quiet": logging.ERROR, "default": logging.WARNING, "verbose": logging.INFO}
     logging.basicConfig(level=logging.ERROR)
     logging.getLogger("andy").setLevel(levels[choices.log_level])
@@ -101,7 +101,7 @@ def _begin(choices: Choices) -> Launch:
 
 def _for_sessions(choices: Choices) -> tuple[Launch, AndyContainer]:
     """A server and its workers must define the same agent."""
-    container = (setup := _begin(choices)).container(with_tools=False)
+    container = (setup := begin(choices)).container(with_tools=False)
     if not container.agents():
         options = setup.options(container) | {"enable_delegation": False, "system_prompt": ""}
         container.agents.override({"default": options})
@@ -115,14 +115,14 @@ def _token(container: AndyContainer) -> str:
     return token
 
 
-def _carries(request: Any, token: str) -> bool:
+def carries(request: Any, token: str) -> bool:
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
     return scheme.lower() == "bearer" and secrets.compare_digest(
         given.strip().encode(), token.encode()
     )
 
 
-async def _listen(app: Any, host: str, port: int, drain: float) -> None:
+async def listen(app: Any, host: str, port: int, drain: float, path: str = "") -> None:
     import uvicorn
 
     try:
@@ -138,9 +138,8 @@ async def _listen(app: Any, host: str, port: int, drain: float) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, server.handle_exit, number, None)
     with listener:
-        print(
-            f"Listening on http://{host}:{listener.getsockname()[1]}", file=sys.stderr, flush=True
-        )
+        address = f"http://{host}:{listener.getsockname()[1]}{path}"
+        print(f"Listening on {address}", file=sys.stderr, flush=True)
         await server.serve([listener])
     if not server.started:
         raise UsageError("The server did not start.")
