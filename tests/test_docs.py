@@ -117,6 +117,7 @@ def test_the_fan_out_example_runs_with_no_model():
         ("handoffs", ["seats: Which one?", "seats: You are in 12A."]),
         ("support", ["Advice(text='You have 123.45.', block_card=False)"]),
         ("sql", ["Refused: no such column: kind", "where level = 'error'"]),
+        ("evals", ["It has surely", "✔✔", "✗✗"]),
         ("ask_pdf", ["42 euros"]),
         ("stream_output", ["{'name': 'The blue'}", "{'name': 'The blue whale', 'metres': 30}"]),
     ],
