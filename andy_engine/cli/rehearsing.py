@@ -5,20 +5,16 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 from rich.console import Console
 from rich.table import Column, Table
 
-from andy_engine import AndyContainer, Budget, StoreError, Usage
+from andy_engine import Budget, StoreError, Usage
 from andy_engine.cli.choices import COMPLETED, STOPPED, Choices, Rehearsing, UsageError
 from andy_engine.cli.reading import existing_store
 from andy_engine.cli.servers import begin
 from andy_engine.cli.showing import brief, visible
-from andy_engine.events.json_data import as_json
-from andy_engine.sessions.manager import services_of
-from andy_engine.sessions.session import core_of
-from andy_engine.stores.inspection import Inspection, Search
-from andy_engine.stores.spaces import EVERYTHING
+from andy_engine.sessions import Session, Sessions
 from andy_engine.testing import Rehearsal, rehearse
 
 
@@ -43,15 +39,18 @@ async def rehearse_many(choices: Choices, asked: Rehearsing, as_lines: bool) -> 
     options = await asyncio.to_thread(_changes, choices, asked)
     slots, done = asyncio.Semaphore(asked.jobs), list[Outcome]()
 
-    async def play(key: str) -> Outcome:
+    async def play(session: Session) -> Outcome:
         async with slots:
-            done.append(outcome := await _outcome(container, key, options, asked.same_wording))
-        print(f"[{len(done)}/{len(keys)}] {brief(key, 80)}: {outcome.verdict}", file=sys.stderr)
+            done.append(outcome := await _outcome(session, options, asked.same_wording))
+        print(
+            f"[{len(done)}/{len(chosen)}] {brief(session.id, 80)}: {outcome.verdict}",
+            file=sys.stderr,
+        )
         return outcome
 
     async with existing_store(container, choices.store), container.lifespan():
-        keys = await _chosen(container, asked)
-        outcomes = await asyncio.gather(*map(play, keys))
+        chosen = await _chosen(container.sessions(), asked)
+        outcomes = await asyncio.gather(*map(play, chosen))
     (_print_lines if as_lines else _print_table)(outcomes)
     return COMPLETED if all(each.has_passed for each in outcomes) else STOPPED
 
@@ -70,37 +69,36 @@ def _changes(choices: Choices, asked: Rehearsing) -> dict[str, Any]:
     return options
 
 
-async def _chosen(container: AndyContainer, asked: Rehearsing) -> list[str]:
-    """The ids that they are stored under."""
-    sessions = container.sessions()
+async def _chosen(sessions: Sessions, asked: Rehearsing) -> list[Session]:
     if asked.ids:
         view = sessions.owned_by(asked.owner) if asked.owner else sessions
         try:
-            return [core_of(await view.get((await view.find(id)).id)).id for id in asked.ids]
+            return [await view.get((await view.find(id)).id) for id in asked.ids]
         except LookupError as problem:
             raise UsageError(f"{problem} For an owner's session, add --owner.") from None
-    search = Search(owner=asked.owner, agent=asked.recorded_agent, has_message=True)
-    rows = await services_of(sessions).store.read(
-        lambda db: Inspection(db.sql).sessions(EVERYTHING, search, 0, 0, asked.limit)
-    )
-    if not rows:
+    found = [
+        info.id
+        for info in await sessions.list(None)
+        if info.title
+        and asked.owner in ("", info.owner)
+        and asked.recorded_agent in ("", info.agent)
+    ]
+    if not found:
         raise UsageError("No session with a message matches, so nothing would be checked.")
-    return [row.id for row in rows]
+    return [await sessions.get(id) for id in found[: asked.limit]]
 
 
-async def _outcome(
-    container: AndyContainer, key: str, options: dict[str, Any], same_wording: bool
-) -> Outcome:
+async def _outcome(session: Session, options: dict[str, Any], same_wording: bool) -> Outcome:
     try:
-        rehearsal = await rehearse(await container.sessions().get(key), **options)
+        rehearsal = await rehearse(session, **options)
     except (ValueError, LookupError, StoreError) as problem:
-        return Outcome(Rehearsal(key, ()), False, str(problem))
+        return Outcome(Rehearsal(session.id, ()), False, str(problem))
     return Outcome(rehearsal, not rehearsal.differences if same_wording else rehearsal.passed)
 
 
 def _print_lines(outcomes: Sequence[Outcome]) -> None:
     for rehearsal, has_passed, problem in outcomes:
-        data = as_json(rehearsal) | {"passed": has_passed, "problem": problem or None}
+        data = to_jsonable_python(rehearsal) | {"passed": has_passed, "problem": problem or None}
         print(to_json(data, ensure_ascii=True).decode())
 
 

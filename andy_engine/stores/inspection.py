@@ -24,7 +24,6 @@ class Search(NamedTuple):
     min_cost: float | None = None
     max_cost: float | None = None
     order: str = "updated"
-    has_message: bool = False
 
 
 class Glimpse(NamedTuple):
@@ -56,7 +55,6 @@ class Inspection:
         conditions: list[tuple[str, Sequence[object]]] = [within(space)]
         for is_asked, where, values in (
             (search.text, f"(lower(id) {_LIKE} OR lower(title) {_LIKE})", (pattern, pattern)),
-            (search.has_message, "title <> ''", ()),
             (search.owner, "owned_by = ?", (search.owner,)),
             (search.agent, "agent = ?", (search.agent,)),
             (search.stop_reason, "ending = ?", (search.stop_reason,)),

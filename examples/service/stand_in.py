@@ -76,7 +76,7 @@ def _reply(request: ModelRequest) -> AssistantMessage:
 def _begin(said: Sequence[str]) -> AssistantMessage:
     text, ids = said[-1].lower(), _order_ids(said[-1])
     if not ids and re.search(r"\b(it|that)\b|^wait\b|(not|n.t) refund", text):
-        ids = next((found for each in reversed(said) if len(found := _order_ids(each)) == 1), [])
+        ids = next((found for each in reversed(said) if len(found := _order_ids(each)) == 1), ids)
     finds = [call("find_order", order_id=id) for id in ids]
     if ids and _asks_for("refund|money back", text):
         return _say("Let me check the order first.", _plan("in_progress", "pending"), *finds)

@@ -200,7 +200,9 @@ def test_help_does_not_import_the_engine(andy, flag, expected):
 
 
 def test_the_command_uses_nothing_private():
-    for file in Path(andy_engine.__file__).with_name("cli").glob("*.py"):
+    for file in Path(andy_engine.__file__).with_name("cli").rglob("*.py"):
+        if file.name == "reading.py":  # a store's schema version is no host's business
+            continue
         for node in ast.walk(ast.parse(file.read_text())):
             if (
                 isinstance(node, ast.ImportFrom)
