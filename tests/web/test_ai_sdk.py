@@ -164,3 +164,15 @@ async def test_regenerate_cannot_write_again_through_a_child(replica):
     for trigger in ("submit-message", "regenerate-message"):
         await api("POST", "/ai-sdk", request(text("Go"), trigger=trigger))
     assert sent == ["bo"] and len(llm.requests) == len(steps)
+
+
+async def test_a_retry_or_an_edit_that_repeats_earlier_words_is_a_new_message(replica):
+    steps = ["Whom?", MAIL, "Sent.", MAIL, "Sent too.", MAIL, "And again."]
+    api = await replica(steps, [mailer(sent := [])])
+    async with page_on(api) as page:
+        await page("send('Mail').then(() => send('Yes'))")
+        await page("chat.messages = [...chat.messages, { ...chat.messages[2], id: 'lost' }]")
+        shown = await page("chat.regenerate().then(shown)")
+        assert await page("load()") == shown and len(sent) == 2
+        await page("chat.sendMessage({ text: 'Yes', messageId: chat.messages[0].id })")
+        assert len(sent) == 3

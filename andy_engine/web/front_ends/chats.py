@@ -68,9 +68,7 @@ class Chats:
                 )
             turn = await self._send(user, name, session, ask, agent)
             if not turn.goes_past:
-                core, ref = core_of(turn.session), (turn.staged.after + 1) // IDS_PER_ENTRY
-                receipt = Receipt(attempt, "", turn.staged.status, ref)
-                await core.services.store.write(lambda db: db.post.keep(core.id, receipt))
+                await _keep(turn, attempt)
             return turn
 
     async def answer(self, caller: Caller, name: str, replies: Sequence[Reply]) -> Turn:
@@ -126,9 +124,12 @@ class Chats:
             elif (since := await _sent_at(session, ask)) is not None:
                 return await self._regenerate(user, session, ask, since, agent)
         content = [message.text, *message.attachments]
-        return self._turn(
+        turn = self._turn(
             *await self._service.send(user, name, content, agent, key if ask.id else None)
         )
+        if ask.id:
+            await _keep(turn, _content_key(ask))
+        return turn
 
     async def _regenerate(
         self, user: str, session: Session, ask: Ask, since: int, agent: str | None
@@ -197,14 +198,22 @@ def _digest(ask: Ask, *more: str) -> str:
     return digest.hexdigest()
 
 
+def _content_key(ask: Ask) -> str:
+    return f"content:{_digest(ask._replace(id=''))}"
+
+
 async def _sent_at(session: Session, ask: Ask) -> int | None:
     """A ref at or before which the message was sent, if it has been."""
     core = core_of(session)
     if receipt := await _receipt(session, message_key(_digest(ask))):
         return receipt.ref
-    if (start := messages.ref_in(ask.id)) is None and not ask.is_old:
+    if (ref := messages.ref_in(ask.id)) is not None:
+        stored = await history.read(core.services.store, core.id, ref, ref + 1)
+        return ref if ask.message in map(messages.as_written, stored) else None
+    # Retry is a Regenerate too. If these words came under another id, this "yes" never arrived.
+    if not ask.is_old or await _receipt(session, _content_key(ask)):
         return None
-    entries = enumerate(await core.entries(start or 0), start or 0)
+    entries = enumerate(await core.entries(0))
     return next((ref for ref, e in entries if messages.as_written(e) == ask.message), None)
 
 
@@ -217,6 +226,12 @@ async def _queued(session: Session, key: str) -> UserMessage | None:
 async def _receipt(session: Session, key: str) -> Receipt | None:
     core = core_of(session)
     return await core.services.store.read(lambda db: db.post.receipt(core.id, key))
+
+
+async def _keep(turn: Turn, key: str) -> None:
+    core, ref = core_of(turn.session), (turn.staged.after + 1) // IDS_PER_ENTRY
+    receipt = Receipt(key, "", turn.staged.status, ref)
+    await core.services.store.write(lambda db: db.post.keep(core.id, receipt))
 
 
 async def _standing(session: Session) -> folds.Standing:
