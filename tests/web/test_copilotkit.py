@@ -90,3 +90,29 @@ async def test_an_approval_outlasts_a_reload_and_its_replay_runs_nothing(replica
         assert done == [*MAILED, ["assistant", "Sent."]]
         assert await page("run({ resume })") == done
         assert sent == ["bo"] and await page("errors") == []
+
+
+async def test_a_stop_that_overtakes_its_message_still_holds(replica):
+    asked, go = [], asyncio.Event()
+
+    async def choose():
+        asked.append(True)
+        await go.wait()
+        return "a"
+
+    llm, tools = ScriptedProvider([MAIL, "Sent."]), [mailer(sent := [])]
+    api, other = await replica(llm, tools, agent=choose), await replica(llm, tools)
+    async with page_on(api) as page:
+        await page("real = fetch, reply = null")
+        await page("void (fetch = (...all) => real(...all).then((got) => (reply = got)))")
+        await page("void (going = send('Mail Bo'))")
+        await until(lambda: asked)
+        await page("stop(), until(() => reply)")
+        go.set()
+        assert await page("going") == [["user", "Mail Bo"]] and not llm.requests
+        assert await page("regenerate()") == [*MAILED, ["assistant", "Sent."]]
+        assert await page("errors") == []
+    path, message = "/copilotkit/agent/default", {"id": "2", "role": "user", "content": "Again"}
+    await other("POST", f"{path}/stop/s", {"runId": "r"})
+    run = {"threadId": "s", "runId": "r", "messages": [message]}
+    assert "cancelled" in (await api("POST", f"{path}/run", run))[1] and sent == ["bo"]

@@ -7,6 +7,7 @@ from typing import Any
 from ag_ui import core
 from ag_ui.encoder import EventEncoder
 from fastapi import HTTPException
+from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from andy_engine.journal.messages import user_message
@@ -20,6 +21,10 @@ from andy_engine.web.service import unprocessable
 from andy_engine.web.waiting import result_of
 from andy_tools.attachments import File
 from andy_tools.support.text import one_line
+
+
+class StopRequest(BaseModel):
+    run_id: str | None = Field(None, alias="runId")
 
 
 def is_copilotkit(given: core.RunAgentInput) -> bool:
@@ -61,6 +66,12 @@ async def frames(
                 yield encode(translator.ending(result)).encode()
                 return
     yield encode(core.RunErrorEvent(message=CUT_OFF, code="interrupted")).encode()
+
+
+async def never_begun(given: core.RunAgentInput) -> AsyncIterator[bytes]:
+    encode = EventEncoder().encode
+    yield encode(core.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id)).encode()
+    yield encode(Translator(given).finished([], is_cancelled=True)).encode()
 
 
 async def _corrected(

@@ -44,7 +44,7 @@ class Translator:
         if past.plan is not None:
             yield self._plan(past.plan)
         if past.going is None:
-            yield self._finished(past.asked)
+            yield self.finished(past.asked)
 
     def translate(self, event: events.Event) -> Iterator[core.BaseEvent]:
         if event.origin:
@@ -70,7 +70,17 @@ class Translator:
     def ending(self, result: SimpleAgentResult) -> core.BaseEvent:
         if (failure := failure_of(result)) is not None:
             return core.RunErrorEvent(message=failure, code=result.stop_reason.value)
-        return self._finished(for_a_person(result.pending), result.stop_reason == "cancelled")
+        return self.finished(for_a_person(result.pending), result.stop_reason == "cancelled")
+
+    def finished(self, asked: list[PendingRequest], is_cancelled: bool = False) -> core.BaseEvent:
+        outcome: core.RunFinishedOutcome = core.RunFinishedSuccessOutcome()
+        if asked:
+            outcome = core.RunFinishedInterruptOutcome(interrupts=[*map(_interrupt, asked)])
+        elif is_cancelled:
+            outcome = core.RunFinishedCancelledOutcome()
+        return core.RunFinishedEvent(
+            thread_id=self._given.thread_id, run_id=self._given.run_id, outcome=outcome
+        )
 
     def _hold(self, messages: Sequence[core.Message]) -> None:
         self.messages = [*messages]
@@ -93,16 +103,6 @@ class Translator:
 
     def _plan(self, plan: Plan) -> core.BaseEvent:
         return core.StateSnapshotEvent(snapshot={**self._state, "plan": as_json(plan)})
-
-    def _finished(self, asked: list[PendingRequest], is_cancelled: bool = False) -> core.BaseEvent:
-        outcome: core.RunFinishedOutcome = core.RunFinishedSuccessOutcome()
-        if asked:
-            outcome = core.RunFinishedInterruptOutcome(interrupts=[*map(_interrupt, asked)])
-        elif is_cancelled:
-            outcome = core.RunFinishedCancelledOutcome()
-        return core.RunFinishedEvent(
-            thread_id=self._given.thread_id, run_id=self._given.run_id, outcome=outcome
-        )
 
 
 def stored_messages(past: Past) -> list[core.Message]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -30,6 +31,7 @@ from andy_tools.support.logs import log_failure
 
 _TRIES = 40
 _PAUSE_SECONDS = 0.05
+_EARLY_STOPS = 1000
 
 
 class Ask(NamedTuple):
@@ -56,6 +58,7 @@ class Chats:
         self._service = service
         self._locks = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
         self._stopping: set[asyncio.Task[None]] = set()
+        self._forbidden = deque[str](maxlen=_EARLY_STOPS)
 
     async def send(self, user: str, name: str, ask: Ask, agent: str | None) -> Turn:
         attempt = f"attempt:{_digest(ask, ask.attempt)}"
@@ -82,6 +85,17 @@ class Chats:
                 return False
             await session.cancel()
             return True
+
+    async def forbid(self, user: str, name: str, attempt: str) -> None:
+        """A Stop that is a request of its own can overtake the one that it is meant for."""
+        self._forbidden.append(key := _stop_key(user, name, attempt))  # there may be no session yet
+        if session := await self._find(user, name):
+            core, receipt = core_of(session), Receipt(key, "", "", 0)
+            await core.services.store.write(lambda db: db.post.keep(core.id, receipt))
+
+    async def is_forbidden(self, user: str, name: str, attempt: str) -> bool:
+        key, session = _stop_key(user, name, attempt), await self._find(user, name)
+        return bool(session and await _receipt(session, key)) or key in self._forbidden
 
     async def abandon(self, user: str, turn: Turn) -> None:
         """Its client has hung up, and means Stop by that."""
@@ -196,6 +210,10 @@ def _digest(ask: Ask, *more: str) -> str:
     for attachment in ask.message.attachments:
         digest.update(attachment.data)
     return digest.hexdigest()
+
+
+def _stop_key(user: str, name: str, attempt: str) -> str:
+    return f"stop:{hashlib.sha256(ascii((user, name, attempt)).encode()).hexdigest()}"
 
 
 def _content_key(ask: Ask) -> str:

@@ -57,6 +57,8 @@ def add_front_ends(
 
     @router.post(f"{_COPILOTKIT}/run", response_class=Response, responses=_RUN)
     async def run_copilotkit(run: RunAgentInput, caller: Approver, agent: Agent) -> Response:
+        if await chats.is_forbidden(caller.owner, run.thread_id, run.run_id):
+            return stream(agui.never_begun(run), caller.owner)
         return await run_ag_ui(run, caller, agent, "continue")
 
     @router.post(f"{_COPILOTKIT}/connect", response_class=Response, responses=EVENTS)
@@ -64,7 +66,9 @@ def add_front_ends(
         return stream(agui.frames(chats, user, run, await chats.past(user, run.thread_id)), user)
 
     @router.post(_COPILOTKIT + "/stop/{id}", responses=responses({200: schemas.Stopped}))
-    async def stop_copilotkit(id: str, user: User) -> Any:
+    async def stop_copilotkit(id: str, user: User, stop: agui.StopRequest | None = None) -> Any:
+        if stop and stop.run_id:
+            await chats.forbid(user, id, stop.run_id)
         return {"stopped": await chats.stop(user, id)}
 
     @router.post("/ai-sdk", response_class=Response, responses=_RUN)
