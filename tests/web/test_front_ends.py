@@ -99,3 +99,14 @@ async def test_a_shutdown_is_not_taken_for_stop(replica):
     await asyncio.gather(stream, return_exceptions=True)
     async with (await replica(["Done."])).events() as read_to:
         assert "stopped" not in [event["kind"] for _, event in await read_to("completed")]
+
+
+async def test_half_an_emoji_or_deep_nesting_breaks_no_ag_ui_stream(replica):
+    steps, half = [call("update_plan", items=[{"text": "Go"}]), "Done."], "\ud83d"
+    api = await replica(steps, options={"enable_planning": True})
+    _, stream = await api("POST", "/ag-ui", run_of("Go", half) | {"state": {"title": half}})
+    assert "STATE_SNAPSHOT" in stream and "RUN_FINISHED" in stream
+    resume = [{"interruptId": "gone", "status": "resolved", "payload": {"colour": half}}]
+    assert (await api("POST", "/ag-ui", run_of("Go") | {"resume": resume}))[0] == 404
+    for bad in [{"threadId": half}, {"state": {"a": json.loads("[" * 300 + "]" * 300)}}]:
+        assert (await api("POST", "/ag-ui", run_of("Go") | bad))[0] == 422

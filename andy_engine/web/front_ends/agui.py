@@ -7,7 +7,7 @@ from typing import Any
 from ag_ui import core
 from ag_ui.encoder import EventEncoder
 from fastapi import HTTPException
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 from pydantic_core import to_json
 
 from andy_engine.journal.messages import user_message
@@ -20,7 +20,23 @@ from andy_engine.web.front_ends.turn import CUT_OFF, Turn
 from andy_engine.web.service import unprocessable
 from andy_engine.web.waiting import result_of
 from andy_tools.attachments import File
-from andy_tools.support.text import one_line
+from andy_tools.support.text import clean, map_strings, one_line
+
+
+class RunRequest(core.RunAgentInput):
+    @model_validator(mode="before")
+    @classmethod
+    def _encodable(cls, body: Any) -> Any:
+        """The stream echoes parts of it, and a page that cuts a string can halve an emoji."""
+        if not isinstance(body, dict):
+            return body
+        try:
+            cleaned = map_strings(body, clean)
+            to_json(cleaned)
+        except (RecursionError, ValueError):
+            raise ValueError("it is nested too deeply") from None
+        # Two bad ids must not become the same chat.
+        return cleaned | {key: body[key] for key in ("threadId", "thread_id") if key in body}
 
 
 class StopRequest(BaseModel):

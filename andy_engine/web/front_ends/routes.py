@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from ag_ui.core import RunAgentInput
 from fastapi import APIRouter, Depends, Response
 
 from andy_engine.web import schemas
@@ -40,7 +39,7 @@ def add_front_ends(
 
     @router.post("/ag-ui", response_class=Response, responses=_RUN)
     async def run_ag_ui(
-        run: RunAgentInput,
+        run: agui.RunRequest,
         caller: Approver,
         agent: Agent,
         on_disconnect: OnDisconnect | None = None,
@@ -56,13 +55,13 @@ def add_front_ends(
         return {"version": "andy", "mode": "sse", "agents": agents, "telemetryDisabled": True}
 
     @router.post(f"{_COPILOTKIT}/run", response_class=Response, responses=_RUN)
-    async def run_copilotkit(run: RunAgentInput, caller: Approver, agent: Agent) -> Response:
+    async def run_copilotkit(run: agui.RunRequest, caller: Approver, agent: Agent) -> Response:
         if await chats.is_forbidden(caller.owner, run.thread_id, run.run_id):
             return stream(agui.never_begun(run), caller.owner)
         return await run_ag_ui(run, caller, agent, "continue")
 
     @router.post(f"{_COPILOTKIT}/connect", response_class=Response, responses=EVENTS)
-    async def connect_copilotkit(run: RunAgentInput, user: User) -> Response:
+    async def connect_copilotkit(run: agui.RunRequest, user: User) -> Response:
         return stream(agui.frames(chats, user, run, await chats.past(user, run.thread_id)), user)
 
     @router.post(_COPILOTKIT + "/stop/{id}", responses=responses({200: schemas.Stopped}))
