@@ -21,19 +21,19 @@ from andy_engine.testing import Rehearsal, rehearse
 class Outcome(NamedTuple):
     rehearsal: Rehearsal
     has_passed: bool
-    problem: str = ""
-    """Why it could not be played."""
 
     @property
     def verdict(self) -> str:
         kinds = dict.fromkeys(each.kind.replace("_", " ") for each in self.rehearsal.differences)
-        word = "not played" if self.problem else "passed" if self.has_passed else "PARTED"
+        word = "not played" if self.rehearsal.problem else "passed" if self.has_passed else "PARTED"
         return f"{word} ({', '.join(kinds)})" if kinds else word
 
 
 async def rehearse_many(choices: Choices, asked: Rehearsing, as_lines: bool) -> int:
     container = (launch := begin(choices)).container()
     launch.require_model()
+    if choices.model and not choices.mock and container.llm_provider.overridden:
+        raise UsageError("--model would have no effect: the container has its own llm_provider.")
     if choices.agent is not None:
         launch.definition(container)
     options = await asyncio.to_thread(_changes, choices, asked)
@@ -92,22 +92,21 @@ async def _outcome(session: Session, options: dict[str, Any], same_wording: bool
     try:
         rehearsal = await rehearse(session, **options)
     except (ValueError, LookupError, StoreError) as problem:
-        return Outcome(Rehearsal(session.id, ()), False, str(problem))
-    return Outcome(rehearsal, not rehearsal.differences if same_wording else rehearsal.passed)
+        return Outcome(Rehearsal(session.id, (), str(problem)), False)
+    is_reworded = any(each.kind == "wording" for each in rehearsal.differences)
+    return Outcome(rehearsal, rehearsal.passed and not (same_wording and is_reworded))
 
 
 def _print_lines(outcomes: Sequence[Outcome]) -> None:
-    for rehearsal, has_passed, problem in outcomes:
-        data = to_jsonable_python(rehearsal) | {"passed": has_passed, "problem": problem or None}
+    for rehearsal, has_passed in outcomes:
+        data = to_jsonable_python(rehearsal) | {"passed": has_passed}
         print(to_json(data, ensure_ascii=True).decode())
 
 
 def _print_table(outcomes: Sequence[Outcome]) -> None:
-    for rehearsal, has_passed, problem in outcomes:
-        if not has_passed:
-            print(
-                visible(f"{rehearsal.session_id}: {problem}" if problem else str(rehearsal)), "\n"
-            )
+    for rehearsal, has_passed in outcomes:
+        if not has_passed or rehearsal.notes:
+            print(f"{visible(str(rehearsal))}\n")
     figures = ("Messages", "Tokens then", "Tokens now", "Cost then", "Cost now")
     columns = [Column(name, justify="right", overflow="fold") for name in figures]
     table = Table(Column("Session", overflow="fold"), "Result", *columns, box=None, pad_edge=False)

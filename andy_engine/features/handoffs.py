@@ -21,7 +21,7 @@ from andy_tools.support.logs import log
 from andy_tools.tool import Tool
 
 # These belong to the run, so they stay those of the agent that the host chose.
-_OF_THE_RUN = (
+OF_THE_RUN = (
     *("max_turns", "continuation_policy", "budget", "run_scope", "max_tool_result_chars"),
     *("working_directory", "approval_timeout", "max_wakes", "enable_background"),
     *("registry", "executor", "clock"),
@@ -76,7 +76,7 @@ def _within(first: Setup, own: Setup) -> Setup:
     """The agent `own`, under the limits and the permissions of the run's first."""
     shares_model = first.has_scopes_model and own.wiring.has_default_model
     given: Mapping[str, Any] = first.options
-    kept = {name: given[name] for name in _OF_THE_RUN + _OF_THE_MODEL * shares_model}
+    kept = {name: given[name] for name in OF_THE_RUN + _OF_THE_MODEL * shares_model}
     narrower = own.options["permissions"] and restrictions_of(own.options["permissions"])
     kept["permissions"] = combined(first.options["permissions"], narrower)
     return replace(

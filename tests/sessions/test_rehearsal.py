@@ -114,7 +114,7 @@ async def test_matching_calls_get_their_recorded_results_and_costs_stand_side_by
         ([CHECK, REFUND, "Done."], "missing_call", "answered: Done."),
         ([CHECK, PRICE, "No."], "missing_call", "answered: No."),
         ([call("nonesuch")], "call", "nonesuch"),
-        ([ProviderError("Bad key.", status=401)], "stop_reason", "Bad key."),
+        ([CHECK] * 10, "stop_reason", "max_turns_exceeded"),
     ],
 )
 async def test_it_says_where_the_two_part(shop, steps, kind, rehearsed):
@@ -125,6 +125,30 @@ async def test_it_says_where_the_two_part(shop, steps, kind, rehearsed):
     for found in rehearsal.differences:
         assert rehearsed in found.rehearsed
         assert await shop.session.request_at(found.ref)
+
+
+async def test_the_order_within_one_recorded_reply_counts(shop):
+    await shop.record([[REFUND, CHECK], "Done."])
+    assert (await shop.play([REFUND, CHECK, "Done."])).passed
+    assert not (await shop.play([[CHECK, REFUND]])).passed
+
+
+async def test_what_could_not_be_played_has_not_passed_and_has_not_parted(shop):
+    await shop.open([], {})
+    assert "no user message" in (empty := await shop.play([])).problem and not empty.passed
+    await shop.record([ProviderError("Down.", status=401), "Bye."], "Refund A", "Thanks")
+    failed = await shop.play([ProviderError("Bad key.", status=401)])
+    assert "Bad key." in failed.problem and not (failed.passed or failed.differences)
+    assert [each.kind for each in (await shop.play([REFUND, "Bye."])).differences] == ["unchecked"]
+
+
+async def test_another_definition_wins_over_stored_options_and_a_compaction_is_kept(shop):
+    await shop.record([CHECK, "One.", "Two."], options={"system_prompt": "Old."})
+    await shop.session.compact()
+    await shop.session.run("And?")
+    then = shop.llm.requests[-1].messages
+    await shop.play([CHECK, "One.", "Two."], agent=AgentDefinition("new", system_prompt="New."))
+    assert (shop.llm.requests[-1].system_prompt, shop.llm.requests[-1].messages) == ("New.", then)
 
 
 async def test_after_parting_the_next_message_follows_the_record(shop):
@@ -158,7 +182,8 @@ async def test_handoffs_and_typed_answers_work_and_are_compared(shop):
     handoff, yes = call("transfer_to_refunds"), call("final_answer", refund=True)
     await shop.record([handoff, REFUND, yes], options={"agent": "triage"}, agents=agents)
     plan = call("update_plan", items=[{"text": "Refund", "status": "pending"}])
-    assert (await shop.play([plan, handoff, REFUND, yes])).differences == ()
+    rehearsal = await shop.play([plan, handoff, REFUND, yes], system_prompt="New.")
+    assert rehearsal.differences == () and "'refunds' kept its own system_prompt" in str(rehearsal)
     assert shop.llm.requests[-1].system_prompt == "Refunds."
     no = call("final_answer", refund=False)
     assert [d.kind for d in (await shop.play([handoff, REFUND, no])).differences] == ["output"]
@@ -192,6 +217,7 @@ async def test_a_record_that_ends_early_is_no_difference(shop):
 async def test_queued_text_comes_after_the_same_call_and_a_clear_is_kept(shop):
     async def interrupt(_):
         await shop.session.submit("Only half.", commands=False)
+        await shop.session.notify("It is paid.")
         return CHECK
 
     await shop.record([interrupt, "Half.", "Hello."])
@@ -200,6 +226,7 @@ async def test_queued_text_comes_after_the_same_call_and_a_clear_is_kept(shop):
     assert (await shop.play([CHECK, "Half.", "Hello."])).differences == ()
     said = [user_texts(request) for request in shop.llm.requests]
     assert said == [["Refund A"], ["Refund A", "Only half."], ["Hi"]]
+    assert "It is paid." in visible_text(shop.llm.requests[1])
 
 
 async def test_mistakes_are_named(shop):

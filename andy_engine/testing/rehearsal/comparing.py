@@ -2,17 +2,20 @@
 
 from andy_engine.events.json_data import as_json
 from andy_engine.events.result import SimpleAgentResult
-from andy_engine.journal.messages import ToolCall
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.testing.rehearsal.report import Difference, Exchange, Take
 from andy_engine.testing.rehearsal.scenes import Scene
-from andy_engine.testing.rehearsal.understudy import Understudy
+from andy_engine.testing.rehearsal.understudy import Understudy, described
 
-BROKEN = (
+_BROKEN = (
     *(StopReason.PROVIDER_ERROR, StopReason.ERROR),
     *(StopReason.TOKEN_BUDGET_EXCEEDED, StopReason.COST_BUDGET_EXCEEDED),
 )
-"""A run that ends so says nothing of the agent, and nor would the next."""
+
+
+def problem_in(result: SimpleAgentResult) -> str:
+    """A run that ends so says nothing of the agent, and nor would the next."""
+    return f"The rehearsal {_ending(result)}." if result.stop_reason in _BROKEN else ""
 
 
 def compared(scene: Scene, understudy: Understudy, result: SimpleAgentResult) -> Exchange:
@@ -29,13 +32,14 @@ def compared(scene: Scene, understudy: Understudy, result: SimpleAgentResult) ->
 def _difference(scene: Scene, understudy: Understudy, new: SimpleAgentResult) -> Difference | None:
     old, due = scene.result, next(iter(understudy.unused), None)
     ref = due.ref if due else max(scene.replies, default=scene.messages[0][0])
-    expected = _called(due.call) if due else _ending(old)
-    if new.stop_reason in BROKEN:
-        return Difference("stop_reason", ref, expected, _ending(new))
-    if due is None and not (old and old.success and old.response):
+    expected = described(due.call) if due else _ending(old)
+    if problem_in(new):
+        return None
+    if understudy.stray:
+        is_checked = due is not None or scene.is_whole
+        return Difference("call" if is_checked else "unchecked", ref, expected, understudy.stray)
+    if due is None and not scene.is_whole:
         return None  # the record ends here, so it cannot say what should come next
-    if understudy.stray is not None:
-        return Difference("call", ref, expected, _called(understudy.stray))
     if new.stop_reason is StopReason.AWAITING_INPUT:
         return None  # it has reached the call that the recorded run still waits for
     if due is not None or old is None or not new.success:
@@ -47,10 +51,6 @@ def _difference(scene: Scene, understudy: Understudy, new: SimpleAgentResult) ->
         return None if is_same else Difference("output", ref, old.response, new.response)
     is_same = old.response.strip() == new.response.strip()
     return None if is_same else Difference("wording", ref, old.response, new.response)
-
-
-def _called(call: ToolCall) -> str:
-    return f"{call.name} {call.broken_arguments or call.arguments}"
 
 
 def _ending(result: SimpleAgentResult | None) -> str:

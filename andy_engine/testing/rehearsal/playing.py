@@ -8,9 +8,9 @@ from typing import Any, Unpack
 
 from andy_engine.context.conversation import Conversation
 from andy_engine.events.result import SimpleAgentResult
+from andy_engine.features.handoffs import OF_THE_RUN
 from andy_engine.journal.entries import Configured, Entry
 from andy_engine.journal.identity import AgentIdentity
-from andy_engine.journal.messages import UserInput
 from andy_engine.runtime.budget import Budget, local_ledger
 from andy_engine.runtime.definition import AgentDefinition
 from andy_engine.runtime.ledger import Ledger
@@ -20,7 +20,7 @@ from andy_engine.runtime.run import Run
 from andy_engine.sessions import stored_options
 from andy_engine.sessions.selections import allow_stale_names
 from andy_engine.sessions.session import Session, core_of
-from andy_engine.testing.rehearsal.comparing import BROKEN, compared
+from andy_engine.testing.rehearsal.comparing import compared, problem_in
 from andy_engine.testing.rehearsal.report import Exchange, Rehearsal
 from andy_engine.testing.rehearsal.scenes import Scene, scenes_in
 from andy_engine.testing.rehearsal.understudy import SameCall, Understudy, journal_tools
@@ -47,7 +47,8 @@ async def rehearse(
     entries, left_out = await core.entries(), journal_tools(core.services.executor())
     scenes = await asyncio.to_thread(lambda: list(scenes_in(entries, left_out)))
     exchanges: list[Exchange] = []
-    conversation = None
+    conversation, notes = None, dict[str, None]()
+    problem = "" if scenes else "The session has no user message to play."
     for scene in scenes:
         name, setup = _set_up(session, scene, agent, options)
         if conversation is None or not scene.follows_on:
@@ -58,12 +59,19 @@ async def rehearse(
         given = _run_options(session, scene, name, values, setup)
         result = await _play(setup, conversation, entries, given, scene, understudy)
         exchanges.append(exchange := compared(scene, understudy, result))
-        if result.stop_reason in BROKEN:
+        if result.agent not in (None, name) and (kept := _not_handed_on(options)):
+            notes[f"After a handoff, {result.agent!r} kept its own {kept}."] = None
+        if problem := problem_in(result):
             break
         is_like = exchange.difference is None or exchange.difference.kind == "wording"
-        if not (is_like and result.success and exchange.recorded.stop_reason == "completed"):
+        if not (is_like and result.success and scene.is_whole):
             conversation = None  # the user's next message answers the record, so go back to that
-    return Rehearsal(session.id, tuple(exchanges))
+    return Rehearsal(session.id, tuple(exchanges), problem, tuple(notes))
+
+
+def _not_handed_on(changes: Mapping[str, Any]) -> str:
+    names = {name: name for name in changes if name not in OF_THE_RUN}
+    return ", ".join((names | {"model": "model, if it names one"})[name] for name in names)
 
 
 class _NoBooks:
@@ -83,8 +91,9 @@ def _set_up(
     else:
         defined = services.definitions.options(name := agent or scene.config.agent)
     own = _own_options(session, scene.config, changes)
-    setup = services.set_up(**{**defined, **own, "budget": None, "provider_tools": (), **changes})
-    setup.keeps_model = "model" in changes
+    base = {**defined, **own} if agent is None else {**own, **defined}
+    setup = services.set_up(**{**base, "budget": None, "provider_tools": (), **changes})
+    setup.keeps_model = setup.has_scopes_model = "model" in changes  # through handoffs too
     if getattr(changes.get("budget"), "key", None) is None:
         setup.wiring = setup.wiring._replace(books=_NoBooks())
     stored = (own.get(option) for option in ("tool_selection", "core_tools"))
@@ -127,15 +136,16 @@ async def _play(
     understudy: Understudy,
 ) -> SimpleAgentResult:
     first_reply = min(scene.replies, default=len(entries))
-    opening = [message for ref, message in scene.messages if ref < first_reply]
-    queued = scene.messages[len(opening) :]
+    inputs: list[tuple[int, Entry]] = [*scene.messages, *scene.notices]
+    inputs.sort(key=lambda each: each[0])
+    opening = [message for ref, message in inputs if ref < first_reply]
+    queued = inputs[len(opening) :]
 
-    def take_queued() -> list[UserInput]:
-        """What the user added during the run comes after the same calls as it did then."""
+    def take_queued() -> None:
+        """What came during the run comes after the same calls as it did then."""
         next_call = min((each.ref for each in understudy.unused), default=len(entries))
-        due = [message for ref, message in queued if ref < next_call]
-        del queued[: len(due)]
-        return [[message.text, *message.attachments] for message in due]
+        while queued and queued[0][0] < next_call:
+            run.record(queued.pop(0)[1])
 
     identity = AgentIdentity(lambda _: None, setup.clock, entries[: scene.start])
     run = Run(setup, conversation, Listeners(), identity, options)

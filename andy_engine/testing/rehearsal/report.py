@@ -27,7 +27,7 @@ class Take:
 class Difference:
     """The first place at which the two takes part."""
 
-    kind: Literal["call", "missing_call", "stop_reason", "output", "wording"]
+    kind: Literal["call", "missing_call", "stop_reason", "output", "wording", "unchecked"]
     ref: int
     """That of the recorded reply, or of the message if it has none."""
     recorded: str
@@ -49,6 +49,10 @@ class Rehearsal:
 
     session_id: str
     exchanges: tuple[Exchange, ...]
+    problem: str = ""
+    """Why it could not be played to its end."""
+    notes: tuple[str, ...] = ()
+    """Where the change did not reach."""
 
     @property
     def differences(self) -> tuple[Difference, ...]:
@@ -56,8 +60,10 @@ class Rehearsal:
 
     @property
     def passed(self) -> bool:
-        """The two differ in nothing but the wording of their answers."""
-        return all(each.kind == "wording" for each in self.differences)
+        """It was played to its end, and the two did the same as far as the record goes."""
+        return not self.problem and all(
+            d.kind in ("wording", "unchecked") for d in self.differences
+        )
 
     @property
     def recorded_usage(self) -> Usage:
@@ -71,8 +77,9 @@ class Rehearsal:
         return "\n".join(self._lines())
 
     def _lines(self) -> Iterator[str]:
-        verdict = "passed" if self.passed else "parted"
+        verdict = "not played" if self.problem else "passed" if self.passed else "parted"
         yield f"{one_line(self.session_id, 200)}: {verdict}, messages: {len(self.exchanges)}"
+        yield from (f"  {one_line(said, 600)}" for said in (self.problem, *self.notes) if said)
         yield from _side_by_side("  ", _spent(self.recorded_usage), _spent(self.rehearsed_usage))
         for number, each in enumerate(self.exchanges, 1):
             if (found := each.difference) is not None:

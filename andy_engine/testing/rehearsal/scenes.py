@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 from andy_engine.events.replay import Replay
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.entries import Configured, Entry, RunTerms
-from andy_engine.journal.messages import ToolCall, UserMessage
+from andy_engine.journal.messages import Notice, ToolCall, UserMessage
 from andy_engine.journal.usage import NO_USAGE, Usage
 from andy_tools.results import ToolResult
 from andy_tools.tool import Effect
+
+_FROM_OUTSIDE = ("host", "task", "result", "report")
 
 
 @dataclass(slots=True, eq=False)
@@ -31,10 +33,18 @@ class Scene:
     """Nothing but the run before has shaped the conversation that it starts with."""
     terms: RunTerms | None = None
     messages: list[tuple[int, UserMessage]] = field(default_factory=list)
+    notices: list[tuple[int, Notice]] = field(default_factory=list)
+    """Those from outside the agent, which it cannot bring about again."""
     calls: list[RecordedCall] = field(default_factory=list)
     replies: list[int] = field(default_factory=list)
     usage: Usage = NO_USAGE
     result: SimpleAgentResult | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """It went on to its answer. An imported history may end before that."""
+        was_ended = any(each.result and each.result.ends_run for each in self.calls)
+        return bool(self.result and self.result.success and (self.result.response or was_ended))
 
     @property
     def is_users(self) -> bool:
@@ -56,7 +66,7 @@ def scenes_in(entries: Sequence[Entry], left_out: Container[str]) -> Iterator[Sc
         replay.apply(entry, 0)
         if entry.kind == "configured":
             config, follows_on = entry, False
-        elif entry.kind in ("cleared", "heard"):
+        elif scene is not None and scene.result and entry.kind in ("cleared", "checkpoint"):
             follows_on = False
         elif scene is not None:
             _add(scene, entry, ref, by_key, left_out)
@@ -71,11 +81,13 @@ def _add(
 ) -> None:
     if entry.kind == "user":
         scene.messages.append((ref, entry))
+    elif entry.kind == "notice" and entry.topic in _FROM_OUTSIDE:
+        scene.notices.append((ref, entry))
     elif entry.kind == "run_terms":
         scene.terms = entry
     elif entry.kind == "run_resumed":
         scene.result = None
-    elif entry.kind == "spent" and entry.purpose != "aside":
+    elif entry.kind == "spent" and entry.purpose != "aside" and scene.result is None:
         scene.usage += entry.usage
     elif entry.kind == "assistant":
         scene.replies.append(ref)

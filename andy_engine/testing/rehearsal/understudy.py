@@ -31,9 +31,10 @@ class Understudy(ToolExecutor):
         super().__init__(real.registry, permissions=Permissions(network=False))
         self._real, self._same_call = real, same_call
         self.unused = list(scene.calls)
+        self._places = {each: place for place, each in enumerate(scene.calls)}
         self._used: list[RecordedCall] = []
         self.calls: list[ToolCall] = []
-        self.stray: ToolCall | None = None
+        self.stray = ""
         """The first call that the record could not answer."""
         self._is_stopping = False
         for each in scene.calls:  # an imported or a refused call was never started
@@ -73,7 +74,7 @@ class Understudy(ToolExecutor):
         self.calls.append(call)
         found = next((each for each in self._in_reach() if self._is_same(each.call, call)), None)
         if found is None or (is_withheld and found.result and not found.result.is_error):
-            found, self.stray = None, call
+            found, self.stray = None, described(call) + " (not offered to it)" * is_withheld
         elif found in self.unused:
             self.unused.remove(found)
             self._used.append(found)
@@ -84,10 +85,11 @@ class Understudy(ToolExecutor):
 
     def _in_reach(self) -> list[RecordedCall]:
         """Reads may be reordered or repeated, but not across a write, which may change them."""
-        since = max((each.ref for each in self._used if each.effect != "read"), default=0)
-        until = min((each.ref for each in self.unused if each.effect != "read"), default=math.inf)
+        place = self._places.__getitem__
+        since = max((place(each) for each in self._used if each.effect != "read"), default=0)
+        until = next((place(each) for each in self.unused if each.effect != "read"), math.inf)
         again = [each for each in reversed(self._used) if each.effect == "read"]
-        return [each for each in (*self.unused, *again) if since <= each.ref <= until]
+        return [each for each in (*self.unused, *again) if since <= place(each) <= until]
 
     def _is_same(self, recorded: ToolCall, new: ToolCall) -> bool:
         if recorded.name != new.name:
@@ -96,6 +98,10 @@ class Understudy(ToolExecutor):
         if old is None or given is None:
             return recorded.broken_arguments == new.arguments
         return old == given or bool(self._same_call and self._same_call(recorded, new))
+
+
+def described(call: ToolCall) -> str:
+    return f"{call.name} {call.broken_arguments or call.arguments}"
 
 
 def _parsed(call: ToolCall) -> Mapping[str, Any] | None:
