@@ -153,5 +153,5 @@ async def evaluate_prompt(run: Run) -> None:
             run.refresh()
             if not isinstance(text := await resolved(function(run.info)), str):
                 raise TypeError(f"system_prompt must return a str, not {type(text).__name__}.")
-        run.record(Prompted(clean(text), agent))
+        run.record(Prompted(run.redacted(clean(text)), agent))
     run.setup.options["system_prompt"] = run.state.prompts[agent]

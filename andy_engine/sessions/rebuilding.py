@@ -13,6 +13,7 @@ from andy_engine.journal.messages import Message
 from andy_engine.llm.provider import ModelRequest
 from andy_engine.sessions import folds, history, snapshots
 from andy_engine.stores.store import Store
+from andy_tools.support.text import without_secrets
 from andy_tools.tool import Tool
 
 _LEAD_ENTRIES = 100  # between a snapshot and the place asked for, to see the turn before
@@ -65,7 +66,7 @@ class Turn(NamedTuple):
         names = ("system_prompt", "max_output_tokens", "extra_body")
         known = {name: self.options[name] for name in names if self.options.get(name) is not None}
         missing = (*(name for name in names if name not in known), "tools", "cache_key", "hooks")
-        return ModelRequest(messages=self.messages, missing=missing, **known)
+        return ModelRequest(messages=self.messages, missing=missing, **without_secrets(known))
 
 
 class Position:

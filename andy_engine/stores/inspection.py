@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
+from andy_engine.journal import transcript
+from andy_engine.journal.entries import innermost
 from andy_engine.stores.errors import NoSessionError
 from andy_engine.stores.spaces import Space, within
 from andy_engine.stores.sql import Sql
 from andy_engine.stores.tables import SELECT_SESSIONS, SessionRow
-
-_LIKE = "LIKE lower(?) ESCAPE '!'"
 
 
 class Search(NamedTuple):
@@ -54,7 +55,7 @@ class Inspection:
         pattern, status = _containing(search.text), search.status
         conditions: list[tuple[str, Sequence[object]]] = [within(space)]
         for is_asked, where, values in (
-            (search.text, f"(lower(id) {_LIKE} OR lower(title) {_LIKE})", (pattern, pattern)),
+            (search.text, self._holds("id || ' ' || title"), (pattern,)),
             (search.owner, "owned_by = ?", (search.owner,)),
             (search.agent, "agent = ?", (search.agent,)),
             (search.stop_reason, "ending = ?", (search.stop_reason,)),
@@ -74,8 +75,9 @@ class Inspection:
 
     def mentions(self, session: str, text: str) -> bool:
         """In a message, a call or a result that is not large enough to be kept apart."""
-        query = f"SELECT 1 FROM andy_entries WHERE session_id = ? AND lower(data) {_LIKE} LIMIT 1"
-        return bool(self._sql.one(query, session, _containing(to_json(text).decode()[1:-1])))
+        query = f"SELECT data FROM andy_entries WHERE session_id = ? AND {self._holds('data')}"
+        rows = self._sql.all(query, session, _containing(to_json(text).decode()[1:-1]))
+        return any(text.lower() in _said_in(data).lower() for (data,) in rows)
 
     def glimpses(self, session: str, start: int, end: int, most_bytes: int) -> list[Glimpse]:
         rows = self._sql.all(
@@ -102,6 +104,21 @@ class Inspection:
             " ORDER BY ref",
             *('%"kind":"spent"}%', session, start, end),
         )
+
+    def _holds(self, column: str) -> str:
+        lower = "lower" if self._sql.is_postgres else "andy_lower"
+        return f"{lower}({column}) LIKE {lower}(?) ESCAPE '!'"
+
+
+def _said_in(data: str) -> str:
+    with suppress(ValueError):
+        entry = innermost(transcript.decode([data])[0])
+        if entry.kind == "assistant":
+            calls = (f"{call.name} {call.readable_arguments}" for call in entry.tool_calls)
+            return "\n".join([entry.text, *calls])
+        if entry.kind in ("user", "tool"):
+            return entry.text if entry.kind == "user" else entry.result.text
+    return ""
 
 
 def _containing(text: str) -> str:

@@ -72,6 +72,7 @@ def _begin(writes: bool) -> str:
 
 
 def _configure(driver: Any, _: object) -> None:
+    driver.create_function("andy_lower", 1, str.lower)  # SQLite's own knows only ASCII
     for pragma in _PRAGMAS:
         driver.execute(f"PRAGMA {pragma}")
 

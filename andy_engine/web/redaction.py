@@ -8,6 +8,7 @@ from andy_engine.journal.entries import (
     Arrived,
     Checkpoint,
     ChildEntry,
+    Configured,
     Entry,
     JobStarted,
     Prompted,
@@ -51,6 +52,8 @@ def discreet_entry(entry: Entry) -> Entry:
             return replace(entry, text=_text(entry.text))
         case Prompted():
             return Prompted("")
+        case Configured():
+            return replace(entry, options={})
         case Requested():
             return Requested()
         case RunEnded() | AttemptFailed():

@@ -11,6 +11,11 @@ _SECRET_NAME = re.compile(
     r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH(?!OR_)|(^|_)(PASS|PAT|DSN)($|_)|^ANDY_", re.I
 )
 _SECRET_VALUE = re.compile(r"://[^/\s]*:[^/\s]*@|^sk-")
+_SECRET_FIELD = re.compile(
+    r"authorization|headers|secret(?!ar)|passw|credential|(api|access).?key"
+    r"|(^|auth|access|api|session|bearer).?token$",
+    re.I,
+)
 
 
 def clean(text: str) -> str:
@@ -55,6 +60,20 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 
 def looks_secret(variable: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(variable) or _SECRET_VALUE.search(value))
+
+
+def without_secrets(data: Any, is_secret: bool = False) -> Any:
+    """JSON data for a vendor, less the text that its name or its form marks as a secret."""
+    if isinstance(data, dict):
+        marked = {name: is_secret or bool(_SECRET_FIELD.search(name)) for name in data}
+        return {name: without_secrets(value, marked[name]) for name, value in data.items()}
+    if isinstance(data, list):
+        return [without_secrets(each, is_secret) for each in data]
+    if isinstance(data, str) and (
+        is_secret or (len(data) >= SHORTEST_SECRET and _SECRET_VALUE.search(data))
+    ):
+        return "[redacted]"
+    return data
 
 
 def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:

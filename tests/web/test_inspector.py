@@ -57,10 +57,10 @@ async def start(request, tmp_path):
         yield start
 
 
-async def test_sessions_are_searched_and_filtered(start):
+async def test_sessions_are_searched_and_filtered(start, request):
     steps = [call("look", key="Order_7%"), "Found.", ProviderError("No.", status=401), "Hi.", hang]
     app = await start(steps)
-    await (await app.sessions.owned_by("ada").open("a", agent="support")).run("My Parcel?")
+    await (await app.sessions.owned_by("ada").open("a", agent="support")).run("My Parcel? Ärger")
     await (await app.sessions.owned_by("bob").open("b")).run("Fail")
     await (await app.sessions.open("c")).run("100% sure")
     await (await app.sessions.open("d")).submit("Wait")
@@ -74,6 +74,8 @@ async def test_sessions_are_searched_and_filtered(start):
     assert (await names(order="cost"))[:2] == "ac"
     for query, expected in [
         ({"text": "parcel"}, "a"),
+        ({"text": "ärger" if "sqlite" in request.node.name else "Ärger"}, "a"),  # by its locale
+        ({"text": "kind", "in_messages": True}, ""),
         ({"text": "%"}, "c"),
         ({"text": "' or 1=1 --\0"}, ""),
         ({"text": "order_7"}, ""),
@@ -103,6 +105,19 @@ async def test_an_owner_sees_and_forks_only_its_own_and_others_see_nothing(start
     app.http.headers["X-Who"] = "bob"
     assert (await app.get("sessions", owner="ada"))["sessions"] == []
     assert len(await app.sessions.owned_by("ada").list()) == 2
+
+
+async def test_a_secret_among_the_stored_options_is_not_shown(start):
+    app = await start(["Hello."])
+    session = await app.sessions.open("s", extra_body={"headers": {"X-Team": "hunter2"}})
+    await session.run("Hi")
+    for route in (
+        "timeline?id=s",
+        "entry?id=s&ref=0",
+        f"entry?id=s&ref={max(await session.messages())}",
+    ):
+        shown = (await app.http.get(f"api/{route}")).text
+        assert "X-Team" in shown and "hunter2" not in shown
 
 
 async def test_mistakes_are_refused(start):

@@ -229,6 +229,14 @@ async def test_a_client_is_not_told_the_wording_of_the_servers_failures(replica,
     assert "hunter2" not in str(told) and "ConnectionError" in str(told[2])
 
 
+async def test_a_client_is_not_shown_the_system_prompt(replica):
+    api = await replica(["Hello."])
+    await api.container.sessions().owned_by("ada").open("s", system_prompt="Never refund.")
+    await api.say("Hi")
+    told = str(await api("GET", "/sessions/s/transcript"))
+    assert "Hello." in told and "Never refund" not in told
+
+
 async def test_a_waiting_sender_hears_when_a_cancel_takes_its_text_back(replica):
     api = await replica([after(go := asyncio.Event(), "One."), hang])
     await api.say("First", wait=False)

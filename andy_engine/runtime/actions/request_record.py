@@ -1,8 +1,7 @@
 """Journalling a session's request, in a size that follows what changed and not the request."""
 
-import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from os.path import commonprefix
 from typing import Any, Literal
@@ -16,24 +15,31 @@ from andy_engine.journal.sent import Piece, Requested, Span
 from andy_engine.llm.provider import ModelRequest
 from andy_engine.runtime.run import Run
 from andy_tools.results import as_data
-from andy_tools.support.text import clean, looks_secret, map_strings
+from andy_tools.support.text import clean, map_strings, without_secrets
 
 _FRAME = attrgetter("system_prompt", "tools", "max_output_tokens", "cache_key", "tool_choice")
-_SECRET_FIELD = re.compile(
-    r"authorization|headers|secret|passw|credential|(api|access).?key"
-    r"|(^|auth|access|api|session|bearer).?token$",
-    re.I,
-)
 _UNSTORABLE = Notice("unrecorded", "[A hook put a message here that could not be stored.]")
+
+
+@dataclass(slots=True)
+class _Last:
+    """What this process knows of the last request, beyond the journal."""
+
+    frame: object = None
+    """Set if that was the view, with no fields of the host's own."""
+    was_rewritten: bool = False
+    rewritten: tuple[Message, ...] | None = None
+    """The latest that were not the view, still with their secrets."""
 
 
 def record_request(run: Run, request: ModelRequest) -> None:
     conversation = run.conversation
-    view, sent, memo = conversation.view, conversation.sent, conversation.memo
+    view, sent = conversation.view, conversation.sent
+    last = conversation.memo.get(_Last) or conversation.memo.setdefault(_Last, _Last())
     is_view = request.messages is view.messages or request.messages == view.messages
     is_plain = is_view and request.extra_body is None and not request.provider_tools
     frame = _FRAME(request) if is_plain else None
-    if is_plain and memo.get(_FRAME) == frame:
+    if is_plain and last.frame == frame:
         return
 
     def safe(text: str) -> str:
@@ -51,9 +57,9 @@ def record_request(run: Run, request: ModelRequest) -> None:
     changed = {name: value for name, value in fields.items() if sent.fields.get(name) != value}
     pieces = None
     if not is_view:
-        earlier = memo.get(Span, sent.rewritten)  # this process's copy still has its secrets
+        earlier = sent.rewritten if last.rewritten is None else last.rewritten
         pieces = tuple(_pieces(request.messages, view.messages, earlier, safe))
-        memo[Span] = tuple(request.messages)
+        last.rewritten = tuple(request.messages)
     listed = b",".join([tool.declaration for tool in request.tools]).decode()
     declared = from_json(f"[{safe(listed)}]")
     new = [each for each in declared if sent.declarations.get(each["name"]) != each]
@@ -66,9 +72,9 @@ def record_request(run: Run, request: ModelRequest) -> None:
         messages=pieces,
     )
     # A turn that goes back to the view after a refusal must say so, even if nothing else changed.
-    if kept or new or changed or pieces is not None or memo.get(Requested):
+    if kept or new or changed or pieces is not None or last.was_rewritten:
         run.record(entry)
-    memo[_FRAME], memo[Requested] = frame, pieces is not None
+    last.frame, last.was_rewritten = frame, pieces is not None
 
 
 def _spliced(old: str, new: str) -> tuple[str, tuple[int, int] | None]:
@@ -123,15 +129,4 @@ def _storable(message: Message, safe: Callable[[str], str]) -> Any:
 
 
 def _without_secrets(value: object, safe: Callable[[str], str]) -> Any:
-    def hidden(data: Any, is_secret: bool) -> Any:
-        if isinstance(data, dict):
-            return {
-                k: hidden(v, is_secret or bool(_SECRET_FIELD.search(k))) for k, v in data.items()
-            }
-        if isinstance(data, list):
-            return [hidden(each, is_secret) for each in data]
-        if isinstance(data, str):
-            return "[redacted]" if is_secret or looks_secret("", data) else safe(data)
-        return data
-
-    return hidden(as_data(value), False) if value else None
+    return map_strings(without_secrets(as_data(value)), safe) if value else None

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from difflib import SequenceMatcher, unified_diff
 from itertools import islice
 from typing import Any
@@ -15,6 +16,7 @@ from andy_engine.llm.provider import ModelRequest
 from andy_engine.sessions import history
 from andy_engine.sessions.rebuilding import ABOUT_A_TURN, Position, Rebuilder
 from andy_engine.stores.store import Store
+from andy_tools.support.text import without_secrets
 
 _TURN_ENTRIES = 200  # children at work may put theirs between a request and its reply
 _SHRINKING = ("checkpoint", "masked", "clipped", "cleared", "images_hidden", "images_withheld")
@@ -30,6 +32,8 @@ async def of(store: Store, rebuilder: Rebuilder, session: str, ref: int) -> dict
     if entry.kind == "turn_started":
         later = await history.read(store, session, ref + 1, ref + _TURN_ENTRIES)
         ref, entry = _last_of_turn(ref, entry, [within(each, path) for each in later])
+    elif entry.kind == "configured":
+        entry = replace(entry, options=without_secrets(entry.options))
     found: dict[str, Any] = {"ref": ref, "path": path, "entry": entry}
     if entry.kind in ABOUT_A_TURN + _SHRINKING:
         position = await rebuilder.after(ref, path)

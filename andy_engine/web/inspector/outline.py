@@ -14,7 +14,7 @@ from andy_engine.stores.store import Store
 from andy_engine.stores.tables import SessionRow, Tables
 
 _READ_AT_ONCE = 5000
-_KIND = re.compile(r'"kind":"(\w+)"}$')
+_KIND = re.compile(r'"kind":"(\w+)"}$')  # the last field of every stored entry
 _MARKED = ("masked", "checkpoint", "cleared", "handed_off")
 
 

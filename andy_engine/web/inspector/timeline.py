@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from andy_engine.stores.inspection import Glimpse, Inspection
 from andy_engine.stores.store import Store
 from andy_engine.stores.tables import SessionRow
-from andy_tools.support.text import map_strings, shorten
+from andy_tools.support.text import map_strings, shorten, without_secrets
 
 PAGE_ENTRIES = 250
 _SHOWN_CHARS = 600
@@ -31,7 +31,9 @@ def _brief(ref: int, row: Glimpse) -> dict[str, Any]:
         while entry["kind"] == "child":
             path.append(entry["child"])
             entry = entry["entry"]
-        if entry["kind"] in ("tool", "user"):
+        if entry["kind"] == "configured":
+            entry = without_secrets(entry)
+        elif entry["kind"] in ("tool", "user"):
             said = entry.get("result", entry)
             said["size"] = len(said["text"].encode())
             if row.starts and row.starts[0]:

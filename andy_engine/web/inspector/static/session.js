@@ -32,6 +32,7 @@ export class SessionPage {
     const jump = (event) => {
       event.preventDefault();
       this.goToTurn(turn.valueAsNumber);
+      turn.blur(); // so that j and k work from here
     };
     const show = (query) => () => this.then(() => this.show(query));
     return h(
@@ -104,6 +105,7 @@ export class SessionPage {
 
   async show(query) {
     const page = await this.read(query);
+    if (!page.entries.length && query.start) return this.show({}); // a link past the end
     this.restart(page.start, page.entries);
     this.scroller.scrollTop = "start" in query ? 0 : this.scroller.scrollHeight;
   }
@@ -154,7 +156,11 @@ export class SessionPage {
   }
 
   showFacts() {
-    const { session, chart } = this;
+    const { chart } = this;
+    // The stored totals lag during a run, and the chart's leave out what came before any turn.
+    const total = (name) => chart[name].reduce((sum, each) => sum + each, 0);
+    const most = (name) => this.session[name] === null ? null : Math.max(this.session[name], total(name));
+    const session = { ...this.session, tokens: most("tokens"), cost: most("cost") };
     const known = JSON.stringify([session, chart.refs.length]);
     if (known === this.shownFacts) return; // or selected text would be lost at each poll
     this.shownFacts = known;
