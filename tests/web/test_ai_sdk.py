@@ -176,3 +176,14 @@ async def test_a_retry_or_an_edit_that_repeats_earlier_words_is_a_new_message(re
         assert await page("load()") == shown and len(sent) == 2
         await page("chat.sendMessage({ text: 'Yes', messageId: chat.messages[0].id })")
         assert len(sent) == 3
+
+
+async def test_a_reload_shows_a_job_that_waits_and_an_approval_beside_it_can_be_answered(replica):
+    tools = [tool(lambda: Deferred(), name="export"), mailer(sent := [], needs_approval=True)]
+    api = await replica([[call("export"), MAIL]], tools)
+    async with page_on(api) as page:
+        live = await page("send('Go')")
+        assert live[1] == ["tool-export output-available", "tool-mail approval-requested"]
+        assert await page("load()") == live
+        await page("answer({ approved: true })")
+        assert sent == ["bo"]

@@ -44,7 +44,7 @@ class Translator:
         if past.plan is not None:
             yield self._plan(past.plan)
         if past.going is None:
-            yield self.finished(past.asked)
+            yield self.finished(for_a_person(past.pending))
 
     def translate(self, event: events.Event) -> Iterator[core.BaseEvent]:
         if event.origin:

@@ -147,7 +147,7 @@ def stored_messages(past: Past) -> list[Json]:
             found.append({"id": user_id(exchange.first_ref), "role": "user", "parts": parts})
         parts = [*_reply_parts(exchange)]
         if exchange is past.exchanges[-1]:
-            parts += map(_approval_part, past.asked)
+            parts += _pending_parts(past.pending)
             parts += [_plan(past.plan)] if parts and past.plan is not None else []
         if parts:
             found.append({"id": reply_id(exchange.ref), "role": "assistant", "parts": parts})
@@ -166,6 +166,16 @@ def _reply_parts(exchange: Exchange) -> Iterator[Json]:
                 state, outcome = _outcome(result)
                 yield _tool_part(call.key, call.name, parse(call.arguments), state) | outcome
                 yield from map(_file, attachments_in(result))
+
+
+def _pending_parts(pending: list[PendingRequest]) -> Iterator[Json]:
+    asked = for_a_person(pending)
+    jobs = [request for request in pending if request not in asked and not request.origin]
+    for job in jobs:
+        yield _tool_part(job.call_key, job.tool, job.arguments, "output-available") | _WAITING
+    if jobs and asked:  # or the client would hold its answers back
+        yield {"type": "step-start"}
+    yield from map(_approval_part, asked)
 
 
 def _approval_part(request: PendingRequest) -> Json:

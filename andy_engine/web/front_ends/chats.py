@@ -25,7 +25,7 @@ from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.records import Receipt
 from andy_engine.web.approvals import Caller
 from andy_engine.web.front_ends import messages
-from andy_engine.web.front_ends.turn import Turn, for_a_person
+from andy_engine.web.front_ends.turn import Turn
 from andy_engine.web.service import Service
 from andy_tools.support.logs import log_failure
 
@@ -47,7 +47,7 @@ class Ask(NamedTuple):
 
 class Past(NamedTuple):
     exchanges: list[messages.Exchange]
-    asked: list[PendingRequest]
+    pending: list[PendingRequest]
     plan: Plan | None = None
     going: Turn | None = None
     """The rest of a run that has not ended."""
@@ -118,7 +118,7 @@ class Chats:
         length, is_going = standing.length, _is_going(standing)
         return Past(
             messages.exchanges_in(await self._service.shown_entries(session, length)),
-            [] if is_going else for_a_person(standing.replay.root.state.calls.pending),
+            [] if is_going else [*standing.replay.root.state.calls.pending],
             standing.plan,
             self._turn(session, Staged("started", _before(length))) if is_going else None,
         )
