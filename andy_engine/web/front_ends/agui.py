@@ -1,5 +1,6 @@
 """AG-UI's requests, and the streams that answer them."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
@@ -21,6 +22,8 @@ from andy_engine.web.service import unprocessable
 from andy_engine.web.waiting import result_of
 from andy_tools.attachments import File
 from andy_tools.support.text import clean, map_strings, one_line
+
+_AN_EDIT = re.compile("edit|arg", re.I)
 
 
 class RunRequest(core.RunAgentInput):
@@ -114,7 +117,8 @@ def _reply(entry: core.ResumeEntry) -> Reply:
     if entry.status == "cancelled" or isinstance(payload, bool):
         return Reply(entry.interrupt_id, payload is True and entry.status == "resolved")
     if isinstance(payload, dict) and isinstance(payload.get("approved"), bool):
-        if unknown := payload.keys() - APPROVAL_FIELDS.keys():
+        # Clients may add fields, but a misspelt edit must not approve the call as it stood.
+        if unknown := [n for n in payload.keys() - APPROVAL_FIELDS.keys() if _AN_EDIT.search(n)]:
             raise HTTPException(422, f"An approval has no field {one_line(min(unknown), 40)!r}.")
         reason, edited = str(payload.get("reason") or ""), payload.get("editedArgs")
         return Reply(entry.interrupt_id, payload["approved"], reason, arguments=edited)
