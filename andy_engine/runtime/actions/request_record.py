@@ -17,7 +17,7 @@ from andy_engine.runtime.run import Run
 from andy_tools.results import as_data
 from andy_tools.support.text import clean, map_strings, without_secrets
 
-_FRAME = attrgetter("system_prompt", "tools", "max_output_tokens", "cache_key", "tool_choice")
+_FRAME = attrgetter("system_prompt", "max_output_tokens", "cache_key", "tool_choice")
 _UNSTORABLE = Notice("unrecorded", "[A hook put a message here that could not be stored.]")
 
 
@@ -26,7 +26,8 @@ class _Last:
     """What this process knows of the last request, beyond the journal."""
 
     frame: object = None
-    """Set if that was the view, with no fields of the host's own."""
+    was_plain: bool = False
+    """It was the view, with no fields of the host's own."""
     was_rewritten: bool = False
     rewritten: tuple[Message, ...] | None = None
     """The latest that were not the view, still with their secrets."""
@@ -38,8 +39,9 @@ def record_request(run: Run, request: ModelRequest) -> None:
     last = conversation.memo.get(_Last) or conversation.memo.setdefault(_Last, _Last())
     is_view = request.messages is view.messages or request.messages == view.messages
     is_plain = is_view and request.extra_body is None and not request.provider_tools
-    frame = _FRAME(request) if is_plain else None
-    if is_plain and last.frame == frame:
+    frame = _FRAME(request), tuple(request.tools)  # a copy, since a hook may change its own list
+    is_same_frame = frame == last.frame
+    if is_plain and last.was_plain and is_same_frame:
         return
 
     def safe(text: str) -> str:
@@ -60,10 +62,12 @@ def record_request(run: Run, request: ModelRequest) -> None:
         earlier = sent.rewritten if last.rewritten is None else last.rewritten
         pieces = tuple(_pieces(request.messages, view.messages, earlier, safe))
         last.rewritten = tuple(request.messages)
-    listed = b",".join([tool.declaration for tool in request.tools]).decode()
-    declared = from_json(f"[{safe(listed)}]")
-    new = [each for each in declared if sent.declarations.get(each["name"]) != each]
-    prompt, kept = _spliced(sent.prompt, safe(request.system_prompt))
+    new, prompt, kept = [], "", None
+    if not is_same_frame:
+        listed = b",".join([tool.declaration for tool in request.tools]).decode()
+        declared = from_json(f"[{safe(listed)}]")
+        new = [each for each in declared if sent.declarations.get(each["name"]) != each]
+        prompt, kept = _spliced(sent.prompt, safe(request.system_prompt))
     entry = Requested(
         prompt=prompt,
         prompt_kept=kept,
@@ -74,7 +78,7 @@ def record_request(run: Run, request: ModelRequest) -> None:
     # A turn that goes back to the view after a refusal must say so, even if nothing else changed.
     if kept or new or changed or pieces is not None or last.was_rewritten:
         run.record(entry)
-    last.frame, last.was_rewritten = frame, pieces is not None
+    last.frame, last.was_plain, last.was_rewritten = frame, is_plain, pieces is not None
 
 
 def _spliced(old: str, new: str) -> tuple[str, tuple[int, int] | None]:
