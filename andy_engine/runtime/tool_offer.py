@@ -34,9 +34,8 @@ class ToolOffer:
         selections = [*self._selections, *setup.ceiling]
         for each in selections:
             toolbox = toolbox.narrowed(each)
-        if setup.only_reads:  # another party's word that a tool only reads is not taken
-            reads = (t.name for t in toolbox.tools if t.effect == "read" and t.true_name is None)
-            toolbox = toolbox.narrowed(ToolSelection(reads))
+        if setup.only_reads:
+            toolbox = toolbox.narrowed(reads_in(toolbox))
         own = [
             tool
             for feature in setup.features
@@ -49,3 +48,10 @@ class ToolOffer:
             return toolbox
         declared = {tool.name for tool in toolbox.tools if tool in own or core.allows(tool.name)}
         return TieredToolbox(toolbox, declared)
+
+
+def reads_in(toolbox: Toolbox) -> ToolSelection:
+    """Another party's word that a tool only reads is not taken."""
+    return ToolSelection(
+        t.name for t in toolbox.tools if t.effect == "read" and t.true_name is None
+    )

@@ -16,6 +16,7 @@ from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.requests import PendingRequest
 from andy_engine.runtime.options import RunOptions
+from andy_engine.runtime.tool_offer import reads_in
 from andy_engine.sessions import Session, folds, history
 from andy_engine.sessions.answers import Reply
 from andy_engine.sessions.sending import message_in, message_key
@@ -155,10 +156,7 @@ class Chats:
             later = map(innermost, await core.entries(since))
             if not any(isinstance(e, CallStarted) and e.effect != "read" for e in later):
                 return RunOptions()
-            tools = core.services.executor().registry.toolbox.tools
-            # An MCP server's word that its tool only reads is not taken.
-            reads = [t.name for t in tools if t.effect == "read" and t.true_name is None]
-            return RunOptions(tool_selection=reads)
+            return RunOptions(tool_selection=reads_in(core.services.executor().registry.toolbox))
 
         for ref, entry in enumerate(await core.entries(since), since):
             if messages.as_written(entry) == ask.message:  # a Stop may have taken it back unread
