@@ -70,8 +70,8 @@ async def rehearse(
 
 
 def _not_handed_on(changes: Mapping[str, Any]) -> str:
-    names = {name: name for name in changes if name not in OF_THE_RUN}
-    return ", ".join((names | {"model": "model, if it names one"})[name] for name in names)
+    kept = (name for name in changes if name not in OF_THE_RUN)
+    return ", ".join("model, if it names one" if name == "model" else name for name in kept)
 
 
 class _NoBooks:
