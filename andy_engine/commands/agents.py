@@ -18,7 +18,7 @@ def register(table: Table, services: CommandServices) -> None:
     async def agent_arguments(session: Session) -> list[str]:
         return [*services.delegation().types, *await ids(session, "send", "open")]
 
-    @table.add("btw")
+    @table.add("btw", usage="QUESTION")
     async def btw(session: Session, question: str) -> str:
         """Ask a side question, which the agent will not remember."""
         if not question:
@@ -28,7 +28,7 @@ def register(table: Table, services: CommandServices) -> None:
             raise RuntimeError(result.provider_error or result.stop_reason)
         return result.response
 
-    @table.add("agents", agent_arguments)
+    @table.add("agents", agent_arguments, usage="[TYPE|send ID TEXT|open ID]")
     async def agents(session: Session, argument: str) -> str:
         """List the types of sub-agent, show one, `send ID TEXT` or `open ID`."""
         types, (verb, rest) = services.delegation().types, split(argument)
@@ -49,7 +49,7 @@ def register(table: Table, services: CommandServices) -> None:
             for name, t in types.items()
         )
 
-    @table.add("tasks", lambda session: ids(session, "output", "stop"))
+    @table.add("tasks", lambda session: ids(session, "output", "stop"), usage="[output ID|stop ID]")
     async def tasks(session: Session, argument: str) -> str:
         """List sub-agents and background commands, or `output ID` or `stop ID`."""
         (verb, name), children = split(argument), await session.children.list()

@@ -20,10 +20,11 @@ def register(table: Table, services: CommandServices) -> None:
     async def help(_: Session, __: str) -> str:
         """List the commands."""
         return columns(
-            (f"/{n}", one_line(c.description, 100)) for n, c in sessions.commands.all().items()
+            (f"/{n} {c.usage}", one_line(c.description, 100))
+            for n, c in sessions.commands.all().items()
         )
 
-    @table.add("stats", ["7", "30", "all"])
+    @table.add("stats", ["7", "30", "all"], usage="[DAYS|all]")
     async def stats(session: Session, days: str) -> str:
         """Show what this session has used or, with a number of days or `all`, every session."""
         if not days:
@@ -55,7 +56,7 @@ def register(table: Table, services: CommandServices) -> None:
         await session.clear()
         return "The model starts afresh."
 
-    @table.add("sessions", ["all"])
+    @table.add("sessions", ["all"], usage="[all]")
     async def list_sessions(session: Session, scope: str) -> str:
         """List this folder's sessions, or `all`."""
         found = await sessions_around(session).list(
@@ -73,7 +74,7 @@ def register(table: Table, services: CommandServices) -> None:
         )
         return columns(rows, "There are none.")
 
-    @table.add("export", ["full", "json"])
+    @table.add("export", ["full", "json"], usage="[full|json]")
     async def export(session: Session, detail: str) -> str:
         """Give the conversation as Markdown: readable, `full`, or else `json`."""
         if detail not in _FORMATS:

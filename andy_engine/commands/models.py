@@ -23,7 +23,7 @@ def register(table: Table, services: CommandServices) -> None:
     async def in_use(session: Session) -> str:
         return instance_key((await session.options()).get("model") or services.pool.default or "")
 
-    @table.add("model", list(endpoints))
+    @table.add("model", list(endpoints), usage="[NAME]")
     async def model(session: Session, name: str) -> str:
         """List the models, or switch to one and keep the conversation."""
         if not name:
@@ -47,7 +47,7 @@ def register(table: Table, services: CommandServices) -> None:
         """Show where each model is reached, and whether it has a key."""
         return columns(((key, e.provider, *_address(e)) for key, e in endpoints.items()), _NONE)
 
-    @table.add("think", [*THINKING_LEVELS, "default"])
+    @table.add("think", [*THINKING_LEVELS, "default"], usage="[LEVEL|default]")
     async def think(session: Session, level: str) -> str:
         """Show or set how hard the model thinks."""
         if level.lower() not in ("", "default", *THINKING_LEVELS):
@@ -58,7 +58,7 @@ def register(table: Table, services: CommandServices) -> None:
         own = getattr(endpoints.get(await in_use(session)), "thinking", None)
         return f"Thinking: {(await session.options()).get('thinking') or own or 'default'}."
 
-    @table.add("mode", _MODES)
+    @table.add("mode", _MODES, usage="[agent MODE|edits MODE]")
     async def mode(session: Session, argument: str) -> str:
         """Show or set delegation (agent) and when edits ask (edits)."""
         axis, value = split(argument.lower())

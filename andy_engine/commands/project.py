@@ -20,13 +20,13 @@ _INIT = (
 
 
 def register(table: Table, services: CommandServices) -> None:
-    @table.add("init")
+    @table.add("init", is_prompt=True)
     async def init(session: Session, _: str) -> Expansion:
         """Have the agent write this project's AGENTS.md."""
         file = file_named(await services.folder(session), "AGENTS.md")
         return Expansion(_INIT.format(file=file.name if file else "AGENTS.md"))
 
-    @table.add("diff", ["--staged"])
+    @table.add("diff", ["--staged"], usage="[PATH|--staged]")
     async def diff(session: Session, path: str) -> str:
         """Show what is not committed, for a path or for everything."""
         return await asyncio.to_thread(_diff, await services.folder(session), path)

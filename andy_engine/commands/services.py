@@ -47,14 +47,27 @@ class Table:
         self.sessions = sessions
 
     def add(
-        self, name: str, arguments: Sequence[str] | Completer = (), *, is_shared: bool = False
+        self,
+        name: str,
+        arguments: Sequence[str] | Completer = (),
+        *,
+        usage: str = "",
+        is_prompt: bool = False,
+        is_shared: bool = False,
     ) -> Callable[[Handler], None]:
         """The handler's docstring is its help. One that `is_shared` is not an owner's to use."""
 
         def register(handler: Handler) -> None:
             complete = arguments if callable(arguments) else lambda _: arguments
             guarded = _hosts_only(handler) if is_shared else handler
-            self.sessions.commands.register(name, telling(guarded), handler.__doc__ or "", complete)
+            self.sessions.commands.register(
+                name,
+                telling(guarded),
+                handler.__doc__ or "",
+                complete,
+                usage=usage,
+                is_prompt=is_prompt,
+            )
 
         return register
 

@@ -8,6 +8,7 @@ from andy_tools.calls import MaybeAwaitable, Refuse
 from andy_tools.support.frozen import frozen
 
 S = TypeVar("S")
+_NAME = r"[\w-]+(?::[\w-]+)*"
 
 
 @frozen
@@ -27,6 +28,10 @@ class Command(Generic[S]):
     description: str = ""
     complete: Callable[[S], MaybeAwaitable[Iterable[str]]] | None = None
     """Gives the whole arguments that could follow the name."""
+    usage: str = ""
+    """A hint at its arguments, such as `[DAYS|all]`."""
+    is_prompt: bool = False
+    """It expands to a message, so a terminal holds it while a run goes."""
 
 
 class CommandRegistry(Generic[S]):
@@ -40,13 +45,16 @@ class CommandRegistry(Generic[S]):
         handler: Callable[[S, str], MaybeAwaitable[CommandOutput]],
         description: str = "",
         complete: Callable[[S], MaybeAwaitable[Iterable[str]]] | None = None,
+        *,
+        usage: str = "",
+        is_prompt: bool = False,
     ) -> Command[S] | None:
         """`handler(session, argument)` gives the text to show. Returns what it replaces."""
         key = name.removeprefix("/").lower()
-        if not re.fullmatch(r"[\w-]+", key):
-            raise ValueError(f"{name!r} is not a command name such as '/model'.")
+        if not re.fullmatch(_NAME, key):
+            raise ValueError(f"{name!r} is not a command name such as '/model' or '/git:commit'.")
         replaced = self._commands.get(key)
-        self._commands[key] = Command(key, handler, description, complete)
+        self._commands[key] = Command(key, handler, description, complete, usage, is_prompt)
         return replaced
 
     def all(self) -> dict[str, Command[S]]:
@@ -55,7 +63,7 @@ class CommandRegistry(Generic[S]):
 
     def match(self, text: str) -> tuple[Command[S], str] | None:
         """None for anything else, such as a path, which then goes to the model."""
-        if (found := re.fullmatch(r"/([\w-]+)(?:\s+(.*))?", text.strip(), re.DOTALL)) is None:
+        if (found := re.fullmatch(rf"/({_NAME})(?:\s+(.*))?", text.strip(), re.DOTALL)) is None:
             return None
         command = self._commands.get(name := found[1].lower()) or self.all().get(name)
         return None if command is None else (command, found[2] or "")
