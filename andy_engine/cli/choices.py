@@ -33,6 +33,8 @@ class Choices:
     log_level: str = "default"
     continues: bool = False
     resume: str | None = None
+    is_interactive: bool = False
+    no_banner: bool = False
 
 
 @dataclass(slots=True)

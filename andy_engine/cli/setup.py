@@ -1,9 +1,11 @@
 """From flags to a container and a session. A folder's own files count only if it is trusted."""
 
+import asyncio
 import importlib
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import platformdirs
 from dependency_injector import containers, providers
 
 from andy_engine import AgentContinuationPolicy, AgentDefinition, AndyContainer, Budget, Settings
-from andy_engine.cli import earlier, stand_ins
+from andy_engine.cli import earlier, stand_ins, system_prompt
 from andy_engine.cli.choices import COMPLETED, Choices, UsageError
 from andy_engine.cli.showing import visible
 from andy_engine.sessions import Session
@@ -22,26 +24,23 @@ _FOLDER_FILES = ("andy.toml", ".env", "mcp.json", ".mcp.json")
 MAY_READ_FILES = (os.environ.get("ANDY_LOCAL_FILES") or "1").lower() in ("true", "1", "yes", "on")
 _TURNS_A_WINDOW = 25
 _POLICY = AgentContinuationPolicy(max_total_turns=200, max_continuation_windows=200)
-_SYSTEM_PROMPT = (
-    "You are Andy, an agent in the user's terminal. Your tools work in the current folder. "
-    "Look before you change anything, and answer briefly."
-)
 
 
 class Launch:
-    def __init__(self, choices: Choices) -> None:
-        self.choices = choices
+    def __init__(self, choices: Choices, folder: Path | None = None) -> None:
+        self.choices, self._is_elsewhere = choices, folder is not None
         try:
-            self.folder = Path.cwd().resolve()
+            self.folder = (folder or Path.cwd()).resolve()
         except OSError:
             raise UsageError("The current folder no longer exists. Change to another.") from None
         chosen = choices.config_dir or os.environ.get("ANDY_CONFIG_DIRECTORY")
-        self._config = Path(chosen or platformdirs.user_config_path("andy")).expanduser().absolute()
+        config = Path(chosen or platformdirs.user_config_path("andy"))
+        self.config_directory = config.expanduser().absolute()
 
         # In the environment, so that the Settings in a host's own container obey them too.
-        os.environ["ANDY_CONFIG_DIRECTORY"] = str(self._config)
+        os.environ["ANDY_CONFIG_DIRECTORY"] = str(self.config_directory)
         if choices.config_dir is not None:
-            os.environ["ANDY_DATA_DIRECTORY"] = str(self._config)
+            os.environ["ANDY_DATA_DIRECTORY"] = str(self.config_directory)
         self._data = Settings(local_files=False).data_directory
         self.is_trusted = choices.trust or is_trusted(self.folder, self._data)
         self.has_model = True
@@ -50,7 +49,7 @@ class Launch:
     def ignored_files(self) -> list[str]:
         return (
             []
-            if self.is_trusted or self.folder == self._config
+            if self.is_trusted or self.folder == self.config_directory
             else [p.name for p in _files(self.folder, _FOLDER_FILES)]
         )
 
@@ -66,33 +65,30 @@ class Launch:
                 file=sys.stderr,
             )
 
-    def container(self, *, with_tools: bool = True, with_servers: bool = True) -> AndyContainer:
-        reads_files = self.is_trusted and MAY_READ_FILES
-        os.environ["ANDY_LOCAL_FILES"] = str(reads_files)
-        choices = self.choices
-        flags = _given(model=choices.model or None, base_url=choices.base_url or None)
-        if choices.app is None:
-            settings = Settings(**flags)
-            defaults = self._defaults(reads_files, with_servers) if with_tools else {}
-            changes = {k: v for k, v in defaults.items() if k not in settings.model_fields_set}
-            container = AndyContainer()
-        else:
-            container = _imported(choices.app)
-            settings, changes = container.settings(), {}
-            if flags:
-                settings = Settings(
-                    **{n: getattr(settings, n) for n in settings.model_fields_set} | flags
-                )
+    def settings(self, *, with_tools: bool = True, with_servers: bool = True) -> Settings:
+        """Read afresh from the flags, the environment and the files."""
+        self._choose_files()
+        with chdir(self.folder):
+            settings = Settings(**self._flags)
+            changes = _anchored(settings) if self._is_elsewhere else {}
+        defaults = self._defaults(with_servers) if with_tools else {}
+        changes |= {k: v for k, v in defaults.items() if k not in settings.model_fields_set}
         changes["permissions"] = self._permissions(settings.permissions)
-        if choices.app is None or flags or changes["permissions"] != settings.permissions:
-            container.settings.override(settings.model_copy(update=changes))
+        return settings.model_copy(update=changes)
 
-        is_named = settings.model_name or settings.models
-        self.has_model = bool(choices.mock or is_named or container.llm_provider.overridden)
-        if choices.mock or not self.has_model:
-            container.llm_provider.override(
-                stand_ins.Mock() if choices.mock else stand_ins.Absent()
+    def container(self, *, with_tools: bool = True, with_servers: bool = True) -> AndyContainer:
+        if self.choices.app is None:
+            container = AndyContainer()
+            container.settings.override(
+                self.settings(with_tools=with_tools, with_servers=with_servers)
             )
+        else:
+            container = self._hosts_container(self.choices.app)
+        settings, is_mock = container.settings(), self.choices.mock
+        is_named = settings.model_name or settings.models
+        self.has_model = bool(is_mock or is_named or container.llm_provider.overridden)
+        if is_mock or not self.has_model:
+            container.llm_provider.override(stand_ins.Mock() if is_mock else stand_ins.Absent())
         return container
 
     def require_model(self) -> None:
@@ -121,7 +117,7 @@ class Launch:
         if uses_defaults:
             chosen = {"enable_planning": True, "max_turns": _TURNS_A_WINDOW}
         if uses_defaults and choices.app is None:
-            chosen |= {"system_prompt": _SYSTEM_PROMPT, "enable_delegation": True}
+            chosen |= {"system_prompt": system_prompt.SHIPPED, "enable_delegation": True}
         if is_new:
             chosen["working_directory"] = container.settings().working_directory or self.folder
         chosen |= _given(max_turns=choices.max_turns)
@@ -153,31 +149,71 @@ class Launch:
         }
 
     async def session(self, container: AndyContainer) -> Session:
+        """The one that the flags ask for."""
         sessions, choices = container.sessions(), self.choices
         here = (container.settings().working_directory or self.folder).expanduser().resolve()
-        if choices.app is None and "read_session" not in container.tool_registry():
-            for tool in earlier.tools(sessions):
-                container.tool_registry().register(tool)
         if choices.resume is not None:
             try:
-                known = (await sessions.find(choices.resume)).id
+                known = await sessions.find(choices.resume)
             except LookupError as problem:
                 raise UsageError(str(problem)) from None
         elif choices.continues:
-            known = next((s.id for s in await sessions.list(folder=here) if s.title), "")
-            if not known:
+            if not (used := [s for s in await sessions.list(folder=here) if s.title]):
                 raise UsageError("There is no session in this folder to continue.")
+            known = used[0]
         else:
-            return await sessions.open(agent=self.definition(container), **self.options(container))
-        stored = await (await sessions.get(known)).options()
-        if Path(there := stored.get("working_directory") or here) != here:
+            return await self.open(container, None)
+        if Path(there := known.folder or here) != here:
             if choices.trust:
                 raise UsageError(f"That session works in {there}. To trust it, go there first.")
             print(visible(f"andy: this session works in {there}."), file=sys.stderr)
-        return await sessions.open(known, **self.options(container, stored))
+        return await self.open(container, known.id)
 
-    def _defaults(self, reads_files: bool, with_servers: bool) -> dict[str, Any]:
-        folders = [self._config, self.folder] if reads_files else [self._config]
+    async def open(self, container: AndyContainer, known: str | None) -> Session:
+        sessions = container.sessions()
+        if self.choices.app is None and "read_session" not in container.tool_registry():
+            for tool in earlier.tools(sessions):
+                container.tool_registry().register(tool)
+        stored = None if known is None else await (await sessions.get(known)).options()
+        options = self.options(container, stored)
+        present = {**(stored or {}), **options}
+        if self.choices.app is None and system_prompt.is_ours(present.get("system_prompt")):
+            if self.choices.is_interactive:
+                prompt = await self.system_prompt(Path(present["working_directory"]))
+                options |= {"system_prompt": prompt, "enable_background": True}
+            elif present.get("enable_background"):  # nothing would be left to wake
+                options["enable_background"] = False
+        agent = self.definition(container) if known is None else None
+        return await sessions.open(known, agent=agent, **options)
+
+    async def system_prompt(self, folder: Path) -> str:
+        return await asyncio.to_thread(system_prompt.written, self.config_directory, folder)
+
+    @property
+    def _flags(self) -> dict[str, Any]:
+        return _given(model=self.choices.model or None, base_url=self.choices.base_url or None)
+
+    @property
+    def _reads_files(self) -> bool:
+        return self.is_trusted and MAY_READ_FILES
+
+    def _choose_files(self) -> None:
+        os.environ["ANDY_LOCAL_FILES"] = str(self._reads_files)
+
+    def _hosts_container(self, reference: str) -> AndyContainer:
+        self._choose_files()
+        settings = (container := _imported(reference)).settings()
+        if flags := self._flags:
+            settings = Settings(
+                **{name: getattr(settings, name) for name in settings.model_fields_set} | flags
+            )
+        permissions = self._permissions(settings.permissions)
+        if flags or permissions != settings.permissions:
+            container.settings.override(settings.model_copy(update={"permissions": permissions}))
+        return container
+
+    def _defaults(self, with_servers: bool) -> dict[str, Any]:
+        folders = dict.fromkeys([self.config_directory, *[self.folder] * self._reads_files])
         servers = [file for folder in folders for file in _files(folder, ("mcp.json", ".mcp.json"))]
         switches = dict.fromkeys(
             ("builtin_tools", "skills", "saved_prompts", "project_instructions"), True
@@ -208,6 +244,26 @@ async def remember_trust(choices: Choices) -> int:
 
 def _given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
+
+
+def _anchored(settings: Settings) -> dict[str, Any]:
+    """Its paths, made to mean the same once the current folder is another."""
+
+    def anchor(value: Any) -> Any:
+        if isinstance(value, list):
+            return [anchor(item) for item in value]
+        return value.expanduser().absolute() if isinstance(value, Path) else value
+
+    names = settings.model_fields_set & {"mcp_config", "skills", "saved_prompts", "data_directory"}
+    plugins = [
+        each.model_copy(update={"source": anchor(source)}) if source.is_dir() else each
+        for each in settings.plugins
+        for source in [Path(each.source)]
+    ]
+    return {name: anchor(getattr(settings, name)) for name in names} | {
+        "plugins": plugins,
+        "working_directory": anchor(settings.working_directory or Path()),
+    }
 
 
 def _files(folder: Path, names: tuple[str, ...]) -> list[Path]:
