@@ -104,6 +104,7 @@ class AndyContainer(containers.DeclarativeContainer):
         mcp_credentials.provider,
         mcp_token_store.provider,
         clock.provider,
+        _closers,
     )
 
     store = once(_shared, wiring.build_store, settings.provider)

@@ -147,10 +147,11 @@ def build_mcp(
     credentials: "Credentials | None",
     token_store: object,
     clock: Clock,
+    closers: Closers,
 ) -> "McpConnections":
     from andy_tools.mcp import McpConnections
 
-    return McpConnections(
+    connections = McpConnections(
         settings.mcp_config or (),
         registry,
         skills=skills,
@@ -164,6 +165,8 @@ def build_mcp(
         timeout=settings.tool_timeout,
         clock=clock,
     )
+    closers.of_tools.append(connections.__aexit__)  # a reload may start the first server
+    return connections
 
 
 def build_plugins(
@@ -212,8 +215,7 @@ def build_sessions(
 
     async def forget_elsewhere(owner: str) -> None:
         await asyncio.to_thread(GrantStore(settings.data_directory).forget, owner)
-        if settings.mcp_config:
-            await mcp().logout(owner)
+        await mcp().logout(owner)
 
     services = SessionServices(
         store,

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Credentials = Callable[[str, str | None], MaybeAwaitable[str | None]]
 """From a server's name and a user's id to a bearer token."""
+Sources = config.Source | Iterable[config.Source]
 
 
 class McpConnections:
@@ -33,7 +34,7 @@ class McpConnections:
 
     def __init__(
         self,
-        sources: config.Source | Iterable[config.Source],
+        sources: Sources,
         registry: ToolRegistry,
         *,
         skills: Skills | None = None,
@@ -47,9 +48,8 @@ class McpConnections:
         timeout: float = 300,
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
-        self._sources = (
-            [sources] if isinstance(sources, str | os.PathLike | Mapping) else [*sources]
-        )
+        self._sources = self._first_sources = _listed(sources)
+        self._closings = 0
         self._registry = registry
         self._skills = skills or Skills((), registry)
         self._credentials = credentials
@@ -77,7 +77,8 @@ class McpConnections:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._entries = {}
+        self._closings += 1
+        self._entries, self._sources = {}, self._first_sources
         await self._close(list(self._remotes))
 
     @property
@@ -89,13 +90,16 @@ class McpConnections:
             for name, entry in self._entries.items()
         }
 
-    async def reload(self) -> None:
+    async def reload(self, sources: Sources | None = None) -> None:
         """Read the configuration again, and restart what has changed or is down.
 
-        If the configuration is malformed, nothing changes.
+        `sources` replace the present ones until this is closed. If the configuration is
+        malformed, nothing changes.
         """
+        closings = self._closings
         async with self._reloading:
-            entries = config.read(self._sources, self._folder, self._environment)
+            chosen = self._sources if sources is None else _listed(sources)
+            entries = config.read(chosen, self._folder, self._environment)
             for entry in entries.values():
                 if entry.problem and entry.is_required:
                     raise McpError(entry.problem)
@@ -108,7 +112,11 @@ class McpConnections:
             )
             if any(entry.config for entry in entries.values()):
                 await asyncio.to_thread(importlib.import_module, "andy_tools.mcp.remote")
-            self._entries = entries
+            for remote in list(self._remotes.values()):
+                await remote.make_room_for(list(entries))
+            if closings != self._closings:  # nobody would end what started now
+                raise McpError("The MCP servers were closed during the reload.")
+            self._entries, self._sources = entries, chosen
             for name, entry in entries.items():
                 if entry.config is not None and name not in self._remotes:
                     self._remotes[name] = self._build(name, entry)
@@ -173,19 +181,20 @@ class McpConnections:
 
     async def _wait_for_starts(self) -> None:
         """A slow optional server carries on, and its tools appear when it is ready."""
-        links = {name: remote.shared.start() for name, remote in self._remotes.items()}
+        remotes = dict(self._remotes)
+        links = {name: remote.shared.start() for name, remote in remotes.items()}
         required = [name for name in links if self._entries[name].is_required]
         with suppress(TimeoutError), Timeout(self._clock, self._startup_timeout if links else None):
             for name in (*required, *links):
                 await links[name].is_settled.wait()
-                if name in required and self.status[name].state == "failed":
+                if name in required and remotes[name].status.state == "failed":
                     break
         self._report()
         for name in required:
-            if (status := self.status[name]).state == "failed":
+            if (status := remotes[name].status).state == "failed":
                 raise McpError(f"{status.reason} It is required.")
         for name in required:
-            if self.status[name].state == "connecting":
+            if remotes[name].status.state == "connecting":
                 raise McpError(
                     f"The MCP server {name!r} is required, and was not ready within "
                     f"{self._startup_timeout:g} s. If it is just slow, raise mcp_startup_timeout."
@@ -204,3 +213,7 @@ class McpConnections:
         for name, status in self._reported.items():
             if status != before.get(name):
                 self._listeners.emit(status)
+
+
+def _listed(sources: Sources) -> list[config.Source]:
+    return [sources] if isinstance(sources, str | os.PathLike | Mapping) else [*sources]

@@ -17,14 +17,19 @@ def prefix_of(server: str) -> str:
     return safe if is_faithful else _hashed(safe, server, _MAX_PREFIX_CHARS)
 
 
+def rivals_of(server: str, servers: Iterable[str]) -> tuple[str, ...]:
+    """The other servers' prefixes that a name of this one could start with, in lower case."""
+    own, *others = (f"{prefix_of(name)}_".lower() for name in (server, *servers))
+    return tuple(sorted(other for other in others if other != own and other.startswith(own)))
+
+
 def names_of(
-    server: str, tool: str, servers: Iterable[str], taken: Container[str]
+    server: str, tool: str, rivals: tuple[str, ...], taken: Container[str]
 ) -> tuple[str, str]:
     """The name that models see, and the true one. Neither depends on the server's other tools."""
     prefix = prefix_of(server)
     plain = f"{prefix}_{tool}"
-    longer = (f"{p}_".lower() for p in map(prefix_of, servers) if len(p) > len(prefix))
-    if plain.lower() in taken or _safe(plain).lower().startswith(tuple(longer)):
+    if plain.lower() in taken or _safe(plain).lower().startswith(rivals):
         # A rule written for another source's tool must not cover this one.
         return _hashed(_safe(f"{prefix}-{tool}"), f"{server}\0{tool}", 64), f"{server}-{tool}"
     alias = plain if VALID_NAME.fullmatch(plain) else _hashed(_safe(plain), f"{server}\0{tool}", 64)

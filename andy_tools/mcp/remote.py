@@ -10,7 +10,7 @@ from andy_tools.mcp.calling import Target
 from andy_tools.mcp.connection import Connection, Route
 from andy_tools.mcp.errors import LoginRequiredError
 from andy_tools.mcp.logins import Logins
-from andy_tools.mcp.names import names_of
+from andy_tools.mcp.names import names_of, rivals_of
 from andy_tools.mcp.remote_tools import Adapter
 from andy_tools.mcp.status import McpStatus, State
 from andy_tools.registry import ToolRegistry, names_in_use
@@ -39,7 +39,7 @@ class Remote:
         self.logins = logins
         self._registry = registry
         self._skills = skills
-        self._servers = servers
+        self._rivals = rivals_of(route.name, servers)
         self._on_change = on_change
         self._target = Target(route, logins, self.connection, route.config.timeout or timeout)
         self._tools: Sequence[Tool] = ()
@@ -74,6 +74,13 @@ class Remote:
                 task.add_done_callback(self._closing.discard)
         return connection
 
+    async def make_room_for(self, servers: Collection[str]) -> None:
+        """Name its tools as if these had been configured from the start."""
+        if (rivals := rivals_of(self.route.name, servers)) != self._rivals:
+            self._rivals = rivals
+            if self._listing is not None:
+                await self._adopt(self._listing)
+
     async def forget(self, user: str) -> None:
         if self.route.config.per_user:
             if (connection := self._by_user.pop(user, None)) is not None:
@@ -104,14 +111,17 @@ class Remote:
         offered = await listing.fetch(client, self.route.config)
         self._version = client.protocol_version
         if offered != self._listing:
-            adapter = self._adapter()
-            tools, self._skipped = await asyncio.to_thread(adapter.tools, offered)
-            if not self._is_closed:
-                self._listing = offered
-                self._publish(tools, adapter.skills(offered))
-            for line in self._skipped:
-                log(logging.WARNING, "mcp_tool_skipped", server=self.route.name, reason=line)
+            await self._adopt(offered)
         asyncio.get_running_loop().call_soon(self._on_change)
+
+    async def _adopt(self, offered: listing.Listing) -> None:
+        adapter = self._adapter()
+        tools, self._skipped = await asyncio.to_thread(adapter.tools, offered)
+        if not self._is_closed:
+            self._listing = offered
+            self._publish(tools, adapter.skills(offered))
+        for line in self._skipped:
+            log(logging.WARNING, "mcp_tool_skipped", server=self.route.name, reason=line)
 
     def _note_down(self) -> None:
         log(logging.WARNING, "mcp_server_down", reason=str(self.shared.error))
@@ -127,7 +137,7 @@ class Remote:
     def _adapter(self) -> Adapter:
         taken = names_in_use(self._registry, excepting=self._tools)
         return Adapter(
-            self._target, partial(names_of, self.route.name, servers=self._servers, taken=taken)
+            self._target, partial(names_of, self.route.name, rivals=self._rivals, taken=taken)
         )
 
     def _publish(self, tools: Sequence[Tool], skills: Sequence[Skill]) -> None:

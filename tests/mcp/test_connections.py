@@ -262,6 +262,43 @@ async def test_reload_restarts_only_what_changed_and_a_malformed_file_changes_no
         assert len(kept.pids) == 1 and not is_alive(gone.pids[0])
 
 
+async def test_reload_takes_new_sources_in_a_lifespan_that_began_with_none(raw):
+    kept, added, file = raw("a"), raw("a"), Path("mcp.json")
+    file.write_text(json.dumps({"servers": {"kept": kept.stdio}}))
+    container = AndyContainer()
+    async with container.lifespan():
+        await container.mcp().reload(file)
+        await container.mcp().reload(["mcp.json", {"added": added.stdio}])
+        with pytest.raises(McpError, match=r"missing\.json"):
+            await container.mcp().reload("missing.json")
+        await container.mcp().reload()
+        assert names(container) == ["kept_a", "added_a"]
+    assert names(container) == [] and len(kept.pids + added.pids) == 2
+    assert not any(map(is_alive, kept.pids + added.pids))
+    async with container.lifespan():
+        await container.mcp().reload()
+        assert container.mcp().status == {}
+
+
+async def test_a_reload_that_outlasts_the_lifespan_starts_nothing(raw):
+    server, container = raw("a"), AndyContainer()
+    async with container.lifespan():
+        await container.mcp().reload({"old": raw("a").stdio})
+        reloading = asyncio.create_task(container.mcp().reload({"s": server.stdio}))
+        await asyncio.sleep(0)
+    with pytest.raises(McpError, match="closed"):
+        await reloading
+    assert server.pids == names(container) == []
+
+
+async def test_a_server_that_a_reload_adds_gets_its_own_prefix(raw, host):
+    both = {"git": (first := raw("hub_push")).stdio, "git_hub": raw("push").stdio}
+    container = await host({"git": first.stdio})
+    await container.mcp().reload(both)
+    assert len(first.pids) == 1
+    assert sorted(names(container)) == sorted(names(await host(both)))
+
+
 async def test_a_server_gets_only_its_own_variables_and_its_secrets_are_hidden(
     raw, host, monkeypatch
 ):
