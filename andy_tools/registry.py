@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import to_json
@@ -21,6 +22,11 @@ class Toolbox:
         self.behind: Mapping[str, Tool] = {}
         self.declared = tuple(tool for tool in self.tools if not tool.is_unlisted)
         """Those whose schemas the model is sent."""
+
+    @cached_property
+    def guidance(self) -> tuple[str, ...]:
+        """Sorted, so that a prompt does not depend on which server was ready first."""
+        return tuple(sorted({tool.guidance for tool in self.tools if tool.guidance}))
 
     def route(self, name: str, arguments: str) -> tuple[str, str]:
         """The tool that a call is really for, and its arguments."""

@@ -72,7 +72,7 @@ class Call:
             state["asked"], state["token"] = raw.get("inputRequests", {}), reply.request_state
             if not state["asked"]:  # it only wants to be polled
                 await self._target.route.clock.sleep(0.1 * state["round"])
-        raise McpError(f"The MCP server {self._server!r} asked for input {MAX_ROUNDS} times.")
+        raise McpError(f"{self._target.route.title} asked for input {MAX_ROUNDS} times.")
 
     async def _inputs(self) -> dict[str, Any]:
         answers = {}

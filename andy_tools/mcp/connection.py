@@ -36,6 +36,11 @@ class Route:
     folder: Path
     secrets: Sequence[str]
     clock: Clock
+    noun: str = "MCP server"
+
+    @property
+    def title(self) -> str:
+        return f"The {self.noun} {self.name!r}"
 
 
 class Link:
@@ -110,13 +115,13 @@ class Connection:
         link = self.start()
         await link.is_settled.wait()
         if not link.is_up:
-            error = self.error or McpError(f"The MCP server {self._route.name!r} was closed.")
+            error = self.error or McpError(f"{self._route.title} was closed.")
             raise error.with_traceback(None)
         return link
 
     def start(self) -> Link:
         if self._is_closed:
-            raise McpError(f"The MCP server {self._route.name!r} was closed.")
+            raise McpError(f"{self._route.title} was closed.")
         if self.link is None or (self.link.is_up and self.link.is_over):
             self.link = link = Link(self._route.clock)
             # A fresh context, so that the connection keeps nothing of the run that opened it.
@@ -228,7 +233,7 @@ class Connection:
             error = error.exceptions[0]
         if isinstance(error.__cause__, McpError):  # the SDK wraps what a token function raises
             error = error.__cause__
-        server = f"The MCP server {self._route.name!r}"
+        server = self._route.title
         if isinstance(error, sdk.oauth.AuthorizationRequiredError):
             return LoginRequiredError(f"{server} needs a login.", error.challenge)
         if self._route.config.per_user and link.status in (401, 403):

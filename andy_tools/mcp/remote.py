@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
-from andy_tools.mcp import listing, sdk
+from andy_tools.mcp import instructions, listing, sdk
 from andy_tools.mcp.calling import Target
 from andy_tools.mcp.connection import Connection, Route
 from andy_tools.mcp.errors import LoginRequiredError
@@ -117,6 +117,7 @@ class Remote:
     async def _adopt(self, offered: listing.Listing) -> None:
         adapter = self._adapter()
         tools, self._skipped = await asyncio.to_thread(adapter.tools, offered)
+        instructions.attach(offered.instructions, tools, self.route)
         if not self._is_closed:
             self._listing = offered
             self._publish(tools, adapter.skills(offered))

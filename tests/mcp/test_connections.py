@@ -227,7 +227,7 @@ async def test_schemas_are_adapted_for_models_and_only_bad_tools_are_skipped(raw
     assert "does not match" in (await container.use("s_letters", context="1")).text
 
 
-@pytest.mark.parametrize("last_cursor", [None, "2"])
+@pytest.mark.parametrize("last_cursor", [None, "2", ""])
 async def test_pages_are_followed_until_a_cursor_repeats(raw, host, last_cursor):
     a, b = ({"name": name, "inputSchema": {"type": "object"}} for name in "ab")
     pages = {
@@ -235,6 +235,14 @@ async def test_pages_are_followed_until_a_cursor_repeats(raw, host, last_cursor)
         "2": {"tools": [a, b], "nextCursor": last_cursor},
     }
     assert names(await host({"s": raw(pages=pages).stdio})) == ["s_a", "s_b"]
+
+
+async def test_an_empty_cursor_leads_on_and_an_endless_listing_is_cut(raw, host):
+    a, b = ({"name": name, "inputSchema": {"type": "object"}} for name in "ab")
+    pages = {"": {"tools": [a], "nextCursor": ""}, "empty": {"tools": [b]}}
+    container = await host({"s": raw(pages=pages).stdio, "e": raw(endless=True).stdio})
+    assert names(container) == ["s_a", "s_b"]
+    assert container.mcp().status["e"].skipped == ("every tool after the first 100 pages",)
 
 
 async def test_a_changed_list_reaches_the_registry(raw, sdk_server, host):

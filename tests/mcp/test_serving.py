@@ -95,6 +95,40 @@ def answering(action, asked, **content):
     return callback
 
 
+@modes
+async def test_only_a_read_is_declared_harmless(serve, mode):
+    effects = ["read", "idempotent", "write", "destructive"]
+    server = McpServer([tool(lambda: 1, name=effect, effect=effect) for effect in effects])
+    async with Client(await serve(server), mode=mode) as client:
+        hints = [each.annotations for each in (await client.list_tools()).tools]
+    assert [h.read_only_hint for h in hints] == [True, False, False, False]
+    assert [h.idempotent_hint for h in hints] == [True, False, False, False]
+    assert [h.destructive_hint for h in hints] == [False, None, None, True]  # the default is true
+
+
+@pytest.mark.parametrize(
+    "fractions, shares",
+    [
+        ([0, 0, 0.5, None, 0.25, 0.5, 1, 7], [0, None, 0.5, 0.5, 0.5, 0.5, 1, 1]),
+        ([None, None, None, 0.01, float("nan"), -1, 0.9], [*[None] * 3, 0.01, 0.01, 0.01, 0.9]),
+    ],
+)
+async def test_progress_always_rises(serve, fractions, shares):
+    reports = []
+
+    async def work(context: ToolContext) -> None:
+        for fraction in fractions:
+            context.report_progress("going", fraction)
+
+    async def note(done, total, _):
+        reports.append((done, total and round(done / total, 6)))
+
+    async with Client(await serve(McpServer([work]))) as client:
+        await client.call_tool("work", progress_callback=note)
+    values = [done for done, _ in reports]
+    assert values == sorted(set(values)) and [share for _, share in reports] == shares
+
+
 @eras
 async def test_the_official_client_lists_and_calls(serve, mode, version):
     reports = []

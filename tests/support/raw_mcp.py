@@ -36,9 +36,13 @@ def answer(message, send):
             "protocolVersion": plan().get("version", "2025-06-18"),
             "capabilities": {"tools": {"listChanged": True}},
             "serverInfo": {"name": "raw", "version": "1"},
+            "instructions": plan().get("instructions"),
         }
     if method == "tools/list":
-        return plan().get("pages", {}).get(params.get("cursor", "")) or {"tools": plan()["tools"]}
+        if plan().get("endless"):
+            return {"tools": [], "nextCursor": f"{params.get('cursor', '')}+"}
+        pages, key = plan().get("pages"), params.get("cursor") or "empty" * ("cursor" in params)
+        return pages[key] if pages else {"tools": plan()["tools"]}
     if method != "tools/call":
         raise LookupError
     name, arguments = params["name"], params.get("arguments", {})

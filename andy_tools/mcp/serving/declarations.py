@@ -25,7 +25,8 @@ def declare(tool: Tool) -> sdk.types.Tool:
     hints = sdk.types.ToolAnnotations(
         read_only_hint=tool.effect == "read",
         idempotent_hint=tool.effect == "read",  # a client's retry would have a new call key
-        destructive_hint=tool.effect == "destructive",
+        # False would promise that a write only adds. Left out, it means that it may do more.
+        destructive_hint={"read": False, "destructive": True}.get(tool.effect),
     )
     return sdk.types.Tool(
         name=tool.name,

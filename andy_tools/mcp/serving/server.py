@@ -1,6 +1,7 @@
 """`McpServer`: an executor's tools, for any MCP client."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import version
 from typing import Any
@@ -25,6 +26,7 @@ from andy_tools.support.text import clean, one_line
 types = sdk.types
 Request = sdk.ServerRequestContext[Any, Any]
 ToolsFor = Callable[[Caller | None], MaybeAwaitable[ToolSelection | Iterable[str]]]
+_LEAST_PROGRESS = 0.001
 
 
 class McpServer:
@@ -156,8 +158,18 @@ class _Progress:
             self._task.cancel()
 
     async def _send(self) -> None:
-        count = 0
+        """The protocol wants each value above the last, whatever a tool reports."""
+        done = furthest = -1.0
         while (report := await self._reports.get()) is not None:
-            count, (message, fraction) = count + 1, report
-            done, total = (count, None) if fraction is None else (fraction * 100, 100)
+            message, fraction = report
+            if fraction is not None and not math.isnan(fraction):
+                furthest = max(furthest, min(fraction, 1), 0)
+            total: float | None
+            if (percent := furthest * 100) > done:
+                done, total = percent, 100
+            elif furthest > 0:  # the total grows too, so that the share stays true
+                done += _LEAST_PROGRESS
+                total = done / furthest
+            else:
+                done, total = max(done, 0) + 1, None
             await self._session.report_progress(done, total, self._redacted(clean(str(message))))
