@@ -7,7 +7,7 @@ from andy_tools.calls import Invocation, Refuse
 from andy_tools.context import ToolContext
 from andy_tools.executor import ToolExecutor
 from andy_tools.lifecycle import Toolset
-from andy_tools.permissions.grants import is_trusted, trust
+from andy_tools.permissions.grants import granted, is_trusted, revoke, trust
 from andy_tools.permissions.rules import Permissions
 from andy_tools.prompts import PermissionRequest, Question
 from andy_tools.registry import ToolRegistry
@@ -36,8 +36,10 @@ __all__ = [
     "ToolResult",
     "ToolSelection",
     "Toolset",
+    "granted",
     "http_tool",
     "is_trusted",
+    "revoke",
     "tool",
     "trust",
 ]

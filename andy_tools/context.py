@@ -34,6 +34,7 @@ class CallState:
     prompt: Any = None
     permissions: Any = None
     clearance: Any = None
+    edits: Any = None
     is_unstarted: bool = False
     """It was given up while it still waited for a thread."""
 

@@ -4,8 +4,9 @@ import asyncio
 import warnings
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from andy_tools.arguments import ArgumentError, parse
 from andy_tools.builtin.catalogue import NAMES as BUILTIN_NAMES
@@ -23,6 +24,9 @@ from andy_tools.support.frozen import frozen
 from andy_tools.support.logs import log_failure
 from andy_tools.support.text import SHORTEST_SECRET, did_you_mean, one_line, redact
 from andy_tools.tool import Tool
+
+if TYPE_CHECKING:
+    from andy_tools.builtin.edits import Edit, Edits
 
 Arguments = Mapping[str, Any]
 
@@ -75,12 +79,13 @@ class ToolExecutor:
         self.permissions = permissions or Permissions()
         self._prompt = prompt
         self._folder = working_directory and working_directory.expanduser()
-        self._gate = Gate(GrantStore(data_directory), reviewer)
+        self._gate = Gate(GrantStore(data_directory), reviewer, has_person=prompt is not None)
         self._secrets = [secret for secret in secrets if len(secret) >= SHORTEST_SECRET]
         self._clock = clock
         self._runner = Runner(clock, timeout, max_threads)
         self.statistics: dict[str, ToolStatistics] = {}
         """By tool name, over the calls that ran."""
+        self._on_edits: Callable[[ToolContext, Sequence[Edit]], None] | None = None
 
     @property
     def working_directory(self) -> Path:
@@ -104,6 +109,7 @@ class ToolExecutor:
             context = context or ToolContext(working_directory=self.working_directory)
             call = Invocation(tool, validated, context, given)
             state_of(context).prompt = prompt = self._prompt or scope.prompt
+            state_of(context).edits = edits = tool.plan and self._edits(call, scope, secrets)
             for before in scope.before:
                 call = await _apply_before(before, call)
             state_of(context).permissions = permissions = self.permissions.plus(scope.permissions)
@@ -114,6 +120,8 @@ class ToolExecutor:
         if on_start is not None:
             await on_start(call)
         result = await self._run(call)
+        if edits is not None and edits.made:
+            result = await self._with_diff(result, edits, context)
         for after in scope.after:
             result = await _apply_after(after, call, result)
         return sanitised(result, secrets)
@@ -143,6 +151,21 @@ class ToolExecutor:
     def close(self) -> None:
         self._runner.close()
 
+    def _edits(self, call: Invocation, scope: Scope, secrets: Sequence[str]) -> "Edits":
+        from andy_tools.builtin.edits import Edits
+
+        permissions = self.permissions.plus(scope.permissions)
+        clear = partial(self._gate.clearance, call.tool, call.context, permissions)
+        return Edits(call.tool, clear, secrets)
+
+    async def _with_diff(
+        self, result: ToolResult, edits: "Edits", context: ToolContext
+    ) -> ToolResult:
+        made, diff = await asyncio.to_thread(edits.record, context)
+        if diff and self._on_edits is not None:
+            self._on_edits(context, made)
+        return replace(result, metadata={**result.metadata, "diff": diff}) if diff else result
+
     async def _run(self, call: Invocation) -> ToolResult:
         started = self._clock.monotonic()
         result = await self._runner.run(call)
@@ -152,6 +175,19 @@ class ToolExecutor:
         statistics.failures += result.is_error
         statistics.successes += not result.is_error
         return result
+
+
+def add_secrets(executor: ToolExecutor, secrets: Iterable[str]) -> None:
+    """In place, for the calls that are running. The longest go first, as one may hold another."""
+    known = {*executor._secrets, *(each for each in secrets if len(each) >= SHORTEST_SECRET)}
+    executor._secrets[:] = sorted(known, key=len, reverse=True)
+
+
+def hear_edits(
+    executor: ToolExecutor, listener: "Callable[[ToolContext, Sequence[Edit]], None]"
+) -> None:
+    """For an editor, which shows whole files, old and new. No result could carry those."""
+    executor._on_edits = listener
 
 
 def warn_of_misspelt_rules(executor: ToolExecutor) -> None:

@@ -1,17 +1,18 @@
 """What a host's one prompt callback is asked."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import field
 from typing import Any
 
 from andy_tools.calls import MaybeAwaitable, Refuse
-from andy_tools.context import ToolContext
+from andy_tools.context import ToolContext, state_of
 from andy_tools.support.frozen import frozen
 
 
 @frozen(kw_only=True)
 class PermissionRequest:
-    """Answer "once", "always", "trust", "deny", or `Refuse(reason)` to tell the model why."""
+    """Answer "once", "always", "always-prefix", "trust", "deny", or `Refuse(reason)`."""
 
     tool: str
     arguments: Mapping[str, Any]
@@ -22,6 +23,19 @@ class PermissionRequest:
     can_trust: bool
     """Whether to offer "trust", which allows this call and trusts the working directory."""
     context: ToolContext
+    prefix_rules: tuple[str, ...] = ()
+    """What "always-prefix" would store: `always_rules`, with everyday commands widened to any
+    arguments, as in `run_shell(git commit *)`. Empty if none can be widened: do not offer it."""
+
+    async def diff(self) -> str:
+        """A unified diff of what the call would do to the files as they are now.
+
+        Empty if it edits no file, or would fail.
+        """
+        if (edits := state_of(self.context).edits) is None:
+            return ""
+        folder = self.context.working_directory
+        return await asyncio.to_thread(lambda: edits.preview(edits.planned(self.arguments), folder))
 
 
 @frozen(kw_only=True)

@@ -2,8 +2,9 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial, update_wrapper
+from pathlib import Path
 from types import MethodType
 from typing import (
     TYPE_CHECKING,
@@ -44,6 +45,7 @@ class ToolOptions(TypedDict, total=False):
     timeout: Duration | None
     parameters: Mapping[str, Any]
     _accesses: Accesses
+    _plan: Callable[[Any, Path, Mapping[str, Any]], Sequence[Any]]
     _uses_network: bool
     _true_name: str
     _plain_name: str
@@ -54,6 +56,9 @@ class ToolOptions(TypedDict, total=False):
 
 class Tool(Generic[P, R]):
     """A function that a model may call. Calling it from Python calls the function unchanged."""
+
+    guidance = ""
+    """Its source's words for the system prompt of an agent that is offered it."""
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         source = function.func if isinstance(function, partial) else function
@@ -74,6 +79,8 @@ class Tool(Generic[P, R]):
         self.polling = options.get("polling", False)
         self.needs_approval = options.get("needs_approval", False)
         self.accesses = options.get("_accesses")
+        self.plan = options.get("_plan")
+        """From a clearance, its last access's real path and the arguments, to the call's edits."""
         self.uses_network = options.get("_uses_network", False)
         self.true_name = options.get("_true_name")
         """Set on another party's tool, which therefore asks unless a rule allows it."""

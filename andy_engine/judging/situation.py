@@ -72,6 +72,6 @@ class Approval:
             return Refuse("it needs approval, and there is nobody to ask.")
         async with self._run.asking if self._run else nullcontext():
             reply = await resolved(self._prompt(self._request))
-        if reply in ("once", "always", "trust"):
+        if reply in ("once", "always", "always-prefix", "trust"):
             return None
         return Refuse(f"the user declined. {getattr(reply, 'reason', '')}".strip())

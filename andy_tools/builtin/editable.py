@@ -60,6 +60,11 @@ class TextFile:
         """With LF endings, as the model sees it. A change's positions refer to this."""
         return with_lf(self.raw)
 
+    def holding(self, data: bytes) -> "TextFile":
+        """The file once it holds `data`, which `changed` gave."""
+        raw = data[len(self.bom) :].decode(self.encoding, _errors(self.encoding))
+        return TextFile(self.bom, self.encoding, raw)
+
     def changed(self, changes: Sequence[Change]) -> bytes:
         """The file's new bytes. `changes` are in order and do not overlap."""
         pairs = [found.start() - n for n, found in enumerate(re.finditer("\r\n", self.raw))]

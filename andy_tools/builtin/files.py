@@ -8,7 +8,6 @@ import re
 import shutil
 import stat
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TextIO
@@ -19,6 +18,7 @@ from andy_tools.access import Access
 from andy_tools.attachments import MAX_IMAGE_BYTES, Image, checked
 from andy_tools.builtin.common import MAX_OUTPUT_CHARS, cleared
 from andy_tools.builtin.editable import EDITING, TextFile, open_regular
+from andy_tools.builtin.edits import Edit
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult
 from andy_tools.support.atomic import write_atomically
@@ -85,20 +85,51 @@ def _text_from(file: TextIO, line: int, column: int) -> str:
     return (text[chars_left:] + file.read(MAX_OUTPUT_CHARS + 1))[: MAX_OUTPUT_CHARS + 1]
 
 
-@tool(effect="idempotent", _accesses=lambda a: [Access("write", a["path"])])
+def _rewritten(real: Path, content: str) -> Edit:
+    try:
+        old = TextFile.load(real)
+    except NotADirectoryError:
+        raise
+    except OSError as error:  # a new, binary or huge file has no style to keep
+        return Edit(real, None, content.encode(), isinstance(error, FileNotFoundError))
+    if not (old.raw or old.bom):
+        return Edit(real, old, content.encode())
+    return Edit(real, old, old.changed([(0, len(old.text), content.removeprefix("\ufeff"))]))
+
+
+@tool(
+    effect="idempotent",
+    _accesses=lambda a: [Access("write", a["path"])],
+    _plan=lambda _, real, a: [_rewritten(real, a["content"])],
+)
 def write_file(context: ToolContext, path: str, content: str) -> str:
     """Create a text file, or replace all of one. Missing folders are made."""
     with cleared(context, "write", path) as real, EDITING:
-        data = content.encode()
-        with suppress(OSError):  # a new, binary or huge file has no style to keep
-            if (old := TextFile.load(real)).raw or old.bom:
-                data = old.changed([(0, len(old.text), content.removeprefix("\ufeff"))])
+        edit = _rewritten(real, content)
         real.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(real, data)
-    return f"Wrote {len(data):,} bytes to {path}."
+        edit.make(context)
+    return f"Wrote {len(edit.after or b''):,} bytes to {path}."
 
 
-@tool(_accesses=edits)
+def _edited(
+    real: Path, path: str, old_text: str, new_text: str, replace_all: bool
+) -> tuple[Edit, str]:
+    """The edit, and what to tell the model of it."""
+    file, old = TextFile.load(real), with_lf(old_text)
+    changes = [(start, start + len(old), new_text) for start in occurrences(file.text, old)]
+    if not changes:
+        raise ToolError(f"old_text is not in {path}.{_nearest(file.text, old)}")
+    if not replace_all and file.text.find(old, changes[0][0] + 1) >= 0:
+        raise ToolError(
+            f"old_text matches more than once in {path}. Include more of the text around it, "
+            "or set replace_all."
+        )
+    line = file.text.count("\n", 0, changes[0][0]) + 1
+    report = f"Edited {path}: {len(changes)} replaced, from line {line}."
+    return Edit(real, file, file.changed(changes)), report
+
+
+@tool(_accesses=edits, _plan=lambda _, real, a: [_edited(real, **a)[0]])
 def edit_file(
     context: ToolContext,
     path: str,
@@ -108,18 +139,9 @@ def edit_file(
 ) -> str:
     """Replace `old_text`, which must match exactly and once, unless `replace_all` is set."""
     with cleared(context, "write", path) as real, EDITING:
-        file, old = TextFile.load(real), with_lf(old_text)
-        changes = [(start, start + len(old), new_text) for start in occurrences(file.text, old)]
-        if not changes:
-            raise ToolError(f"old_text is not in {path}.{_nearest(file.text, old)}")
-        if not replace_all and file.text.find(old, changes[0][0] + 1) >= 0:
-            raise ToolError(
-                f"old_text matches more than once in {path}. Include more of the text around it, "
-                "or set replace_all."
-            )
-        write_atomically(real, file.changed(changes))
-    line = file.text.count("\n", 0, changes[0][0]) + 1
-    return f"Edited {path}: {len(changes)} replaced, from line {line}."
+        edit, report = _edited(real, path, old_text, new_text, replace_all)
+        edit.make(context)
+    return report
 
 
 def occurrences(text: str, part: str) -> list[int]:
@@ -172,7 +194,7 @@ def _moves(arguments: Mapping[str, Any]) -> list[Access]:
 def move_file(context: ToolContext, source: str, destination: str, overwrite: bool = False) -> str:
     """Move or rename one file."""
     with cleared(context, "write", source, follows_link=False) as origin:
-        if stat.S_ISDIR(origin.lstat().st_mode):  # its files would escape the rules that name them
+        if _is_folder(origin):  # its files would escape the rules that name them
             raise OSError(errno.EISDIR, "It is a folder; move its files one by one")
     with cleared(context, "write", destination) as target:
         if origin.resolve() == target:
@@ -190,14 +212,22 @@ def _make_room(target: Path, overwrite: bool) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
 
 
-@tool(effect="destructive", _accesses=lambda a: [Access("delete", a["path"], False)])
+def _is_folder(real: Path) -> bool:
+    return stat.S_ISDIR(real.lstat().st_mode)
+
+
+@tool(
+    effect="destructive",
+    _accesses=lambda a: [Access("delete", a["path"], False)],
+    _plan=lambda _, real, a: [] if _is_folder(real) else [Edit.deleting(real)],
+)
 def delete_file(context: ToolContext, path: str) -> str:
     """Delete one file, or an empty folder."""
     with cleared(context, "delete", path, follows_link=False) as real:
-        if stat.S_ISDIR(real.lstat().st_mode):
+        if _is_folder(real):
             real.rmdir()
         else:
-            real.unlink()
+            Edit.deleting(real).make(context)
     return f"Deleted {path}."
 
 

@@ -13,11 +13,12 @@ from pydantic import Field
 from andy_tools.access import Access
 from andy_tools.builtin.common import MAX_OUTPUT_CHARS, clearance_of, cleared
 from andy_tools.builtin.editable import EDITING, MAX_TEXT_BYTES, Change, TextFile, open_regular
+from andy_tools.builtin.edits import Edit
 from andy_tools.builtin.files import occurrences
 from andy_tools.builtin.walk import Walk, entries_of
 from andy_tools.context import ToolContext
+from andy_tools.permissions.clearance import Clearance
 from andy_tools.results import ToolError
-from andy_tools.support.atomic import write_atomically
 from andy_tools.support.text import one_line
 from andy_tools.support.text_files import detect, with_lf
 from andy_tools.tool import Tool, tool
@@ -115,7 +116,14 @@ def _replaces(arguments: Mapping[str, Any]) -> list[Access]:
     )
 
 
-@tool(_accesses=_replaces)
+def _plan(clearance: Clearance, real: Path, a: Mapping[str, Any]) -> list[Edit]:
+    if a["dry_run"]:
+        return []
+    walk, expression = Walk(clearance, real, a["glob"]), _expression(a["pattern"], a["regex"])
+    return _replaced(walk, a["pattern"], a["replacement"], expression, dry_run=False)[0]
+
+
+@tool(_accesses=_replaces, _plan=_plan)
 def replace_in_files(
     context: ToolContext,
     pattern: Pattern,
@@ -126,39 +134,50 @@ def replace_in_files(
     dry_run: bool = False,
 ) -> str:
     r"""Replace text in many files. With `regex`, `\1` is a group. `dry_run` only reports."""
-    expression = _compile(f"(?m){pattern}", within_lines=False) if regex else None
+    expression = _expression(pattern, regex)
     with cleared(context, "read", path) as real:
-        walk, report = Walk(clearance_of(context), real, glob), []
-        planned: dict[Path, tuple[str, TextFile, bytes]] = {}
-        for name, target in walk:
-            with suppress(OSError):  # binary and huge files are passed over
-                file = TextFile.load(target)
-                changes = (
-                    []
-                    if target in planned
-                    else _changes(file.text, pattern, replacement, expression)
-                )
-                if changes and (dry_run or walk.allows(Access("write", str(target)))):
-                    planned[target] = name, file, file.changed(changes)
-                    start, end, new = changes[0]
-                    example = f"{one_line(file.text[start:end], 60)!r} -> {one_line(new, 60)!r}"
-                    report.append(f"{name}: {len(changes)}, such as {example}")
-        if walk.is_late:
-            raise ToolError("There are too many files, and nothing was changed. Narrow the path.")
+        walk = Walk(clearance_of(context), real, glob)
+        edits, report = _replaced(walk, pattern, replacement, expression, dry_run)
         if not dry_run:
-            _write_all(planned, context)
-    heading = f"{'Would change' if dry_run else 'Changed'} {len(planned)} files."
+            _write_all(edits, walk, context)
+    heading = f"{'Would change' if dry_run else 'Changed'} {len(edits)} files."
     return _page([heading, *report], None, walk, "")
 
 
-def _write_all(planned: Mapping[Path, tuple[str, TextFile, bytes]], context: ToolContext) -> None:
+def _expression(pattern: str, regex: bool) -> Any:
+    return _compile(f"(?m){pattern}", within_lines=False) if regex else None
+
+
+def _replaced(
+    walk: Walk, pattern: str, replacement: str, expression: Any, dry_run: bool
+) -> tuple[list[Edit], list[str]]:
+    """The edits, and a line for the model on each."""
+    edits, report = dict[Path, Edit](), []
+    for name, target in walk:
+        with suppress(OSError):  # binary and huge files are passed over
+            file = TextFile.load(target)
+            changes = (
+                [] if target in edits else _changes(file.text, pattern, replacement, expression)
+            )
+            if changes and (dry_run or walk.allows(Access("write", str(target)))):
+                edits[target] = Edit(target, file, file.changed(changes))
+                start, end, new = changes[0]
+                example = f"{one_line(file.text[start:end], 60)!r} -> {one_line(new, 60)!r}"
+                report.append(f"{name}: {len(changes)}, such as {example}")
+    if walk.is_late:
+        raise ToolError("There are too many files, and nothing was changed. Narrow the path.")
+    return list(edits.values()), report
+
+
+def _write_all(edits: list[Edit], walk: Walk, context: ToolContext) -> None:
     with EDITING:
-        for target, (name, file, _) in planned.items():
-            if not os.access(target, os.W_OK) or TextFile.load(target) != file:
+        for edit in edits:
+            if not os.access(edit.path, os.W_OK) or TextFile.load(edit.path) != edit.before:
+                name = walk.shown(edit.path)
                 raise ToolError(f"{name} is read-only or has just changed. Nothing was changed.")
-        for target, (name, _, data) in planned.items():
-            write_atomically(target, data)
-            context.keep_output(f"Changed {name}\n")
+        for edit in edits:
+            edit.make(context)
+            context.keep_output(f"Changed {walk.shown(edit.path)}\n")
 
 
 def _changes(text: str, pattern: str, replacement: str, expression: Any) -> list[Change]:

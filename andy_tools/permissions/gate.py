@@ -1,11 +1,11 @@
 """The one gate: rules first, then a person if there is one to ask."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from andy_tools.calls import Invocation, Refuse, resolved
-from andy_tools.context import state_of
+from andy_tools.context import ToolContext, state_of
 from andy_tools.permissions.grants import GrantStore
 from andy_tools.permissions.rules import Permissions, Rule, parse_rule
 from andy_tools.permissions.rulings import Ruling
@@ -22,9 +22,11 @@ _MAX_REASONS_SHOWN = 5
 
 
 class Gate:
-    def __init__(self, grants: GrantStore, reviewer: Reviewer | None) -> None:
+    def __init__(self, grants: GrantStore, reviewer: Reviewer | None, has_person: bool) -> None:
         self._grants = grants
         self._reviewer = reviewer
+        self._has_person = has_person
+        """The host gave a prompt. A session's pause, or an MCP client's word, is not one."""
 
     async def refusal(
         self, call: Invocation, permissions: Permissions, prompt: Prompt | None, turn: asyncio.Lock
@@ -54,11 +56,16 @@ class Gate:
     async def _judge(self, call: Invocation, permissions: Permissions) -> list[Ruling]:
         rulings, state_of(call.context).clearance = _by_name(call.tool, permissions), None
         if call.tool.accesses is not None and not _denials(rulings):
-            clearance = await asyncio.to_thread(self._clearance, call, permissions)
+            clearance = await asyncio.to_thread(
+                self.clearance, call.tool, call.context, permissions, call.arguments
+            )
             state_of(call.context).clearance = clearance
             rulings += clearance.rulings
         elif call.tool.true_name is not None and not rulings:
             rulings = await self._judge_foreign(call, permissions)
+        elif _needs_its_name(call.tool) and not (self._has_person or _denials(rulings)):
+            if not _is_allowed(call.tool, (*permissions.ask, *permissions.allow)):
+                rulings.append(_destructive(call.tool))
         return rulings
 
     async def _judge_foreign(self, call: Invocation, permissions: Permissions) -> list[Ruling]:
@@ -68,17 +75,26 @@ class Gate:
         granted = await asyncio.to_thread(self._grants.of(call.context.owner).load, folder)
         if _is_allowed(call.tool, granted.allow):
             return []
-        return [Ruling("ask", call.name, "no rule allows it", call.name, True)]
+        if not _needs_its_name(call.tool):
+            return [Ruling("ask", call.name, "no rule allows it", call.name, True)]
+        if self._has_person:  # the hint means only that the tool does more than add
+            return [Ruling("ask", call.name, "it may change or delete things", call.name, True)]
+        return [_destructive(call.tool)]
 
-    def _clearance(self, call: Invocation, permissions: Permissions) -> "Clearance":
+    def clearance(
+        self,
+        tool: Tool,
+        context: ToolContext,
+        permissions: Permissions,
+        arguments: Mapping[str, Any],
+    ) -> "Clearance":
         from andy_tools.permissions.clearance import Clearance
         from andy_tools.permissions.policy import Policy
 
-        assert call.tool.accesses is not None
-        folder = call.context.working_directory.resolve()
-        grants = self._grants.of(call.context.owner)
-        policy = Policy(call.name, permissions, folder, grants.load(folder), grants.directory)
-        return Clearance(policy, call.tool.accesses(call.arguments))
+        assert tool.accesses is not None
+        folder, grants = context.working_directory.resolve(), self._grants.of(context.owner)
+        policy = Policy(tool.name, permissions, folder, grants.load(folder), grants.directory)
+        return Clearance(policy, tool.accesses(arguments))
 
     async def _review(self, call: Invocation, rulings: Sequence[Ruling]) -> bool | Refuse:
         try:
@@ -99,26 +115,34 @@ class Gate:
         grants = self._grants.of(call.context.owner)
         if answer == "always" and request.always_rules:
             await asyncio.to_thread(grants.add, folder, allow=request.always_rules)
+        elif answer == "always-prefix" and request.prefix_rules:
+            await asyncio.to_thread(grants.add, folder, allow=request.prefix_rules)
         elif answer == "trust" and request.can_trust:
             await asyncio.to_thread(grants.add, folder, trusted=True)
-        if answer in ("once", "always", "trust"):
+        if answer in ("once", "always", "always-prefix", "trust"):
             return None
         return f"the user declined. {answer.reason if isinstance(answer, Refuse) else ''}".strip()
 
 
 def _request(call: Invocation, rulings: Sequence[Ruling]) -> PermissionRequest:
     folder, clearance = call.context.working_directory.resolve(), state_of(call.context).clearance
-    rules = tuple(dict.fromkeys(ruling.rule or "" for ruling in rulings))
+    exact = [ruling.rule if ruling.can_remember else None for ruling in rulings]
+    widened = [ruling.prefix or rule for ruling, rule in zip(rulings, exact, strict=True)]
     return PermissionRequest(
         tool=call.name,
         arguments=call.given,
         reasons=tuple(map(str, rulings)),
-        always_rules=rules if all(ruling.can_remember for ruling in rulings) else (),
+        always_rules=_all_or_none(exact),
+        prefix_rules=_all_or_none(widened) if widened != exact else (),
         can_trust=clearance is not None
         and not clearance.policy.is_trusted
         and folder != folder.parent,
         context=call.context,
     )
+
+
+def _all_or_none(rules: Sequence[str | None]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, rules))) if all(rules) else ()
 
 
 def _by_name(tool: Tool, permissions: Permissions) -> list[Ruling]:
@@ -134,18 +158,24 @@ def _by_name(tool: Tool, permissions: Permissions) -> list[Ruling]:
         rulings.append(Ruling("ask", tool.name, NEEDS_APPROVAL))
     if tool.uses_network and not permissions.network:
         rulings.append(Ruling("deny", tool.name, "the network is switched off"))
-    if tool.effect == "destructive" and tool.accesses is None and not _denials(rulings):
-        is_asked = bool(rulings) if tool.true_name is None else _is_allowed(tool, permissions.ask)
-        if not (is_asked or _is_allowed(tool, permissions.allow)):
-            rulings.append(Ruling("deny", tool.name, "it is destructive", tool.name))
+    if tool.effect == "destructive" and tool.accesses is None and tool.true_name is None:
+        if not (rulings or _is_allowed(tool, permissions.allow)):
+            rulings.append(_destructive(tool))
     return rulings
 
 
-def _is_allowed(tool: Tool, rules: Sequence[str]) -> bool:
+def _destructive(tool: Tool) -> Ruling:
+    return Ruling("deny", tool.name, "it is destructive", tool.name)
+
+
+def _needs_its_name(tool: Tool) -> bool:
     """A pattern never covers another party's destructive tool."""
-    must_be_named = tool.true_name is not None and tool.effect == "destructive"
+    return tool.true_name is not None and tool.effect == "destructive"
+
+
+def _is_allowed(tool: Tool, rules: Sequence[str]) -> bool:
     return any(
-        _is_exact(rule, tool) if must_be_named else rule.names(*_names(tool))
+        _is_exact(rule, tool) if _needs_its_name(tool) else rule.names(*_names(tool))
         for rule in map(parse_rule, rules)
         if rule.subject is None
     )

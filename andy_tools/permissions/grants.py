@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -65,21 +65,26 @@ class GrantStore:
 
     def add(self, folder: Path, *, allow: Sequence[str] = (), trusted: bool = False) -> None:
         """A damaged or newer file is left as it is, and the grant is then not remembered."""
+        try:
+            self.change(
+                folder,
+                lambda known: {
+                    "trusted": known.trusted or trusted,
+                    "allow": list(dict.fromkeys([*known.allow, *allow])),
+                },
+            )
+        except (OSError, ValueError):
+            log(logging.WARNING, "permissions_not_stored", file=str(self.file_of(folder)))
+
+    def change(self, folder: Path, changes: Callable[[Grants], Mapping[str, object]]) -> None:
+        """Raises OSError or ValueError if the file is unwritable, damaged or newer."""
         from filelock import FileLock
 
-        file = self.file_of(folder)
-        try:
-            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with FileLock(file.with_suffix(".lock"), timeout=5):
-                known = self._read(folder)
-                grants = Grants(
-                    folder=os.fsencode(folder).decode(errors="replace"),
-                    trusted=known.trusted or trusted,
-                    allow=list(dict.fromkeys([*known.allow, *allow])),
-                )
-                write_atomically(file, grants.model_dump_json(indent=2).encode())
-        except (OSError, ValueError):
-            log(logging.WARNING, "permissions_not_stored", file=str(file))
+        (file := self.file_of(folder)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(file.with_suffix(".lock"), timeout=5):
+            known, name = self._read(folder), os.fsencode(folder).decode(errors="replace")
+            grants = Grants.model_validate({**dict(known), "folder": name, **changes(known)})
+            write_atomically(file, grants.model_dump_json(indent=2).encode())
 
     def _read(self, folder: Path) -> Grants:
         try:
@@ -114,3 +119,30 @@ def trust(folder: Path, data_directory: Path | None = None) -> None:
         raise ValueError(
             f"The trust was not stored: {store.file_of(real)} is damaged or unwritable."
         )
+
+
+def granted(folder: Path, data_directory: Path | None = None) -> Sequence[str]:
+    """The rules that people's "always" answers have stored for this real folder, oldest first."""
+    return GrantStore(data_directory).load(folder.resolve()).allow
+
+
+def revoke(folder: Path, rule: str | None, data_directory: Path | None = None) -> bool:
+    """Take back one of the `granted` rules or, with None, all of them and the folder's trust.
+
+    It holds from the next call, in running agents too. False if there was nothing to take back.
+    """
+    held = (store := GrantStore(data_directory)).load(real := folder.resolve())
+    if not (held.trusted or held.allow if rule is None else rule in held.allow):
+        return False
+
+    def without(known: Grants) -> Mapping[str, object]:
+        kept = [each for each in known.allow if each != rule]
+        return {"trusted": False, "allow": []} if rule is None else {"allow": kept}
+
+    try:
+        store.change(real, without)
+    except (OSError, ValueError):
+        raise ValueError(
+            f"Nothing was revoked: {store.file_of(real)} is damaged or unwritable."
+        ) from None
+    return True

@@ -18,6 +18,8 @@ class Ruling:
     """The rule covers what was asked and nothing that a person would not expect."""
     is_confined: bool = False
     """It stays inside a trusted folder, and nothing but the lack of a rule stands in its way."""
+    prefix: str | None = None
+    """A wider rule that a person may choose, which allows the command with any arguments."""
 
     def __str__(self) -> str:
         return f"{self.subject}: {self.cause}"

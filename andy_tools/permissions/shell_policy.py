@@ -11,6 +11,7 @@ from andy_tools.access import Access
 from andy_tools.permissions import subjects
 from andy_tools.permissions.confinement import escapes, possible_paths
 from andy_tools.permissions.policy import Policy
+from andy_tools.permissions.prefixes import prefix_of
 from andy_tools.permissions.read_only import may_read_unnamed_files, reading_of
 from andy_tools.permissions.rulings import Ruling
 from andy_tools.permissions.shell_syntax import Analysis, Segment, Word, analyse
@@ -122,15 +123,24 @@ class _Judge:
             if not any(subjects.allows_command(s, words) for s in usable) and not self._only_reads(
                 segment
             ):
-                rule = f"{self._policy.tool}({shlex.join(map(glob.escape, words))})"
+                rule = f"{self._policy.tool}({_literal(words)})"
                 is_exact = (
                     not is_wrapper
                     and len(self._folders) == 1
                     and not any(w.pattern for w in segment.words)
                 )
-                yield Ruling("ask", _shown(words), "no rule allows it", rule, is_exact, True)
+                prefix = self._prefix_rule(segment)
+                yield Ruling(
+                    "ask", _shown(words), "no rule allows it", rule, is_exact, True, prefix
+                )
         for text, is_written in self._analysis.redirects:
             yield from self._paths(text, is_written)
+
+    def _prefix_rule(self, segment: Segment) -> str | None:
+        prefix = prefix_of(segment.argv)
+        if not prefix or any(word.pattern for word in segment.words[: len(prefix)]):
+            return None
+        return f"{self._policy.tool}({_literal([*segment.assignments, *prefix])} *)"
 
     def is_confined(self) -> bool:
         """Any word might be a path that is written, so each is judged as one."""
@@ -215,6 +225,10 @@ def _all_commands(segments: Sequence[Segment], depth: int) -> Iterator[list[str]
                 yield argv[place:]
                 if " " in word:
                     yield from _all_commands(analyse(word).segments, depth - 1)
+
+
+def _literal(words: Sequence[str]) -> str:
+    return shlex.join(map(glob.escape, words))
 
 
 def _shown(words: Sequence[str]) -> str:

@@ -39,7 +39,7 @@ async def test_annotations_grant_nothing(raw, host, permissions, runs):
     assert [line[5:] for line in server.log if line.startswith("call")] == runs
 
 
-async def test_a_person_can_allow_a_tool_for_good_but_a_destructive_one_needs_its_rule(raw, host):
+async def test_a_person_can_allow_a_tool_for_good_even_a_destructive_one(raw, host):
     asked = []
 
     def prompt(request):
@@ -50,10 +50,9 @@ async def test_a_person_can_allow_a_tool_for_good_but_a_destructive_one_needs_it
         "plain", hinted("wipe", destructiveHint=True), hinted("burn", destructiveHint=True)
     )
     container = await host({"s": server.stdio}, permissions={"ask": ["s_burn"]}, prompt=prompt)
-    outcomes = [await container.use(f"s_{name}") for name in ("plain", "plain", "wipe", "burn")]
-    assert [result.is_error for result in outcomes] == [False, False, True, False]
-    assert asked == [("s_plain", ("s_plain",)), ("s_burn", ())]
-    assert "allow=['s_wipe']" in outcomes[2].text
+    for name in ("plain", "plain", "wipe", "wipe", "burn"):
+        assert not (await container.use(f"s_{name}")).is_error
+    assert asked == [("s_plain", ("s_plain",)), ("s_wipe", ("s_wipe",)), ("s_burn", ())]
 
 
 async def test_every_kind_of_content_reaches_the_model_and_the_raw_result_the_host(raw, host):
@@ -200,7 +199,7 @@ async def test_an_agent_uses_the_reference_servers(host, folder):
     total, image, structured, asked, read, write = results(container.llm_provider().requests[-1])
     assert "is 5" in total.text and image.images and "Ada" in asked.text and read.text == "hello"
     assert json.loads(structured.text) == structured.metadata["mcp"]["structuredContent"]
-    assert "it is destructive" in write.text and (folder / "a.txt").read_text() == "hello"
+    assert "the user declined" in write.text and (folder / "a.txt").read_text() == "hello"
     assert all(not status.skipped for status in container.mcp().status.values())
     assert (await (await container.mcp().client("all")).list_prompts()).prompts
 

@@ -6,7 +6,7 @@ import pytest
 
 from andy_engine import AndyContainer, Settings
 from andy_engine.testing import ScriptedProvider, call
-from andy_tools import Permissions, Refuse, tool
+from andy_tools import Permissions, Refuse, granted, is_trusted, revoke, tool
 from tests.support.agents import results, scripted
 
 
@@ -56,13 +56,13 @@ async def test_anything_but_a_clear_yes_is_a_refusal(builtins, folder, answers, 
 async def test_grants_belong_to_the_real_folder(builtins, folder, tmp_path):
     await write(await builtins({"prompt": Person("trust").prompt}))
     (tmp_path / "alias").symlink_to(folder)
-    for directory, is_trusted in [("alias", True), ("outside", False)]:
+    for directory, may_write in [("alias", True), ("outside", False)]:
         executor = AndyContainer(
             settings=Settings(builtin_tools=True, working_directory=tmp_path / directory)
         ).tool_executor()
         assert (
             await executor.execute("write_file", {"path": "c", "content": ""})
-        ).is_error != is_trusted
+        ).is_error != may_write
 
 
 async def test_the_root_folder_cannot_be_trusted_nor_the_stored_grants_edited(tmp_path):
@@ -166,3 +166,25 @@ async def test_a_run_s_permissions_add_to_the_settings_and_cannot_lift_a_denial(
 def test_a_malformed_rule_is_refused(rule):
     with pytest.raises(ValueError, match="is not a rule"):
         Permissions(deny=[rule])
+
+
+async def test_a_prefix_rule_is_stored_and_covers_other_arguments(builtins, folder):
+    person = Person("always-prefix", "deny")
+    use = await builtins({"prompt": person.prompt})
+    for command in ("git status -s", "git status", "git stash"):
+        await use("run_shell", command=command)
+    assert [asked.arguments["command"] for asked in person.asked] == ["git status -s", "git stash"]
+    assert granted(folder, folder.parent / "data") == ("run_shell(git status *)",)
+
+
+async def test_revoking_holds_at_once_in_a_running_gate(builtins, folder):
+    data = folder.parent / "data"
+    use = await builtins({"prompt": Person("always", "always", "deny", "trust", "deny").prompt})
+    assert await write(use, "a") and await write(use, "b")
+    first, second = granted(folder, data)
+    assert revoke(folder, first, data) and not revoke(folder, first, data)
+    assert granted(folder, data) == (second,) and await write(use, "b")
+    assert not await write(use, "a")
+    assert await write(use, "c") and is_trusted(folder, data)
+    assert revoke(folder, None, data) and not revoke(folder, None, data)
+    assert not (granted(folder, data) or is_trusted(folder, data) or await write(use, "b"))

@@ -310,3 +310,22 @@ async def test_no_listed_command_prints_a_denied_file_unasked(builtins, folder):
             assert "hunter2 " not in result.text.replace(program, ""), (program, option)
             ran += "exit_code" in result.metadata
     assert ran > 20
+
+
+@pytest.mark.parametrize(
+    "command, prefixes",
+    [
+        ("git add . && git commit -m 'a b'", ["git add *", "git commit *"]),
+        ("cd src && uv run pytest -q | tail", ["uv run pytest *"]),
+        ("python3 -m pytest tests/a*.py", ["python3 -m pytest *"]),
+        ("CI=1 npm run test:unit && make docs", ["CI=1 npm run test:unit *", "make docs"]),
+        *((command, []) for command in ("rm a.txt", "sudo pytest", "python x.py", "git push")),
+        *((command, []) for command in ("uv run rm x", "npm run deploy", "git -c a=b commit")),
+        *((command, []) for command in ("pytest > log", "pytest $X", "pytest; rm *.txt")),
+    ],
+)
+async def test_only_everyday_commands_are_offered_a_prefix_rule(judge, command, prefixes):
+    rules = (await judge({"trusted": True}, command))[1].prefix_rules
+    assert rules == tuple(f"run_shell({prefix})" for prefix in prefixes)
+    if rules:
+        assert (await judge({"trusted": True, "allow": rules}, command))[0] == "allow"
