@@ -184,7 +184,7 @@ class SimpleAgent(Generic[OutputT]):
     async def side_question(self, text: str, *, values: Values = None) -> SimpleAgentResult:
         """Ask a read-only copy of the agent, even during a run. The conversation is unchanged."""
         beside = self._live or self._new_run(self._given(values, self._owner), streamed=False)
-        return await ask_aside(beside, text, values, [])
+        return await ask_aside(beside, text, (), values, [], streamed=False)
 
     def as_tool(self, *, name: str = "ask_agent", description: str) -> Tool:
         """Each call is a fresh conversation with an agent like this one."""

@@ -6,8 +6,6 @@ from andy_engine.commands.services import CommandServices, Table, columns, split
 from andy_engine.delegation.children import ChildInfo
 from andy_engine.delegation.types import type_named
 from andy_engine.sessions import Session
-from andy_engine.sessions.export import exported
-from andy_engine.sessions.session import core_of
 from andy_tools.support.text import one_line
 
 
@@ -35,10 +33,7 @@ def register(table: Table, services: CommandServices) -> None:
         if verb == "send":
             return _report(await session.children.send(*split(rest)))
         if verb == "open":
-            conversation = (await core_of(session).conversation()).children.get(rest)
-            if conversation is None:
-                raise LookupError(f"There is no agent {rest!r}.")
-            return exported(rest, conversation[1].entries, "markdown")
+            return await session.export("markdown", child=rest)
         if verb:
             kind = types[type_named(verb, types)]
             return (

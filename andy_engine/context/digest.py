@@ -27,6 +27,7 @@ from andy_engine.journal.messages import (
     ToolMessage,
     UserMessage,
 )
+from andy_engine.journal.plan import Plan, is_finished
 from andy_tools.arguments import parse
 from andy_tools.support.text import one_line, shorten
 
@@ -88,6 +89,8 @@ class Digest(Work):
         self.files: dict[str, str] = {}
         """Each path that a call named, most recent last, and what was done to it."""
         self.notes: dict[int, str] = {}
+        self.plan: Plan | None = None
+        """The latest, until a run ends with nothing in it left to do."""
         self.plan_ids: set[str] = set()
         self.summary = ""
         self.summarised_to = start
@@ -130,7 +133,10 @@ class Digest(Work):
                 self.requests = [said for said in self.requests if said.ref not in self.withdrawn]
             case RunEnded() | RunResumed():
                 self.has_ended = isinstance(entry, RunEnded)
+                if self.has_ended and self.plan is not None and is_finished(self.plan):
+                    self.plan = None
             case PlanRevised():
+                self.plan = entry.plan
                 self.plan_ids.update(item.id for item in entry.plan.items)
             case NoteWritten() if entry.text:
                 self.notes[entry.number] = entry.text
@@ -166,6 +172,8 @@ class Digest(Work):
             self.instructions.pop(loader := f"{record.name}({record.arguments})", None)
             self.instructions[loader] = Said(ref, result.text)
             return
+        if self.plan_ids and record.name == "update_plan" and record.status == "ok":
+            return  # it would show an old revision
         if record.status == "failed":
             self.failures.append(record)
         elif record.effect == "read":

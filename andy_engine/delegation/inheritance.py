@@ -79,6 +79,7 @@ def of_agent(parent: Run, own: Setup) -> Setup:
         options=options,
         ceiling=_ceiling(parent),
         fallback_prompt=above.fallback_prompt,
+        watcher=above.watcher,
         has_scopes_model=shares_model,
     )
 

@@ -50,7 +50,7 @@ class Track:
         self.ending: RunEnded | RunSuspended | None = None
         self._work = Work()
         self._was_paused = self._is_paused = False
-        self._children: dict[str, Track] = {}
+        self.children: dict[str, Track] = {}
         self._lengths: dict[str, int] = {}
         """Of every child's journal."""
         self._earlier, self._began, self._latest, self._is_working = 0.0, 0.0, 0.0, False
@@ -64,7 +64,7 @@ class Track:
         if isinstance(entry, RunStarted):
             self.state, self.ending = RunState(self.state.calls, None), None
             going = self.state.calls.children
-            self._children = {name: each for name, each in self._children.items() if name in going}
+            self.children = {name: each for name, each in self.children.items() if name in going}
             self.run_id, self._is_paused = entry.run_id, False
         self.state.apply(entry)
         self._work.apply(entry, self.length)
@@ -74,11 +74,11 @@ class Track:
             case AssistantMessage():
                 self.state.calls.keep_wire_ids(0)  # no reply is admitted here
             case ChildEntry(child=name):
-                if name not in self._children:
+                if name not in self.children:
                     calls = self.state.calls.children[name]
-                    self._children[name] = Track(calls, self._lengths.get(name, 0))
-                self._children[name].apply(entry.entry, at)
-                self._lengths[name] = self._children[name].length
+                    self.children[name] = Track(calls, self._lengths.get(name, 0))
+                self.children[name].apply(entry.entry, at)
+                self._lengths[name] = self.children[name].length
             case RunEnded() | RunSuspended() if not _is_handed_over(entry):
                 self._is_paused, self.ending = True, entry
             case RunResumed():
@@ -88,7 +88,7 @@ class Track:
         """Those of the entry that was applied last."""
         match entry:
             case ChildEntry(child=name):
-                for event in self._children[name].events(entry.entry, at):
+                for event in self.children[name].events(entry.entry, at):
                     yield replace(event, origin=(name, *event.origin))
             case RunEnded() | RunSuspended() if not _is_handed_over(entry):
                 yield from last_events(self.result(entry), self.state, entry.timestamp)

@@ -88,7 +88,7 @@ class ModelCalled(_Stamped):
     seconds: float
     usage: Usage | None
     outcome: str
-    """The reply's `finish`, the error's `kind`, "cancelled" or "error"."""
+    """The reply's `finish`, the error's `kind`, "cancelled" or "error". Empty in a history."""
 
 
 @frozen

@@ -2,8 +2,9 @@
 
 RECALL = "recall"
 WRITE_NOTE = "write_note"
+UPDATE_PLAN = "update_plan"
 DELEGATION = ("agent", "agent_send", "task_list", "task_output", "task_stop")
 ENGINE_NAMES = (
-    *(RECALL, WRITE_NOTE, "update_plan", "final_answer", "find_tools", "call_tool", "skill"),
+    *(RECALL, WRITE_NOTE, UPDATE_PLAN, "final_answer", "find_tools", "call_tool", "skill"),
     *DELEGATION,
 )

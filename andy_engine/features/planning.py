@@ -5,6 +5,7 @@ from functools import cache
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from andy_engine.features.names import UPDATE_PLAN
 from andy_engine.journal.entries import PlanRevised
 from andy_engine.journal.plan import Plan, PlanItem, PlanStatus
 from andy_engine.runtime.hooks import Feature
@@ -42,7 +43,7 @@ async def update_plan(context: ToolContext, items: list[Step]) -> str:
 
 
 class _Planning(Feature):
-    tool_names = ("update_plan",)
+    tool_names = (UPDATE_PLAN,)
 
     @cache  # noqa: B019 (there is one instance)
     def tools(self) -> Sequence[Tool]:

@@ -1,15 +1,20 @@
 """Showing the model hidden passages that bear on a new message or window, before it asks."""
 
+import re
+
 from andy_engine.context.reading import text_of
 from andy_engine.context.tokens import message_weight
+from andy_engine.features.names import UPDATE_PLAN
 from andy_engine.features.searching import search_hidden
 from andy_engine.journal.entries import Reminded
 from andy_engine.journal.messages import Notice, ToolMessage
 from andy_engine.recall import excerpts
+from andy_engine.recall.passages import Passage
 from andy_engine.runtime.run import Run
 from andy_tools.support.logs import log_failure
 
 _QUOTED_KINDS = ("user", "assistant", "tool")  # a note, a plan or a notice may no longer hold
+_PLAN_CALL = re.compile(rf'{UPDATE_PLAN}\(|"status": ?"(pending|in_progress|completed|cancelled)"')
 _QUERY_CHARS = 1000  # from each end of each message
 
 
@@ -26,11 +31,20 @@ async def remind(run: Run) -> None:
     useful = (
         passage
         for passage in ranked
-        if passage.kind in _QUOTED_KINDS and passage[:2] not in quoted and passage.text not in shown
+        if passage.kind in _QUOTED_KINDS
+        and passage[:2] not in quoted
+        and passage.text not in shown
+        and not (run.conversation.digest.plan_ids and _shows_a_plan(passage))
     )
     text, chosen = excerpts.reminder(useful, weight)
     if chosen:
         run.record(Reminded(text, tuple(passage[:2] for passage in chosen)))
+
+
+def _shows_a_plan(passage: Passage) -> bool:
+    if passage.kind == "assistant":
+        return _PLAN_CALL.search(passage.text) is not None
+    return passage.speaker.endswith(f" {UPDATE_PLAN}")
 
 
 def _query(run: Run) -> str:

@@ -12,7 +12,7 @@ from andy_tools.results import ToolResult
 from andy_tools.support.frozen import frozen
 from andy_tools.support.text import clean
 
-Finish = Literal["stop", "length", "content_filter", "paused"]
+Finish = Literal["stop", "length", "content_filter", "paused", "interrupted"]
 UserInput = str | Image | File | Sequence[str | Image | File]
 
 

@@ -21,3 +21,7 @@ class Plan:
 
     def __str__(self) -> str:
         return "\n".join(f"{item.id}. [{item.status}] {item.text}" for item in self.items)
+
+
+def is_finished(plan: Plan) -> bool:
+    return all(item.status in ("completed", "cancelled") for item in plan.items)

@@ -36,3 +36,8 @@ class Usage:
 
 
 NO_USAGE = Usage()
+
+
+def in_words(usage: Usage) -> str:
+    cost = "an unknown cost" if usage.cost is None else f"${usage.cost:.4f}"
+    return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}"

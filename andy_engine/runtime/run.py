@@ -84,6 +84,8 @@ class Run:
         self.scope_error: Exception | None = None
         self.asking: asyncio.Lock = asyncio.Lock() if parent is None else parent.asking
         self.is_live = self.has_ended = self.is_leaving_scope = False
+        self.keeps_text = False
+        """If it is cancelled during a reply, the text so far is journalled."""
         self.helpers: Helpers | None = None
         self.deferred: set[str] = set()
         """Calls of the open round that wait for a person or a job, or for a call that does."""
@@ -99,7 +101,7 @@ class Run:
             self.info = replace(self.info, deps=own.deps)
         self.providers = [given["llm"], *given["fallbacks"]]
         """Those not yet found to be down in this run."""
-        self.system_prompt = prompt if isinstance(prompt := given["system_prompt"], str) else ""
+        self._prompt = prompt if isinstance(prompt := given["system_prompt"], str) else ""
         self.cache_key = self.info.identity.id if given["enable_prompt_caching"] else None
         if self.cache_key and own.owner is not None:  # a copied transcript has the same identity
             self.cache_key = sha256(f"{self.cache_key}{own.owner}".encode()).hexdigest()[:24]
@@ -188,6 +190,12 @@ class Run:
             fit.wanted_output = output = max(output * 3 // 4, DEFAULT_OUTPUT_TOKENS)
         return fit
 
+    def context_size(self) -> tuple[int, int]:
+        """The next request's tokens, and the window. Unlike `fit`, it is safe during a round."""
+        gauge = self.conversation.gauges.by_model[self.providers[0].profile.name]
+        weight = self._fixed_weight + self.conversation.view.weight
+        return gauge.tokens(weight), gauge.window(self.configured_window)
+
     def can_afford(self, fit: Fit) -> bool:
         if not self.ledgers:
             return True
@@ -197,6 +205,9 @@ class Run:
 
     def _offer_tools(self) -> None:
         self.toolbox = self._offer.build(self.conversation.view.is_partial)
+        self.system_prompt = self._prompt
+        if self.setup.options["registry"].toolbox.guidance:  # worked out once for all runs
+            self.system_prompt = "\n\n".join(filter(None, (self._prompt, *self.toolbox.guidance)))
         hooks = self.setup.hooks
         self.scope = Scope(
             self.toolbox,

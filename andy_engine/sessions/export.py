@@ -1,68 +1,69 @@
 """A journal as text to keep or to read."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
-from andy_engine.context.reading import attachments_of
 from andy_engine.journal import transcript
-from andy_engine.journal.entries import CallRevised, Checkpoint, ChildEntry, Entry, RunEnded
-from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
+from andy_engine.journal.entries import Entry, innermost, within
+from andy_engine.journal.usage import NO_USAGE, in_words
+from andy_engine.sessions.timeline import Timeline, code
 from andy_tools.support.text import one_line
 
 ExportFormat = Literal["json", "markdown", "full-markdown"]
 
 
-def exported(session: str, entries: Sequence[Entry], format: ExportFormat) -> str:
-    """Markdown has a line for each call. The full form adds results and reasoning."""
+def exported(
+    session: str,
+    entries: Sequence[Entry],
+    format: ExportFormat,
+    turns: int | None = None,
+    child: str | None = None,
+) -> str:
+    _check(format, turns)
+    own = entries if child is None else _of_child(entries, child)
     if format == "json":
-        return transcript.export(entries)
-    if format not in ("markdown", "full-markdown"):
+        return transcript.export(own)
+    starts = [ref for ref, entry in enumerate(own) if entry.kind == "user"]
+    first = starts[-turns] if turns and turns < len(starts) else 0
+    timeline = Timeline(is_full=format == "full-markdown")
+    for ref, entry in enumerate(own):
+        if first and ref == first:
+            timeline.start_here()
+        timeline.add(entry)
+    facts = {
+        "Agent": child and code(child),
+        "Folder": _folder(entries),
+        "Turns": first and f"the last {turns} of {len(starts)}",
+        **_spending(own[first:]),
+    }
+    header = "\n".join(f"- {name}: {fact}" for name, fact in facts.items() if fact)
+    return "\n\n".join([f"# Session {code(session)}", header, *timeline.text()]) + "\n"
+
+
+def _check(format: str, turns: int | None) -> None:
+    if format not in ("json", "markdown", "full-markdown"):
         raise ValueError("format must be 'json', 'markdown' or 'full-markdown'.")
-    blocks = (block for entry in entries for block in _blocks(entry, format != "markdown"))
-    return "\n\n".join([f"# Session {_code(session)}", *blocks]) + "\n"
+    if turns is not None and not (isinstance(turns, int) and turns > 0):
+        raise ValueError("turns must be a whole number above 0, or None for all of them.")
+    if turns is not None and format == "json":
+        raise ValueError("A part of a transcript could not be restored. Use Markdown with turns.")
 
 
-def _blocks(entry: Entry, is_full: bool) -> Iterator[str]:
-    match entry:
-        case UserMessage():
-            yield f"## User\n\n{_quoted(entry.text + _marks(entry))}"
-        case AssistantMessage():
-            if is_full and entry.reasoning:
-                yield f"Reasoning:\n\n{_fenced(entry.reasoning)}"
-            if entry.text.strip():
-                yield f"## Assistant\n\n{_quoted(entry.text)}"
-            for call in entry.tool_calls:
-                if is_full:
-                    yield f"Called {_code(call.name)} with:\n\n{_fenced(call.readable_arguments)}"
-                else:
-                    yield f"- Called {_code(f'{call.name} {call.readable_arguments}')}"
-        case CallRevised():
-            yield f"- It ran as {_code(f'{entry.name} {entry.arguments}')}"
-        case ToolMessage(result=result) if is_full:
-            text = result.text + _marks(entry)
-            yield f"{'Failed' if result.is_error else 'Result'}:\n\n{_fenced(text)}"
-        case Notice() | Checkpoint() if is_full:
-            yield f"{entry.kind.title()}:\n\n{_fenced(entry.text)}"
-        case ChildEntry() if is_full and (blocks := list(_blocks(entry.entry, True))):
-            yield _quoted("\n\n".join([f"{_code(entry.child)}:", *blocks]))
-        case RunEnded() if entry.stop_reason != "completed":
-            yield f"*The run stopped: {entry.stop_reason}.*"
+def _of_child(entries: Sequence[Entry], child: str) -> list[Entry]:
+    path = child.split("/")
+    if not (found := [own for entry in entries if (own := within(entry, path)) is not None]):
+        raise LookupError(f"There is no agent {one_line(child, 80)!r}, or it has not begun.")
+    return found
 
 
-def _marks(entry: Entry) -> str:
-    return "".join(f"[{type(each).__name__.lower()}]" for each in attachments_of(entry))
+def _folder(entries: Sequence[Entry]) -> str:
+    options = next((each.options for each in reversed(entries) if each.kind == "configured"), {})
+    return code(str(folder), 1000) if (folder := options.get("working_directory")) else ""
 
 
-def _quoted(text: str) -> str:
-    """A quotation, so that a heading or an open fence in a message cannot pass for ours."""
-    return "\n".join(f"> {line}".rstrip() for line in text.splitlines())
-
-
-def _fenced(text: str) -> str:
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 3)
-    return f"{fence}\n{text}\n{fence}"
-
-
-def _code(text: str) -> str:
-    return "`" + one_line(text, 160).replace("`", "'") + "`"
+def _spending(entries: Sequence[Entry]) -> dict[str, str]:
+    spent = [entry for entry in map(innermost, entries) if entry.kind == "spent"]
+    return {
+        "Model": ", ".join(map(code, dict.fromkeys(each.model for each in spent))),
+        "Spent": in_words(sum((each.usage for each in spent), NO_USAGE)),
+    }

@@ -7,6 +7,7 @@ from contextlib import aclosing, suppress
 from contextvars import Context
 from functools import partial
 
+from andy_engine.delegation.aside import without_asides
 from andy_engine.events.replay import IDS_PER_ENTRY
 from andy_engine.events.types import (
     AttemptDiscarded,
@@ -50,7 +51,9 @@ class Feeds:
         self._receiver.start()
         if (feed := self._feeds.get(session)) is None or feed.is_over:
             feed = self._feeds[session] = self._by_tag[tag_of(session)] = Feed(self._store, session)
-            self._stop_hearing[feed] = events.subscribe(partial(self._hear, feed, position))
+            self._stop_hearing[feed] = events.subscribe(
+                without_asides(partial(self._hear, feed, position))
+            )
         if self._poller is None or self._poller.done():
             self._is_wanted = asyncio.Event()
             self._poller = asyncio.create_task(self._poll(), context=Context())

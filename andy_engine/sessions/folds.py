@@ -8,7 +8,7 @@ from andy_engine.context.conversation import MAX_RESULT_CHARS, Conversation
 from andy_engine.events.replay import Replay
 from andy_engine.journal.entries import Cleared, Entry, PlanRevised, RunStarted, RunTerms
 from andy_engine.journal.identity import Activation, Naming
-from andy_engine.journal.plan import Plan
+from andy_engine.journal.plan import Plan, is_finished
 from andy_engine.policies.progress import Progress
 from andy_engine.policies.state import RunState
 from andy_engine.sessions import history, snapshots
@@ -44,6 +44,8 @@ class Standing:
         self.summary.apply(entry)
         if isinstance(entry, PlanRevised | Cleared):
             self.plan = entry.plan if isinstance(entry, PlanRevised) else None
+        elif isinstance(entry, RunStarted) and self.plan is not None and is_finished(self.plan):
+            self.plan = None
 
 
 class Whole:

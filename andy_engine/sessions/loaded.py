@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from andy_engine.context.conversation import MAX_RESULT_CHARS, Conversation
+from andy_engine.delegation.aside import without_asides
 from andy_engine.events.types import OptionsChanged
 from andy_engine.journal.entries import Configured, Entry, Hushed, RunEnded, RunTerms, Spent
 from andy_engine.journal.identity import AgentIdentity
@@ -73,7 +74,7 @@ class LoadedSession:
         """As of the last `catch_up`."""
         self._latest: Latest | None = None
         self._is_unfinished = False
-        self.commands = RunningCommands(listeners, services)
+        self.commands = RunningCommands(services)
         self._next_setup: Setup | None = None
         self._snapshot_length = 0
         self._refreshing: asyncio.Task[None] | None = None
@@ -106,6 +107,11 @@ class LoadedSession:
     @property
     def agent(self) -> str | None:
         return self._definition
+
+    @property
+    def unsaved(self) -> Mapping[str, Any]:
+        """Options that wait for the next run."""
+        return self._unsaved
 
     @property
     def past(self) -> StoredPast:
@@ -281,12 +287,13 @@ class LoadedSession:
         if not (run.streamed and self._services.store.is_networked):
             return lambda: None
         peers, tag = self._services.peers, tag_of(self._session)
-        return self._listeners.add(lambda e: peers.share(tag, run.conversation.length, e), object)
+        share = without_asides(lambda event: peers.share(tag, run.conversation.length, event))
+        return self._listeners.add(share, object)
 
     def idle_run(self, values: Values = None) -> Run:
         """For the host's own work. It cannot pause, since nothing would resume it."""
         (setup := self._setup()).fallback_prompt = None
-        return self._run(setup, self._listeners, RunOptions(values))
+        return self._run(setup, self._listeners, RunOptions(values), streamed=True)
 
     async def snapshot(self) -> "LoadedSession":
         """A copy as the store has it now. It needs no claim, and nothing added to it is kept."""

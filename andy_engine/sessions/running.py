@@ -31,8 +31,8 @@ _KEPT = 64
 
 
 class RunningCommands:
-    def __init__(self, listeners: Listeners, services: "SessionServices") -> None:
-        self._listeners, self._services = listeners, services
+    def __init__(self, services: "SessionServices") -> None:
+        self._services = services
         self.commands: list[Command] = []
         self.stopped: set[str] = set()
         """What the user has stopped since their last message."""
@@ -50,7 +50,7 @@ class RunningCommands:
         # Only then may a command keep its session in memory.
         tell = self.tell() if is_own and self.tell is not None else None
         redacted = partial(_redacted, run.setup.options["executor"], run.options.secrets)
-        watching = _Watching(command, self._listeners, run.id, self._services.clock, redacted)
+        watching = _Watching(command, run.listeners, run.id, self._services.clock, redacted)
         self._services.until_closing(watching.see_out(tell, run.options.values))
 
 

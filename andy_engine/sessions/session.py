@@ -3,14 +3,14 @@
 import asyncio
 import math
 import warnings
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import field, replace
 from decimal import Decimal
 from functools import partial
 from typing import Any, Generic, Literal, Protocol, Unpack
 
-from andy_engine.delegation.aside import ask_aside
+from andy_engine.delegation.aside import ask_aside, without_asides
 from andy_engine.delegation.children import Children
 from andy_engine.events.json_data import as_json
 from andy_engine.events.replay import IDS_PER_ENTRY
@@ -27,11 +27,12 @@ from andy_engine.journal.news import as_request
 from andy_engine.journal.plan import Plan
 from andy_engine.journal.requests import PendingRequest
 from andy_engine.journal.usage import Usage
-from andy_engine.llm.provider import ModelRequest
+from andy_engine.llm.provider import ModelRequest, load_profiles
 from andy_engine.runtime.actions.compaction import compact_now
 from andy_engine.runtime.budget import Budget
 from andy_engine.runtime.options import AgentOptions, RunOptions, Selection, Values
 from andy_engine.runtime.run import Run
+from andy_engine.runtime.scoping import in_scope
 from andy_engine.sessions import folds, stored_options
 from andy_engine.sessions.answers import Reply, record_answers
 from andy_engine.sessions.claimed_work import NEVER_BEGAN, ClaimedWork, Job
@@ -39,6 +40,7 @@ from andy_engine.sessions.commands import CommandOutput, CommandRegistry, Expans
 from andy_engine.sessions.core import POLL_SECONDS, Sent, SessionCore
 from andy_engine.sessions.export import ExportFormat, exported
 from andy_engine.sessions.loaded import Opening
+from andy_engine.sessions.recap import recap
 from andy_engine.sessions.sending import MESSAGE, message_key
 from andy_engine.sessions.tasks import Tasks
 from andy_engine.stores.errors import SessionBusyError
@@ -149,7 +151,7 @@ class Session(Generic[OutputT]):
         """Yields a run's events. Leaving the stream does not stop the run; `cancel` does."""
         options = RunOptions(values, tool_selection, permissions, tool_choice=tool_choice)
         job = _starting(message, options, streamed=True)
-        return EventStream(lambda reader: self._core.start(job, reader).outcome())
+        return EventStream(lambda reader: self._core.start(job, without_asides(reader)).outcome())
 
     async def submit(
         self,
@@ -292,8 +294,11 @@ class Session(Generic[OutputT]):
             except SessionBusyError:  # perhaps with the answer to another request of the round
                 await asyncio.sleep(POLL_SECONDS)
 
-    async def cancel(self) -> list[str]:
-        """End the run, wherever it is and even if it is paused. Returns the text left queued."""
+    async def cancel(self, *, keep_text: bool = False) -> list[str]:
+        """End the run, wherever it is and even if it is paused. Returns the text left queued.
+
+        With `keep_text`, what a reply has streamed in this process is stored, as interrupted.
+        """
         handed_back: list[str] = []
 
         async def job(work: ClaimedWork) -> None:
@@ -302,6 +307,8 @@ class Session(Generic[OutputT]):
 
         while True:
             if (work := self._core.work) is not None:
+                if keep_text and work.run is not None:
+                    work.run.keeps_text = True
                 work.interrupt()
                 await asyncio.wait([work.task], timeout=POLL_SECONDS)
                 continue
@@ -356,12 +363,18 @@ class Session(Generic[OutputT]):
         """Its shell commands and children."""
         return Tasks(self._core, self.children)
 
-    async def side_question(self, text: str, *, values: Values = None) -> SimpleAgentResult:
-        """Ask a read-only copy of the session, even during a run. Only its cost is kept."""
+    async def side_question(
+        self, text: str, *, earlier: Sequence[tuple[str, str]] = (), values: Values = None
+    ) -> SimpleAgentResult:
+        """Ask a read-only copy of the session, even during a run. Only its cost is kept.
+
+        `earlier` holds the questions and answers that this one follows on from. Its events go to
+        `events` alone, with the origin `("aside",)`.
+        """
         beside = await self._core.run_at_hand(values)
         spent: list[Spent] = []
         try:
-            return await ask_aside(beside, text, values, spent)
+            return await ask_aside(beside, text, earlier, values, spent, streamed=True)
         finally:
             await self._core.charge(spent)
 
@@ -376,6 +389,24 @@ class Session(Generic[OutputT]):
         async with aclosing(feeds.follow(self._core.id, self.events, position, after)) as events:
             async for number, event in events:
                 yield number, await self._typed(event)
+
+    async def history(self) -> Sequence[Event]:
+        """What `follow` would give so far, and a `ModelCalled` for each request that was paid."""
+        services = self._core.services
+        events = await recap(services.store, self._core.id, services.clock.now())
+        return [await self._typed(event) for event in events]
+
+    async def context_size(self, *, values: Values = None) -> tuple[int, int]:
+        """The tokens that the next request would hold, as Andy estimates them, and the limit."""
+        run = await self._core.run_at_hand(values)
+
+        async def measure() -> tuple[int, int]:
+            await load_profiles(run.providers)
+            for work_between in run.between_rounds:  # another agent may hold the conversation
+                await work_between(run)
+            return run.context_size()
+
+        return run.context_size() if run.is_live else await in_scope(run, measure)
 
     async def state(self) -> SessionState:
         store, key = self._core.services.store, self._core.id
@@ -414,9 +445,17 @@ class Session(Generic[OutputT]):
         """The request behind the reply with this ref in `messages()`, as it was sent."""
         return await self._core.rebuilder.request_at(ref)
 
-    async def export(self, format: ExportFormat = "json") -> str:
-        """The JSON form is a transcript that any agent can restore."""
-        return await asyncio.to_thread(exported, self.id, await self._core.entries(), format)
+    async def export(
+        self, format: ExportFormat = "json", *, turns: int | None = None, child: str | None = None
+    ) -> str:
+        """The JSON form is a transcript that any agent can restore.
+
+        Args:
+            turns: For Markdown, only so many of the latest messages, with what came of them.
+            child: Only this child's conversation. A grandchild is `agent-1/agent-1`.
+        """
+        entries = await self._core.entries()
+        return await asyncio.to_thread(exported, self.id, entries, format, turns, child)
 
     async def info(self) -> SessionInfo:
         """Its status and title. It costs less than `state`."""

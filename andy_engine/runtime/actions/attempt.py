@@ -29,6 +29,8 @@ class Deltas:
     def __init__(self, run: Run) -> None:
         self._run_id, self._now, self._emit = run.id, run.setup.clock.now, run.listeners.emit
         self.chars = 0
+        self.pieces: list[str] = []
+        """Of the text."""
         read = next((f.read_partial for f in run.setup.features if f.read_partial), None)
         self.output = None if read is None else PartialOutput(run, read)
         self.arguments = None if self.output is None else self.output.add
@@ -39,6 +41,7 @@ class Deltas:
 
     def text(self, piece: str) -> None:
         self.chars += len(piece)
+        self.pieces.append(piece)
         self._emit(TextDelta(self._run_id, self._now(), clean(piece)))
         if self.output is not None:
             self.output.add(None, None, piece)
@@ -48,7 +51,7 @@ class Deltas:
         self._emit(ReasoningDelta(self._run_id, self._now(), clean(piece)))
 
     def discard(self, error: ProviderError | None, retry_in: float | None) -> None:
-        self.chars = 0
+        self.chars, self.pieces = 0, []
         if self.output is not None:
             self.output.restart()
         self._emit(AttemptDiscarded(self._run_id, self._now(), error, retry_in))

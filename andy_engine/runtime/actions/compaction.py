@@ -61,7 +61,7 @@ def _situation(
         keep_from=keep_from,
         facts=facts,
         kept=text_of(row.shown for row in view.rows if row.ref >= keep_from and not row.quotes),
-        plan=run.conversation.plan,
+        plan=run.conversation.digest.plan,
         summary=summary,
         state=clean(
             f"Working directory: {run.setup.working_directory}\n"
@@ -97,7 +97,7 @@ async def _from_factory(run: Run, default_text: str) -> str | None:
         objective=objective,
         corrections=tuple(corrections),
         calls=await _every_call(run),
-        plan=run.conversation.plan,
+        plan=digest.plan,
         notes=tuple(digest.notes.values()),
         working_directory=run.setup.working_directory,
         window_number=run.state.window,

@@ -1,5 +1,6 @@
 """One turn: build the request, get a reply from the first provider that is up, journal it."""
 
+import asyncio
 import logging
 import re
 from dataclasses import replace
@@ -34,6 +35,7 @@ _INPUT = attrgetter("system_prompt", "tools", "messages")
 _turn_started = lru_cache(TurnStarted)  # one for each model, since a journal keeps every entry
 _ABOUT_CHOICE = re.compile(r"tool.?choice|forced? (tool|function)", re.I)
 _CUT_INPUT_FIX = "raise the server's context size, and set context_window to it"
+_INTERRUPTED = Notice("interrupted", "The user interrupted your reply there. It is unfinished.")
 
 
 async def ask_model(run: Run, fit: Fit) -> None:
@@ -62,6 +64,10 @@ async def ask_model(run: Run, fit: Fit) -> None:
         reply = await turn.complete()
     except _OvertakenError:
         return run.record(TurnDropped())
+    except asyncio.CancelledError:
+        if _keeps_text(run) and not setup.hooks.after_model:  # no guard has passed it
+            turn.keep_shown()
+        raise
     except ProviderError as error:
         turn.discard_shown(error)
         if error.kind == "overflow":
@@ -82,6 +88,10 @@ async def ask_model(run: Run, fit: Fit) -> None:
         reply = change or reply
     turn.show_if_unseen(reply)
     run.record(run.conversation.calls.admit(reply, f"{run.id}-{run.state.turns}"))
+
+
+def _keeps_text(run: Run) -> bool:
+    return run.keeps_text or (run.parent is not None and _keeps_text(run.parent))
 
 
 def _has_same_input(a: ModelRequest, b: ModelRequest) -> bool:
@@ -132,6 +142,11 @@ class _Turn:
     def discard_shown(self, error: ProviderError | None) -> None:
         if self._deltas is not None and self._deltas.has_shown:
             self._deltas.discard(error, None)
+
+    def keep_shown(self) -> None:
+        if self._deltas is not None and (text := clean("".join(self._deltas.pieces))).strip():
+            self._run.record(AssistantMessage(text, finish="interrupted"))
+            self._run.record(_INTERRUPTED)
 
     def show_if_unseen(self, reply: AssistantMessage) -> None:
         """A stream shows the text even if a hook wrote it, or the provider cannot stream."""
