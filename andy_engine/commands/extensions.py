@@ -22,7 +22,7 @@ def register(table: Table, services: CommandServices) -> None:
             *(f"unload {p.name}" for p in plugins.loaded),
         ]
 
-    @table.add("mcp", server_arguments, is_shared=True)
+    @table.add("mcp", server_arguments, usage="[NAME|reload|login NAME]", is_shared=True)
     async def mcp(_: Session, argument: str) -> str:
         """List the MCP servers, show one's tools, `reload` or `login NAME`."""
         connections, (verb, name) = services.mcp(), split(argument)
@@ -41,7 +41,7 @@ def register(table: Table, services: CommandServices) -> None:
         )
         return columns(rows, "No MCP server is configured.")
 
-    @table.add("plugin", plugin_arguments, is_shared=True)
+    @table.add("plugin", plugin_arguments, usage="[load SOURCE|unload NAME]", is_shared=True)
     async def plugin(session: Session, argument: str) -> str:
         """List the plugins, `load SOURCE [JSON settings]` or `unload NAME`."""
         plugins, (verb, rest) = services.plugins(), split(argument)

@@ -3,14 +3,16 @@
 import hashlib
 import importlib.util
 import os
+import shlex
 import tomllib
 from dataclasses import field
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from andy_tools.plugins.command import program_of
 from andy_tools.support.frozen import frozen
 from andy_tools.support.text import did_you_mean, one_line
 from andy_tools.support.text_files import file_named, read_text
@@ -22,6 +24,9 @@ MAX_BYTES = 100_000_000
 MAX_FILES = 5000
 _NOT_CONTENT = ("__pycache__", ".git")
 _Name = Annotated[str, Field(pattern=f"^{VALID_NAME.pattern}$")]
+_Words = Annotated[
+    list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)
+]
 
 
 class PluginError(RuntimeError):
@@ -37,12 +42,20 @@ class _Manifest(BaseModel):
     version: str = ""
     description: str = ""
     entry: str = Field(default="plugin:tools", pattern=r"^[\w.]+:\w+$")
+    command: _Words = Field(default=[], min_length=1)
     tools: list[_Name] = Field(min_length=1)
 
 
 class Origin(NamedTuple):
     entry: str
     is_installed: bool
+    program: Path | None
+    """What a command starts: one of the plugin's files if it is relative."""
+
+    @property
+    def runs_in_place(self) -> bool:
+        """Some of what was hashed is not run from a copy."""
+        return self.is_installed if self.program is None else self.program.is_absolute()
 
 
 @frozen(kw_only=True)
@@ -54,6 +67,8 @@ class Plugin:
     folder: Path
     digest: str
     """Of every file's name and content. An approval holds for this alone."""
+    command: tuple[str, ...] = ()
+    """The MCP server that it starts, as its manifest has it. Empty for a Python plugin."""
     _origin: Origin = field(repr=False)
 
 
@@ -73,6 +88,13 @@ def examine(source: str | os.PathLike[str]) -> tuple[Plugin, dict[str, bytes]]:
     digest = hashlib.sha256(f"{entry}\0".encode())
     for name, data in files.items():
         digest.update(os.fsencode(name) + b"\0" + hashlib.sha256(data).digest())
+    try:
+        program = program_of(manifest.command, files) if manifest.command else None
+        if program is not None and program.is_absolute():
+            with program.open("rb") as opened:
+                digest.update(b"\0" + hashlib.file_digest(opened, "sha256").digest())
+    except (ValueError, OSError) as problem:
+        raise PluginError(f"{file}, command: {problem}.") from None
     plugin = Plugin(
         name=manifest.name,
         version=one_line(manifest.version, 40),
@@ -80,7 +102,8 @@ def examine(source: str | os.PathLike[str]) -> tuple[Plugin, dict[str, bytes]]:
         tools=tuple(manifest.tools),
         folder=folder,
         digest=f"sha256:{digest.hexdigest()}",
-        _origin=Origin(entry or manifest.entry, is_installed=entry is not None),
+        command=tuple(manifest.command),
+        _origin=Origin(entry or manifest.entry, entry is not None, program),
     )
     return plugin, files
 
@@ -95,8 +118,10 @@ def _package_folder(entry: str) -> Path:
 
 def _read(file: Path) -> _Manifest:
     try:
-        table = tomllib.loads(read_text(file, 100_000))
-        return _Manifest.model_validate({key.lower(): value for key, value in table.items()})
+        table = {k.lower(): v for k, v in tomllib.loads(read_text(file, 100_000)).items()}
+        if {"entry", "command"} <= table.keys():
+            raise ValueError("give either entry or command, not both")
+        return _Manifest.model_validate(table)
     except ValidationError as error:
         first = error.errors()[0]
         raise PluginError(f"{file}, {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None

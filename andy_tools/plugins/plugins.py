@@ -1,6 +1,8 @@
 """Approving, loading and unloading plugins."""
 
 import asyncio
+import importlib
+import shlex
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from os import PathLike
@@ -12,7 +14,7 @@ from andy_tools.context import ToolContext
 from andy_tools.lifecycle import Toolset
 from andy_tools.permissions.grants import GrantStore
 from andy_tools.plugins import manifest
-from andy_tools.plugins.loading import imported
+from andy_tools.plugins.loading import imported, private_copy
 from andy_tools.plugins.manifest import Plugin, PluginError
 from andy_tools.prompts import PermissionRequest, Prompt
 from andy_tools.registry import ToolRegistry, names_in_use
@@ -58,12 +60,13 @@ class Plugins:
         plugin, files = await asyncio.to_thread(manifest.examine, source)
         self._check_names(plugin)
         await self._approve(plugin, digest)
-        if plugin._origin.is_installed and await asyncio.to_thread(self.inspect, source) != plugin:
+        if plugin._origin.runs_in_place and await asyncio.to_thread(self.inspect, source) != plugin:
             raise PluginError(f"The plugin {plugin.name!r} changed while it was being approved.")
         async with AsyncExitStack() as stack:
             try:
-                offered = await asyncio.to_thread(stack.enter_context, imported(plugin, files))
-                tools = await _tools_of(offered, settings or {}, stack)
+                tools = await _open(plugin, files, settings or {}, stack)
+            except PluginError:
+                raise
             except (Exception, SystemExit) as error:
                 cause = one_line(f"{type(error).__name__}: {error}", 300)
                 raise PluginError(f"The plugin {plugin.name!r} failed to load: {cause}") from None
@@ -78,7 +81,7 @@ class Plugins:
         return plugin
 
     async def unload(self, name: str) -> None:
-        """Its tools leave running agents at their next request."""
+        """Its tools leave running agents at their next request. Its process, if any, ends."""
         if name not in self._loaded:
             raise PluginError(f"No plugin {name!r} is loaded.{did_you_mean(name, self._loaded)}")
         await self._loaded.pop(name)[1].aclose()
@@ -115,10 +118,15 @@ class Plugins:
                 f"The plugin {plugin.name!r} needs approval. Review {plugin.folder}, "
                 f"then pass digest={plugin.digest!r}."
             )
+        shown = {"name": plugin.name, "tools": plugin.tools, "digest": plugin.digest}
+        code = "its code"
+        if plugin.command:
+            shown["command"] = line = shlex.join(plugin.command)
+            code = f"its command, {one_line(line, 200)},"
         request = PermissionRequest(
             tool="plugin",
-            arguments={"name": plugin.name, "tools": plugin.tools, "digest": plugin.digest},
-            reasons=(f"load {plugin.folder}: its code runs with all the rights of this process",),
+            arguments=shown,
+            reasons=(f"load {plugin.folder}: {code} runs with all the rights of this process",),
             always_rules=(rule,),
             can_trust=False,
             context=ToolContext(),
@@ -127,6 +135,19 @@ class Plugins:
             raise PluginError(f"The plugin {plugin.name!r} was not approved.")
         if answer == "always":
             await asyncio.to_thread(self._grants.add, plugin.folder, allow=[rule])
+
+
+async def _open(
+    plugin: Plugin, files: Mapping[str, bytes], settings: Mapping[str, Any], stack: AsyncExitStack
+) -> list[Tool]:
+    if not plugin.command:
+        offered = await asyncio.to_thread(stack.enter_context, imported(plugin, files))
+        return await _tools_of(offered, settings, stack)
+    await asyncio.to_thread(importlib.import_module, "andy_tools.plugins.process")  # MCP is slow
+    from andy_tools.plugins.process import started
+
+    copy = await asyncio.to_thread(stack.enter_context, private_copy(files))
+    return await stack.enter_async_context(started(plugin, copy, settings))
 
 
 async def _tools_of(offered: Any, settings: Mapping[str, Any], stack: AsyncExitStack) -> list[Tool]:
