@@ -30,7 +30,6 @@ from andy_engine.runtime.options import (
     Wiring,
     check_option_names,
     completed,
-    followed_by,
 )
 from andy_engine.runtime.run_scope import ScopeFunction
 from andy_engine.runtime.tool_offer import ToolOffer
@@ -143,10 +142,10 @@ class AgentBuilder:
                 stacklevel=3,
             )
         if settings.project_instructions:
-            from andy_tools.support.places import project_instructions
+            from andy_engine.container.instructions import with_instructions
 
-            project = project_instructions(Path(wired["working_directory"] or "."))
-            wired["system_prompt"] = followed_by(wired.get("system_prompt") or "", project.strip())
+            prompt, folder = wired.get("system_prompt") or "", wired["working_directory"] or "."
+            wired["system_prompt"] = with_instructions(prompt, Path(folder), wired["executor"])
         return wired
 
     def _handoffs(self, names: Sequence[str]) -> Feature:

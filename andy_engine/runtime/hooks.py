@@ -9,6 +9,7 @@ from andy_engine.journal.messages import AssistantMessage
 from andy_engine.llm.provider import ModelRequest
 from andy_tools.calls import AfterTool, BeforeTool, MaybeAwaitable, Refuse
 from andy_tools.context import NO_DEPS, DepsT
+from andy_tools.permissions.rules import Permissions
 from andy_tools.support.frozen import frozen
 from andy_tools.tool import Tool
 
@@ -30,6 +31,8 @@ class RunInfo(Generic[DepsT]):
     """The name of the agent's definition."""
     deps: DepsT = field(default=NO_DEPS, compare=False, repr=False)
     """What the run's scope built. The scope itself sees None."""
+    _permissions: Permissions | None = field(default=None, compare=False, repr=False)
+    """The run's, besides its executor's. Only a `system_prompt` function is given them."""
 
 
 BeforeModel = Callable[[ModelRequest, RunInfo], MaybeAwaitable[ModelRequest | Refuse | None]]

@@ -11,6 +11,7 @@ from contextlib import (
     nullcontext,
 )
 from copy import copy
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from andy_engine.journal.entries import Prompted
@@ -151,7 +152,8 @@ async def evaluate_prompt(run: Run) -> None:
     if (agent := run.info.agent) not in run.state.prompts:
         with _hosts_code(run, "system_prompt", run.time_left()):
             run.refresh()
-            if not isinstance(text := await resolved(function(run.info)), str):
+            info = replace(run.info, _permissions=run.scope.permissions)
+            if not isinstance(text := await resolved(function(info)), str):
                 raise TypeError(f"system_prompt must return a str, not {type(text).__name__}.")
         run.record(Prompted(run.redacted(clean(text)), agent))
     run.setup.options["system_prompt"] = run.state.prompts[agent]
