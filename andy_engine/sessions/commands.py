@@ -8,7 +8,7 @@ from andy_tools.calls import MaybeAwaitable, Refuse
 from andy_tools.support.frozen import frozen
 
 S = TypeVar("S")
-_NAME = r"[\w-]+(?::[\w-]+)*"
+NAME = r"[\w-]+(?:[:.][\w-]+)*"
 
 
 @frozen
@@ -51,7 +51,7 @@ class CommandRegistry(Generic[S]):
     ) -> Command[S] | None:
         """`handler(session, argument)` gives the text to show. Returns what it replaces."""
         key = name.removeprefix("/").lower()
-        if not re.fullmatch(_NAME, key):
+        if not re.fullmatch(NAME, key):
             raise ValueError(f"{name!r} is not a command name such as '/model' or '/git:commit'.")
         replaced = self._commands.get(key)
         self._commands[key] = Command(key, handler, description, complete, usage, is_prompt)
@@ -63,7 +63,7 @@ class CommandRegistry(Generic[S]):
 
     def match(self, text: str) -> tuple[Command[S], str] | None:
         """None for anything else, such as a path, which then goes to the model."""
-        if (found := re.fullmatch(rf"/({_NAME})(?:\s+(.*))?", text.strip(), re.DOTALL)) is None:
+        if (found := re.fullmatch(rf"/({NAME})(?:\s+(.*))?", text.strip(), re.DOTALL)) is None:
             return None
         command = self._commands.get(name := found[1].lower()) or self.all().get(name)
         return None if command is None else (command, found[2] or "")

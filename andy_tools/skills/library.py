@@ -1,8 +1,8 @@
 """The skills that there are, and the one tool that loads them."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +12,7 @@ from pydantic import Field
 from andy_tools.context import ToolContext
 from andy_tools.registry import ToolRegistry
 from andy_tools.results import ToolError, ToolResult
+from andy_tools.skills.arguments import Arguments
 from andy_tools.skills.reading import read_skill
 from andy_tools.skills.skill import Skill
 from andy_tools.support.logs import log
@@ -91,10 +92,18 @@ class Skills:
             return [f"No skill is offered, because another tool is called {TOOL_NAME!r}."]
         if description != "".join(tool.description for tool in self._tools):
             old = self._tools
-            load = partial(Tool, self._load, name=TOOL_NAME, effect="read", timeout=float("inf"))
-            self._tools = [load(description=description)] if description else []
+            self._tools = [self._tool(description)] if description else []
             registry.replace(old, self._tools)
         return []
+
+    def _tool(self, description: str) -> Tool:
+        tool = Tool(
+            self._load, name=TOOL_NAME, description=description, effect="read", timeout=math.inf
+        )
+        if not any(skill._takes_arguments for skill in self if skill.for_model):
+            fields = {k: v for k, v in tool.parameters["properties"].items() if k != "arguments"}
+            tool.parameters = {**tool.parameters, "properties": fields}
+        return tool
 
     async def _load(
         self,
@@ -102,6 +111,7 @@ class Skills:
         name: str,
         file: str | None = None,
         offset: Annotated[int, Field(ge=0)] = 0,
+        arguments: str = "",
     ) -> ToolResult:
         offered = {key: skill for key, skill in self._by_name.items() if skill.for_model}
         if (skill := offered.get(name.strip().lower())) is None:
@@ -109,19 +119,27 @@ class Skills:
                 f"There is no skill {one_line(name, 80)!r}.{did_you_mean(name, offered)}"
             )
         result, end = await skill._read(context, file or None), offset + _PAGE_CHARS
-        more = f"\n[Cut here. Call again with offset={end}.]" if end < len(result.text) else ""
-        text, kind = result.text[offset:end] + more, {} if file else {"instructions": True}
+        text = result.text
+        if not (result.is_error or (file and file.lower() != "skill.md")):
+            text = Arguments(text, arguments, skill._names, skill._file).in_prose(text)
+        more = f"\n[Cut here. Call again with offset={end}.]" if end < len(text) else ""
+        text, kind = text[offset:end] + more, {} if file else {"instructions": True}
         return ToolResult(text, is_error=result.is_error, metadata=kind)
 
 
 def describe(skills: Sequence[Skill]) -> str:
     """The tool's description. With many skills, each gets less of it."""
     share = max(_CATALOGUE_CHARS // max(len(skills), 1), 60)
-    lines = [f"- {skill.name}: {one_line(skill.description, share)}" for skill in skills]
+    lines = [f"- {s.name}: {one_line(s.description, share)}{_hint(s)}" for s in skills]
     lead = (
         "Load a skill's instructions before a task that it covers, or one of its files by `file`."
     )
     return "\n".join([lead, *lines]) if lines else ""
+
+
+def _hint(skill: Skill) -> str:
+    usage = skill._usage or one_line(" ".join(skill._names), 100) or "text"
+    return f" (arguments: {usage})" if skill._takes_arguments else ""
 
 
 def _find(root: Path, problems: list[str]) -> Iterator[Path]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from andy_tools.context import ToolContext
 from andy_tools.results import ToolError, ToolResult
+from andy_tools.skills.arguments import names_of, usage_of
 from andy_tools.skills.skill import Skill
 from andy_tools.support.text import clean, one_line
 from andy_tools.support.text_files import read_text
@@ -41,6 +42,10 @@ def read_skill(file: Path) -> Skill:
         not in ("true", "yes", "on", "1"),
         _read=partial(_read, file),
         _file=file,
+        _for_user=str(header.get("user-invocable")).lower() not in ("false", "no", "off", "0"),
+        _usage=usage_of(header),
+        _names=names_of(header),
+        _takes_arguments="$ARGUMENTS" in body or bool(usage_of(header) or names_of(header)),
     )
 
 

@@ -21,3 +21,7 @@ class Skill:
         repr=False, compare=False
     )
     _file: Path | None = field(default=None, repr=False)
+    _for_user: bool = field(default=True, repr=False)
+    _usage: str = field(default="", repr=False)
+    _names: tuple[str, ...] = field(default=(), repr=False)
+    _takes_arguments: bool = field(default=False, repr=False)
