@@ -35,7 +35,8 @@ class PermissionRequest:
         if (edits := state_of(self.context).edits) is None:
             return ""
         folder = self.context.working_directory
-        return await asyncio.to_thread(lambda: edits.preview(edits.planned(self.arguments), folder))
+        planned = await asyncio.to_thread(edits.planned, self.arguments)
+        return str(await asyncio.to_thread(edits.preview, planned, folder))
 
 
 @frozen(kw_only=True)

@@ -23,7 +23,10 @@ from andy_engine.sessions import Session
 from andy_engine.sessions.feed import replayed
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_tools.attachments import Attachment
+from andy_tools.builtin.edits import Edit
 from andy_tools.calls import Refuse
+from andy_tools.context import ToolContext, state_of
+from andy_tools.executor import hear_edits
 from andy_tools.mcp import McpConnections, McpError
 from andy_tools.prompts import PermissionRequest, Question
 from andy_tools.support.child import MAX_LINE_BYTES
@@ -49,6 +52,8 @@ class _Thread:
     container: AndyContainer
     folder: Path
     outbox: asyncio.Queue[Any] = field(default_factory=asyncio.Queue)
+    edited: dict[str, list[Any]] = field(default_factory=dict)
+    """By call key, from a call's edits until the event that ends it."""
     work: asyncio.Task[SimpleAgentResult | None] | None = None
 
 
@@ -159,7 +164,8 @@ class _Agent:
                 thread.outbox.task_done()
 
         def hear(event: Any) -> None:
-            for update in updates.updates_of(event, thread.folder):
+            files = thread.edited.pop(event.call.key, []) if event.kind == "tool_called" else []
+            for update in updates.updates_of(event, thread.folder, files):
                 thread.outbox.put_nowait(update)
 
         self._threads[thread.session.id] = thread
@@ -179,6 +185,7 @@ class _Agent:
                 if container.prompt() != self._ask:
                     container.prompt.override(self._ask)
                 await self._stack.enter_async_context(container.lifespan())
+                hear_edits(container.tool_executor(), _note_edits)
                 await self._connect(container, folder, entries)
                 self._places[key] = place
         return self._places[key]
@@ -212,9 +219,13 @@ class _Agent:
             fields, choices = {"title": asked.text}, {o: (o, "allow_once") for o in asked.options}
         else:
             fields = updates.described(asked.tool, asked.arguments, thread.folder)
+            if changes := await updates.proposed(asked):
+                fields["content"] = changes
             choices = {"once": ("Allow once", "allow_once")}
             if asked.always_rules:
                 choices["always"] = f"Always allow {', '.join(asked.always_rules)}", "allow_always"
+            if rules := ", ".join(asked.prefix_rules):
+                choices["always-prefix"] = f"Always allow {rules}", "allow_always"
         options = [
             schema.PermissionOption(option_id=key, name=name, kind=kind)
             for key, (name, kind) in choices.items()
@@ -229,6 +240,11 @@ class _Agent:
         reply = await self._editor.request_permission(thread.session.id, call, options)
         chosen = getattr(reply.outcome, "option_id", "")
         return chosen if chosen in choices else Refuse("")
+
+
+def _note_edits(context: ToolContext, edits: Sequence[Edit]) -> None:
+    if (thread := _ASKING.get(None)) is not None:
+        thread.edited[context.call_key] = updates.whole_files(edits, state_of(context).edits.safe)
 
 
 def _entry(server: Any) -> dict[str, Any]:

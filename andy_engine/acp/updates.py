@@ -1,8 +1,9 @@
 """Our events and messages, as an editor is told of them and as it sends them."""
 
+import asyncio
 import base64
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,13 @@ from andy_engine.events import types as events
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.stop_reason import StopReason
 from andy_tools.attachments import Attachment, File, Image, type_by_name
+from andy_tools.builtin.edits import Edit
+from andy_tools.context import state_of
+from andy_tools.prompts import PermissionRequest
 from andy_tools.support.text import one_line, shorten
 
 _MAX_SHOWN_CHARS = 20_000
+_MAX_COMPARED_CHARS = 1_000_000
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(("read_file", "list_directory"), "read"),
     **dict.fromkeys(
@@ -43,8 +48,13 @@ def text(value: str) -> schema.TextContentBlock:
     return schema.TextContentBlock(text=value)
 
 
-def updates_of(event: events.Event, folder: Path, *, is_replay: bool = False) -> Iterator[Any]:
-    """A child's calls are shown, since they may ask for permission. Its words are not."""
+def updates_of(
+    event: events.Event, folder: Path, files: Sequence[Any] = (), *, is_replay: bool = False
+) -> Iterator[Any]:
+    """A child's calls are shown, since they may ask for permission. Its words are not.
+
+    `files` are the `whole_files` of the call that the event ends.
+    """
     is_own = not event.origin
     match event:
         case events.TextDelta() if is_own:
@@ -66,14 +76,13 @@ def updates_of(event: events.Event, folder: Path, *, is_replay: bool = False) ->
         case events.ToolStarted():
             yield schema.ToolCallProgress(tool_call_id=event.call.key, status="in_progress")
         case events.ToolCalled(call=call, result=result):
-            keeps_diff = _KINDS.get(call.name) == "edit" and not result.is_error
-            shown = schema.ContentToolCallContent(
-                content=text(shorten(result.text, _MAX_SHOWN_CHARS))
-            )
+            changes = result.metadata.get("diff") if call.name in _KINDS else None
+            said = result.text if result.is_error or not changes else _fenced(changes)
+            shown = schema.ContentToolCallContent(content=text(shorten(said, _MAX_SHOWN_CHARS)))
             yield schema.ToolCallProgress(
                 tool_call_id=call.key,
                 status="failed" if result.is_error else "completed",
-                content=None if keeps_diff else [shown],
+                content=[*files, *([shown] if result.is_error or not files else [])],
             )
         case events.PlanChanged() if is_own:
             steps = (item for item in event.plan.items if item.status != "cancelled")
@@ -94,12 +103,43 @@ def described(tool: str, given: Mapping[str, Any], folder: Path) -> dict[str, An
     }
     if tool in _KINDS and isinstance(path := given.get("path"), str):
         fields["locations"] = [schema.ToolCallLocation(path=str(folder / path))]
-        old, new = given.get("old_text"), given.get("new_text", given.get("content"))
-        if isinstance(old, str | None) and isinstance(new, str):
+        old, new = given.get("old_text"), given.get("new_text")
+        if isinstance(old, str) and isinstance(new, str):
             fields["content"] = [
                 schema.FileEditToolCallContent(path=str(folder / path), old_text=old, new_text=new)
             ]
     return fields
+
+
+def whole_files(edits: Sequence[Edit], safe: Callable[[str], str]) -> list[Any]:
+    """For the editor to compare. Nothing if they are too large, or one was not text."""
+    size = sum(
+        len(edit.after or b"") + len(edit.before.raw if edit.before else "") for edit in edits
+    )
+    if size > _MAX_COMPARED_CHARS or any(edit.is_opaque for edit in edits):
+        return []
+    return [
+        schema.FileEditToolCallContent(
+            path=str(edit.path),
+            old_text=None if edit.is_new else safe(edit.old_text),
+            new_text=safe(edit.new_text),
+        )
+        for edit in edits
+    ]
+
+
+async def proposed(asked: PermissionRequest) -> list[Any]:
+    """What the call would do to files."""
+    if (edits := state_of(asked.context).edits) is None:
+        return []
+    planned = await asyncio.to_thread(edits.planned, asked.arguments)
+    if (files := whole_files(planned, edits.safe)) or not planned:
+        return files
+    return [schema.ContentToolCallContent(content=text(_fenced(await asked.diff())))]
+
+
+def _fenced(changes: str) -> str:
+    return f"````diff\n{changes}````"
 
 
 def response_of(result: SimpleAgentResult) -> schema.PromptResponse:

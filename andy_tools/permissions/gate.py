@@ -64,8 +64,8 @@ class Gate:
         elif call.tool.true_name is not None and not rulings:
             rulings = await self._judge_foreign(call, permissions)
         elif _needs_its_name(call.tool) and not (self._has_person or _denials(rulings)):
-            if not _is_allowed(call.tool, (*permissions.ask, *permissions.allow)):
-                rulings.append(_destructive(call.tool))
+            is_named = _is_allowed(call.tool, (*permissions.ask, *permissions.allow))
+            rulings += [] if is_named else [_destructive(call.tool)]
         return rulings
 
     async def _judge_foreign(self, call: Invocation, permissions: Permissions) -> list[Ruling]:
@@ -158,9 +158,10 @@ def _by_name(tool: Tool, permissions: Permissions) -> list[Ruling]:
         rulings.append(Ruling("ask", tool.name, NEEDS_APPROVAL))
     if tool.uses_network and not permissions.network:
         rulings.append(Ruling("deny", tool.name, "the network is switched off"))
-    if tool.effect == "destructive" and tool.accesses is None and tool.true_name is None:
-        if not (rulings or _is_allowed(tool, permissions.allow)):
-            rulings.append(_destructive(tool))
+    is_own = tool.accesses is None and tool.true_name is None
+    is_guarded = is_own and tool.effect == "destructive"
+    if is_guarded and not (rulings or _is_allowed(tool, permissions.allow)):
+        rulings.append(_destructive(tool))
     return rulings
 
 

@@ -126,6 +126,30 @@ async def test_the_official_client_drives_a_permission_request_a_cancel_and_a_lo
         assert await prompt(session, "And?") == "end_turn" and not (folder / "never").exists()
 
 
+async def test_an_overwrite_shows_the_old_text_asked_or_not_and_after_a_load(server, env, folder):
+    old, large = "".join(f"line {n}\n" for n in range(200)), "long\n" * 300_000
+    (folder / "a").write_text(old)
+    (folder / "large").write_text(large)
+    writes = [("a", "first\n"), ("a", "second\n"), ("new", "x"), ("large", "")]
+    server.script(*(calls("write_file", path=p, content=c) for p, c in writes), "Done.")
+    async with editing(env) as (editor, agent, prompt):
+        session = (await agent.new_session(str(folder))).session_id
+        for kind in ("allow_always", "allow_once", "allow_once"):
+            editor.answers.put_nowait(kind)
+        assert await prompt(session, "Go") == "end_turn"
+
+        def shown():
+            return [u.content[0] for u in editor.updates if hasattr(u, "status") and u.content]
+
+        first, new, too_large = (asked.content[0] for asked in editor.asked)
+        assert (first.old_text, first.new_text, new.old_text) == (old, "first\n", None)
+        assert [each.old_text for each in shown()[:3]] == [old, "first\n", None]
+        assert "-long" in too_large.content.text and "-long" in shown()[3].content.text
+        editor.updates.clear()
+        await agent.load_session(str(folder), session)
+        assert "-first\n+second" in shown()[1].content.text
+
+
 async def test_a_limit_is_mapped_and_printing_does_not_reach_the_wire(server, env, folder):
     (folder / "noisy.py").write_text(
         "from andy_engine import AndyContainer\nprint('noise', flush=True)\n"
