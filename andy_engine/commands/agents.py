@@ -1,20 +1,31 @@
 """Sub-agents, background commands and side questions."""
 
-from contextlib import suppress
+import re
+from collections.abc import Sequence
 
-from andy_engine.commands.services import CommandServices, Table, columns, split, use_tool
+from andy_engine.commands.services import CommandServices, Table, columns, split
 from andy_engine.delegation.children import ChildInfo
-from andy_engine.delegation.types import type_named
-from andy_engine.sessions import Session
+from andy_engine.delegation.types import AgentType, is_shipped, type_named
+from andy_engine.journal.members import Member
+from andy_engine.sessions import Session, TaskInfo
+from andy_engine.sessions.session import core_of
 from andy_tools.support.text import one_line
+
+_OUTPUT_CHARS = 8000
 
 
 def register(table: Table, services: CommandServices) -> None:
-    async def ids(session: Session, *verbs: str) -> list[str]:
-        return [f"{verb} {child.id}" for child in await session.children.list() for verb in verbs]
-
     async def agent_arguments(session: Session) -> list[str]:
-        return [*services.delegation().types, *await ids(session, "send", "open")]
+        ids = [task.id for task in await session.tasks.list() if task.type == "agent"]
+        return [
+            *services.delegation().types,
+            *(f"{v} {id}" for v in ("send", "open") for id in ids),
+        ]
+
+    async def task_arguments(session: Session) -> list[str]:
+        found = await _listed(session)
+        going = (task for task in found if _is_going(task))
+        return [*(f"output {task.id}" for task in found), *(f"stop {task.id}" for task in going)]
 
     @table.add("btw", usage="QUESTION")
     async def btw(session: Session, question: str) -> str:
@@ -30,46 +41,108 @@ def register(table: Table, services: CommandServices) -> None:
     async def agents(session: Session, argument: str) -> str:
         """List the types of sub-agent, show one, `send ID TEXT` or `open ID`."""
         types, (verb, rest) = services.delegation().types, split(argument)
-        if verb == "send":
-            return _report(await session.children.send(*split(rest)))
-        if verb == "open":
-            return await session.export("markdown", child=rest)
+        name, text = split(rest)
+        if verb in ("send", "open"):
+            if not name or (verb == "send" and not text):
+                raise ValueError("Use /agents send ID TEXT or /agents open ID. /tasks has the ids.")
+            if (await _task(session, name)).type != "agent":
+                raise ValueError(f"{name} is a command, not an agent.")
+            if verb == "open":
+                return await session.export("markdown", child=name)
+            return _answer(await session.children.send(name, text))
         if verb:
-            kind = types[type_named(verb, types)]
-            return (
-                f"For the parent: {kind.description}\nFor the child: {kind.briefing or '(nothing)'}"
-            )
+            return _in_full(name := type_named(verb, types), types[name])
         return columns(
-            (name, t.model or "", f"{t.max_turns} turns" if t.max_turns else "", t.description)
-            for name, t in types.items()
+            (name, *_terms(kind), _first_sentence(kind.description)) for name, kind in types.items()
         )
 
-    @table.add("tasks", lambda session: ids(session, "output", "stop"), usage="[output ID|stop ID]")
+    @table.add("tasks", task_arguments, usage="[output ID|stop ID]")
     async def tasks(session: Session, argument: str) -> str:
         """List sub-agents and background commands, or `output ID` or `stop ID`."""
-        (verb, name), children = split(argument), await session.children.list()
+        verb, name = split(argument)
         if not verb:
-            lines = []
-            with suppress(ValueError):  # with no model, nothing has run
-                commands = await use_tool(session, "task_list")
-                lines = [] if commands.is_error else commands.text.splitlines()
+            members = (await core_of(session).conversation()).children
             rows = (
-                (c.id, c.type, c.stop_reason or c.status, one_line(c.task, 80)) for c in children
+                _row(task, members[task.id][0] if task.type == "agent" else None)
+                for task in await _listed(session)
             )
-            return (
-                "\n".join([columns(rows), *(line for line in lines if line[:1].isdigit())]).strip()
-                or "There are none."
-            )
+            return columns(rows, "There are none.")
         if verb not in ("output", "stop") or not name:
             raise ValueError("Use /tasks, /tasks output ID or /tasks stop ID.")
-        if name.isdecimal():
-            return (await use_tool(session, f"task_{verb}", task_id=int(name))).text
+        if verb == "stop" and _is_going(await _task(session, name)):
+            await session.tasks.stop(name)
+        title = f"[{name}: {_state(await _task(session, name))}]"
         if verb == "stop":
-            return _report(await session.children.stop(name))
-        if (child := next((child for child in children if child.id == name), None)) is None:
-            raise LookupError(f"There is no agent {name!r}.")
-        return _report(child)
+            return title
+        return f"{title}\n{await _output(session, await _task(session, name))}".rstrip()
 
 
-def _report(child: ChildInfo) -> str:
-    return f"[{child.id}: {child.stop_reason or child.status}]\n{child.report}".strip()
+async def _listed(session: Session) -> Sequence[TaskInfo]:
+    return sorted(await session.tasks.list(), key=lambda task: not _is_going(task))
+
+
+async def _task(session: Session, name: str) -> TaskInfo:
+    for task in await session.tasks.list():
+        if task.id == name:
+            return task
+    raise LookupError(f"There is no task {one_line(name, 80)!r}. /tasks lists them.")
+
+
+async def _output(session: Session, task: TaskInfo) -> str:
+    """It takes nothing from the model, which is still given all that it has not read."""
+    if task.type == "command":
+        text = await session.tasks.output(task.id)
+    elif _is_going(task):
+        text = await session.export("markdown", child=task.id, turns=1)
+    else:
+        return await session.tasks.output(task.id)
+    cut = f"[Only the last {_OUTPUT_CHARS:,} characters are shown.]\n"
+    return cut * (len(text) > _OUTPUT_CHARS) + text[-_OUTPUT_CHARS:]
+
+
+def _is_going(task: TaskInfo) -> bool:
+    return task.status in ("running", "awaiting_input")
+
+
+def _state(task: TaskInfo) -> str:
+    has_exited = task.exit_code is not None and task.status != "stopped"
+    return f"exited with {task.exit_code}" if has_exited else task.status
+
+
+def _row(task: TaskInfo, member: Member | None) -> Sequence[str]:
+    state = _state(task)
+    if member is not None and task.status == "failed":
+        state = str(member.stop_reason)
+    if member is not None and member.is_unread:
+        state += ", report not delivered"
+    return task.id, member.type if member else "shell", state, one_line(task.title, 80)
+
+
+def _answer(child: ChildInfo) -> str:
+    if child.status != "finished":
+        return f"{child.id} is at work, and gets your message at its next turn."
+    return f"[{child.id}: {child.stop_reason}]\n{child.report}".strip()
+
+
+def _terms(kind: AgentType) -> tuple[str, str]:
+    return kind.model or "", f"{kind.max_turns} turns" if kind.max_turns else ""
+
+
+def _first_sentence(text: str) -> str:
+    return re.split(r"(?<=[.!?]) ", one_line(text, 200), maxsplit=1)[0]
+
+
+def _in_full(name: str, kind: AgentType) -> str:
+    tools = "the session's" if kind.tools is None else ", ".join(kind.tools) or "none"
+    terms = [
+        ("Model", kind.model or "the session's"),
+        ("Turns", kind.max_turns or "the session's limit"),
+        ("Tools", tools + ", for reading only" * kind.read_only),
+    ]
+    return "\n\n".join(
+        [
+            f"{name}{' (built in)' * is_shipped(name)}\n{columns(terms)}",
+            f"Description, which the parent chooses by:\n{kind.description}",
+            f"Briefing, which the child is given:\n{kind.briefing or '(none)'}",
+        ]
+    )

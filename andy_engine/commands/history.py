@@ -1,16 +1,18 @@
 """A session's conversation, and the others in the store."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
-from andy_engine.commands.services import CommandServices, Table, columns, sessions_around
-from andy_engine.journal.usage import Usage
+from andy_engine.commands.dashboard import dashboard
+from andy_engine.commands.services import CommandServices, Table, columns, counted, sessions_around
+from andy_engine.events.types import ContinuationProgress
 from andy_engine.sessions import Session
+from andy_engine.sessions.manager import activity_of
 from andy_engine.sessions.session import core_of
 from andy_tools.support.text import one_line
 
 _FORMATS: dict[str, Any] = {"": "markdown", "full": "full-markdown", "json": "json"}
-_MAX_DAYS = 10_000
+_DAY_SECONDS = 86_400
 
 
 def register(table: Table, services: CommandServices) -> None:
@@ -25,30 +27,30 @@ def register(table: Table, services: CommandServices) -> None:
         )
 
     @table.add("stats", ["7", "30", "all"], usage="[DAYS|all]")
-    async def stats(session: Session, days: str) -> str:
-        """Show what this session has used or, with a number of days or `all`, every session."""
-        if not days:
-            return _spending((await session.state()).usage)
-        if days != "all" and not (days.isdecimal() and len(days) < 9):
-            raise ValueError("Give a number of days, or all.")
-        now = datetime.fromtimestamp(core_of(session).services.clock.now(), UTC)
-        found = await sessions_around(session).statistics(
-            since=None if days == "all" else now - timedelta(min(int(days), _MAX_DAYS))
-        )
-        rows = [("Total", _spending(found.total))]
-        rows += [
-            (key, _spending(u)) for key, u in (*found.by_model.items(), *found.by_period.items())
-        ]
-        rows += [
-            (key, f"{n.calls:,} calls, {n.failures:,} failed") for key, n in found.by_tool.items()
-        ]
-        return columns(rows)
+    async def stats(session: Session, argument: str) -> str:
+        """Show where the tokens went in the last 7 days, or so many days, or `all`."""
+        days, since, period = argument.lower() or "7", 0.0, "all time"
+        if days != "all":
+            if not (days.isdecimal() and len(days) < 9 and int(days)):
+                raise ValueError("Give a number of days, or all.")
+            since = core_of(session).services.clock.now() - int(days) * _DAY_SECONDS
+            period = f"the last {counted(int(days), 'day')}"
+        found = await activity_of(sessions_around(session), since)
+        return dashboard(period, found, (await session.state()).usage)
 
     @table.add("compress")
     async def compress(session: Session, _: str) -> str:
-        """Write a checkpoint now."""
-        await session.compact()
-        return "The conversation is compressed."
+        """Write a checkpoint now, and show it."""
+        (before, _limit), heard = await session.context_size(), list[ContinuationProgress]()
+        unsubscribe = session.continuation_progress.subscribe(heard.append)
+        try:
+            await session.compact()
+        finally:
+            unsubscribe()
+        if not (written := [each.checkpoint for each in heard if each.checkpoint is not None]):
+            return "There is nothing to compress."
+        after, _limit = await session.context_size()
+        return f"The context went from about {before:,} tokens to {after:,}.\n{written[-1]}"
 
     @table.add("clear")
     async def clear(session: Session, _: str) -> str:
@@ -80,8 +82,3 @@ def register(table: Table, services: CommandServices) -> None:
         if detail not in _FORMATS:
             raise ValueError("Give full, json or nothing.")
         return await session.export(_FORMATS[detail])
-
-
-def _spending(usage: Usage) -> str:
-    cost = "an unknown cost" if usage.cost is None else f"${usage.cost:.4f}"
-    return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}."

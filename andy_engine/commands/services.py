@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from andy_engine.delegation.tools import Delegation
-from andy_engine.features.names import DELEGATION
+from andy_engine.llm.config import instance_key
 from andy_engine.llm.pool import ProviderPool
 from andy_engine.runtime.scoping import in_scope
 from andy_engine.sessions import Session, Sessions
@@ -16,7 +16,7 @@ from andy_engine.settings import Settings
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_tools.calls import MaybeAwaitable, Refuse
 from andy_tools.context import ToolContext
-from andy_tools.results import ToolResult, failure
+from andy_tools.results import ToolResult
 from andy_tools.support.frozen import frozen
 
 if TYPE_CHECKING:
@@ -40,6 +40,10 @@ class CommandServices:
     async def folder(self, session: Session) -> Path:
         chosen = (await session.options()).get("working_directory")
         return Path(chosen or self.settings.working_directory or ".").expanduser().resolve()
+
+    async def instance(self, session: Session) -> str:
+        """The name of its model in the pool. Empty if there is none."""
+        return instance_key((await session.options()).get("model") or self.pool.default or "")
 
 
 class Table:
@@ -110,8 +114,6 @@ async def use_tool(session: Session, name: str, **arguments: Any) -> ToolResult:
     async def use() -> ToolResult:
         # There is no call in the journal, so none that could pause or reach a child.
         toolbox = run.toolbox.fronted([*run.toolbox.behind.values()])
-        if name in DELEGATION and not getattr(toolbox.by_name.get(name), "yields", False):
-            return failure("Background commands are switched off.")
         scope, executor = (
             replace(run.scope, toolbox=toolbox, prompt=None),
             run.setup.options["executor"],
@@ -124,6 +126,10 @@ async def use_tool(session: Session, name: str, **arguments: Any) -> ToolResult:
 def split(argument: str) -> tuple[str, str]:
     first, *rest = argument.split(None, 1) or [""]
     return first, "".join(rest)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def columns(rows: Iterable[Sequence[object]], empty: str = "") -> str:

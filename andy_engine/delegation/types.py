@@ -52,6 +52,10 @@ def with_shipped(own: Mapping[str, AgentType]) -> dict[str, AgentType]:
     return types
 
 
+def is_shipped(name: str) -> bool:
+    return name in _SHIPPED
+
+
 def type_named(name: str, types: Mapping[str, AgentType]) -> str:
     if (key := instance_key(name.strip())) not in types:
         raise LookupError(

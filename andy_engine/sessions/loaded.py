@@ -122,6 +122,11 @@ class LoadedSession:
         self._agent_name, self._next_setup = agent or self._agent_name, None
         self._unsaved |= given
 
+    def configure_later(self, given: Mapping[str, Any]) -> None:
+        """While a run has the claim. Listeners are told now, since `options` shows it at once."""
+        self.configure(None, given)
+        self._listeners.emit(OptionsChanged("", self._services.clock.now(), tuple(given)))
+
     async def note_budget(self, budget: Budget | None, is_new: bool) -> None:
         """A Budget object counts from when it is given, whichever process does the spending."""
         if budget is None or budget is (self._given | self._unsaved).get("budget"):
@@ -155,6 +160,7 @@ class LoadedSession:
             held = await self._load(None)
         wanted = stored = self._summary.config
         self._is_unfinished = self._summary.has_open_run and self._summary.terms is not None
+        saving = self._unsaved.copy()
         if needs_agent:
             wanted = self._merge()
             self._next_setup = setup = self._setup()
@@ -174,12 +180,11 @@ class LoadedSession:
         claim.on_written = partial(self.keep_snapshot, folds.LONG_TAIL_ENTRIES)
         await claim.writer.look()
         if needs_agent:
-            saving = self._unsaved.copy()
             if wanted != stored:
                 held.append(wanted)
                 await claim.writer.commit()
                 self._announce(stored, wanted)
-            # Whatever open() has added in the meantime waits for the next claim.
+            # Whatever has been added in the meantime waits for the next claim.
             self._unsaved = {n: v for n, v in self._unsaved.items() if saving.get(n, ...) is not v}
             self._agent_name = None
 

@@ -24,6 +24,7 @@ from andy_engine.journal.stop_reason import StopReason
 from andy_engine.runtime.definition import AgentDefinition
 from andy_engine.runtime.options import AgentOptions
 from andy_engine.sessions import stored_options
+from andy_engine.sessions.activity import Activity
 from andy_engine.sessions.claimed_work import ClaimedWork
 from andy_engine.sessions.commands import CommandRegistry
 from andy_engine.sessions.core import SessionCore
@@ -310,6 +311,17 @@ async def get_owned(sessions: Sessions, key: str) -> Session:
 
 def supervisor_of(sessions: Sessions, space: Space, dispatcher: Dispatcher) -> Supervisor:
     return Supervisor(services_of(sessions), space, partial(get_owned, sessions), dispatcher)
+
+
+async def activity_of(sessions: Sessions, since: float) -> Activity:
+    async def page(after: tuple[str, int]) -> Sequence[Any]:
+        return await sessions._store.read(lambda db: db.activity(sessions._space, since, after))
+
+    found, rows = Activity(), await page(("", -1))
+    while rows:
+        await asyncio.to_thread(found.add, rows)
+        rows = await page(rows[-1][:2])
+    return found
 
 
 def services_of(sessions: Sessions) -> SessionServices:

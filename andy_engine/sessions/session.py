@@ -322,10 +322,11 @@ class Session(Generic[OutputT]):
                 await self._core.services.clock.sleep(POLL_SECONDS)
 
     async def options(self) -> Mapping[str, Any]:
-        """The agent's stored options, over those of its definition."""
+        """The options of the agent's next run: those that are stored, over its definition's."""
+        waiting, _ = stored_options.dump(self._core.loaded.unsaved)
         config = await self._core.configuration()
         definition = self._core.services.definitions.options(config.agent)
-        return {**definition, **stored_options.load(config.options)}
+        return {**definition, **stored_options.load({**config.options, **waiting})}
 
     async def configure(self, **options: Unpack[AgentOptions[Any]]) -> None:
         """Change the agent's options, such as `model`, from the next run on."""

@@ -246,6 +246,21 @@ class Tables:
             *(*values, after[0], span[0], *after, *span),
         )
 
+    def activity(self, space: Space, since: float, after: tuple[str, int]) -> list[Any]:
+        """A page of charges, results, and children's starts and ends, with any blob's size."""
+        where, values = within(space)
+        return self.sql.all(
+            "SELECT id, ref, at, label, data,"
+            " (SELECT length(b.data) FROM andy_blobs b WHERE b.hash = substr(blobs, 1, 64))"
+            " FROM andy_sessions JOIN andy_entries ON session_id = id"
+            f" WHERE {where} AND id >= ? AND updated >= ?"
+            " AND ref > CASE id WHEN ? THEN ? ELSE -1 END"
+            " AND (at >= ? AND (tally IS NOT NULL OR data LIKE ?) OR data LIKE ?)"
+            " ORDER BY id, ref LIMIT 1000",
+            *(*values, after[0], since, *after, since),
+            *('%"kind":"reported"}%', '%"kind":"delegated"}%'),
+        )
+
     def _rows(self, where: str, *values: object) -> list[SessionRow]:
         return [
             SessionRow(*row) for row in self.sql.all(f"{SELECT_SESSIONS} WHERE {where}", *values)

@@ -1,5 +1,6 @@
 """The commands that any host's sessions serve."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -9,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from andy_engine import AndyContainer, Settings
-from andy_engine.testing import ScriptedProvider, call
+from andy_engine.testing import ScriptedProvider, call, hang
 from tests.extensions.test_plugins import make
-from tests.support.agents import user_texts, visible_text
+from tests.support.agents import collect, results, until, user_texts, visible_text
+from tests.support.wire import Say
 
 
 @pytest.fixture
@@ -56,7 +58,7 @@ async def test_those_that_need_no_model_work_with_none(typing):
         "/providers": "No model is set",
         "/think": "default",
         "/mode": "not trusted",
-        "/stats": "0 tokens in",
+        "/stats": "No usage is recorded for the last 7 days",
         "/clear": "afresh",
         "/mcp": "No MCP server",
         "/plugin": "no plugins",
@@ -95,12 +97,56 @@ async def test_model_providers_and_think(typing, server):
     ]
 
 
+async def test_a_switch_warns_of_a_smaller_window_and_levels_are_the_models_own(typing):
+    enter = await typing(
+        models={
+            "big": {"model": "openai/o3", "context_window": 200_000},
+            "small": {"model": "openai/gpt-4o", "context_window": 32_000},
+            "claude": {"model": "anthropic/claude-sonnet-4-5"},
+        }
+    )
+    assert "low, the nearest level that openai/o3 has" in await enter("/think off")
+    assert (await enter("/think")).splitlines() == ["low      in use", "medium", "high", "default"]
+    assert "32,000 tokens" in (shown := await enter("/model s")) and "was 200,000" in shown
+    assert "does not think" in await enter("/think high")
+    assert "sooner" not in await enter("/model claude")
+    assert await enter("/think high") == "Thinking: high."
+    await enter.session.import_history([{"role": "user", "content": "word " * 20_000}])
+    assert "rebuilds the prompt cache" in await enter("/think low")
+
+
+async def test_during_a_run_a_level_waits_and_other_changes_are_declined(typing, server):
+    asked, answer = asyncio.Event(), asyncio.Event()
+
+    async def prompt(_):
+        asked.set()
+        await answer.wait()
+        return "once"
+
+    server.script(Say(calls=[("c", "write_file", {"path": "a", "content": ""})]), "One.", "Two.")
+    enter = await typing(prompt=prompt, model="m", base_url=server.url, builtin_tools=True)
+    running, heard = asyncio.create_task(enter("Go")), collect(enter.session.events)
+    await asked.wait()
+    assert "from your next message" in await enter("/think high")
+    assert (await enter.session.options())["thinking"] == "high"
+    assert [event.names for event in heard if event.kind == "options_changed"] == [("thinking",)]
+    for line in ("/mode edits always-ask", "/mode fan-out", "/model m", "/compress"):
+        assert "A run is going" in await enter(line)
+    assert "edits  accept-edits" in await enter("/mode")
+    answer.set()
+    await running
+    await enter("Again")
+    assert [body.get("reasoning_effort") for body in server.bodies] == [None, None, "high"]
+
+
 async def test_mode_changes_what_is_offered_and_what_asks(typing):
     steps = [call("write_file", path="a", content=""), "ok"]
     enter = await typing(steps, builtin_tools=True, permissions={"trusted": True})
     assert "Use one of" in await enter("/mode edits never")
     await enter("/mode fan-out")
-    assert await enter("/mode edits always-ask") == "agent  fan-out\nedits  always-ask"
+    assert (await enter("/mode edits always-ask")).startswith("edits  always-ask  every edit asks")
+    assert await enter("/mode agent fan-out") == "The agent mode is already fan-out."
+    assert "planner" in await enter("/mode work plan")
     await enter("Go")
     assert "agent" in [tool.name for tool in enter.requests[0].tools]
     assert (await enter.session.state()).status == "awaiting_input"
@@ -114,8 +160,12 @@ async def test_clear_compress_stats_sessions_and_export(typing, folder):
         "Last.",
     ]
     enter = await typing(steps, {"enable_planning": True, "working_directory": folder})
-    for line in ("Old words", "/clear", "New words", "/compress", "More"):
+    assert await enter("/compress") == "There is nothing to compress."
+    for line in ("Old words", "/clear", "New words"):
         await enter(line)
+    title, checkpoint = (await enter("/compress")).split("\n", 1)
+    await enter("More")
+    assert "tokens" in title and checkpoint in visible_text(enter.requests[3])
     assert user_texts(enter.requests[2]) == ["New words"]
     assert "New words" in visible_text(enter.requests[3]) and "Old" not in visible_text(
         enter.requests[3]
@@ -139,15 +189,36 @@ async def test_agents_tasks_and_btw(typing):
         steps, {"enable_delegation": True}, builtin_tools=True, permissions={"allow": ["run_shell"]}
     )
     await enter("Go")
-    assert await enter("/tasks") == "agent-1  general  completed  Find it\n1: running: sleep 60"
-    assert "Found." in await enter("/tasks output agent-1") and "exited" in await enter(
-        "/tasks stop 1"
-    )
+    assert (await enter("/tasks")).splitlines() == [
+        "1        shell    running   sleep 60",
+        "agent-1  general  finished  Find it",
+    ]
+    assert await enter("/tasks output agent-1") == "[agent-1: finished]\nFound."
+    assert await enter("/tasks stop 1") == "[1: stopped]"
+    for line, problem in [
+        ("/tasks stop 2", "no task '2'"),
+        ("/agents send agent-1", "Use /agents send"),
+        ("/agents send 1 More", "not an agent"),
+    ]:
+        assert problem in await enter(line)
+    assert "explorer      Searches and reads to answer a question.\n" in await enter("/agents")
     assert "Found more." in await enter("/agents send agent-1 More")
     assert "Find it" in await enter("/agents open agent-1") and "numbered plan" in await enter(
         "/agents planner"
     )
     assert await enter("/btw why?") == "Because."
+
+
+async def test_a_working_child_is_shown_told_and_stopped(typing):
+    steps = [call("agent", task="Find it"), hang, "It was stopped."]
+    enter = await typing(steps, {"enable_delegation": True})
+    running = asyncio.create_task(enter("Go"))
+    await until(lambda: len(enter.requests) == 2)
+    assert "Find it" in await enter("/tasks output agent-1")
+    assert "at its next turn" in await enter("/agents send agent-1 Hurry")
+    assert await enter("/tasks stop agent-1") == "[agent-1: stopped]"
+    assert await running == "It was stopped."
+    assert "stopped by the user" in results(enter.requests[2])[0].text
 
 
 async def test_mcp_and_plugin(typing):
@@ -181,8 +252,16 @@ async def test_diff_and_init(typing):
     write("a.txt", "two\n")
     write("agents.md", "Ours.")
     assert "-one\n+two\nUntracked: agents.md" in await enter("/diff")
+    assert (await enter("/diff @a.txt")).startswith("Uncommitted: 1 file, +1 -1\ndiff --git")
     write("a.txt", "x\n" * 1000)
-    assert "Cut at 400" in await enter("/diff")
+    write(".git/info/exclude", "*.log")
+    write("a.log", "")
+    write("né.txt", "")
+    shown = await enter("/diff")
+    assert "+1,000 -1" in shown and "Cut at 400" in shown and shown.endswith("Untracked: né.txt")
+    assert await enter("/diff a.log") == "git ignores a.log."
+    assert await enter("/diff --staged") == "Nothing is staged."
+    assert "outside the repository" in await enter("/diff ../outside")
     assert (
         await enter("/init") == "Written." and "write agents.md" in user_texts(enter.requests[0])[0]
     )
