@@ -6,7 +6,7 @@ from dependency_injector import containers, providers
 from typing_extensions import TypeVar
 
 from andy_engine.agent import SimpleAgent
-from andy_engine.container import agents as building, lifetime, wiring
+from andy_engine.container import agents as building, lifetime, reconfiguring, wiring
 from andy_engine.container.closers import Closers
 from andy_engine.container.sharing import Shared, once
 from andy_engine.llm.pool import ProviderPool
@@ -90,6 +90,7 @@ class AndyContainer(containers.DeclarativeContainer):
         prompt.provider,
         clock.provider,
         judge=judge,
+        current_settings=settings,
     )
     skills = once(_shared, wiring.build_skills, settings.provider, tool_registry)
     plugins = once(
@@ -154,6 +155,11 @@ class AndyContainer(containers.DeclarativeContainer):
         commands=_commands,
         mcp=mcp,
     )
+
+    reconfigure = providers.Callable(
+        reconfiguring.reconfigure, _shared, settings.provider, _definitions
+    )
+    """`await container.reconfigure(settings)` takes their models, agent types and reviewer."""
 
     lifespan = providers.Factory(
         lifetime.build_lifespan,

@@ -29,6 +29,18 @@ class Shared:
             built: T = self._built[key]
         return built
 
+    def built_by(
+        self, build: Callable[..., T], first: providers.Provider[Any] | None = None
+    ) -> list[T]:
+        """All that `build` has made, or only what it made from `first` as that now stands."""
+        start = (build,) if first is None else (build, first.last_overriding)
+        with self._lock:
+            return [part for key, part in self._built.items() if key[: len(start)] == start]
+
+    def forget(self, build: Callable[..., object]) -> None:
+        with self._lock:
+            self._built = {key: part for key, part in self._built.items() if key[0] is not build}
+
 
 def once(
     cache: providers.Provider[Shared], build: Callable[..., T], *inputs: Any, **on_demand: Any

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +46,11 @@ Tools = Iterable[Callable[..., Any] | Toolset]
 
 
 def build_pool(settings: Settings, clock: Clock) -> ProviderPool:
+    fill_pool(pool := ProviderPool({}, None, None, None, clock), settings)
+    return pool
+
+
+def fill_pool(pool: ProviderPool, settings: Settings) -> None:
     endpoint_of = partial(
         Endpoint,
         idle_timeout=settings.stream_idle_timeout,
@@ -53,7 +59,15 @@ def build_pool(settings: Settings, clock: Clock) -> ProviderPool:
     )
     endpoints = {name: endpoint_of(each) for name, each in instances_of(settings).items()}
     choices = settings.model_name, settings.fallback, settings.summary_model
-    return ProviderPool(endpoints, *choices, clock, endpoint_of)
+    pool.adopt(endpoints, *choices, endpoint_of)
+
+
+def secrets_in(settings: Settings) -> list[str]:
+    keys = [settings.serve_token, *(verb.api_key for verb in settings.media.values())]
+    secrets = [key.get_secret_value() for key in keys if key]
+    for instance in (settings, *settings.models.values()):
+        secrets += secrets_of(instance, environment_of(settings))
+    return list(dict.fromkeys(secrets))
 
 
 def build_builtins(
@@ -84,16 +98,13 @@ def build_executor(
     prompt: Prompt | None,
     clock: Clock,
     judge: Callable[..., "Judge"],
+    current_settings: Callable[[], Settings],
 ) -> ToolExecutor:
     async def review(request: PermissionRequest) -> bool | Refuse:
         from andy_engine.judging.reviewer import review
 
-        return await review(judge(model=settings.reviewer_model), request)
+        return await review(judge(model=current_settings().reviewer_model), request)
 
-    keys = [settings.serve_token, *(verb.api_key for verb in settings.media.values())]
-    secrets = [key.get_secret_value() for key in keys if key]
-    for instance in (settings, *settings.models.values()):
-        secrets += secrets_of(instance, environment_of(settings))
     return ToolExecutor(
         registry,
         permissions=settings.permissions,
@@ -103,7 +114,7 @@ def build_executor(
         working_directory=settings.working_directory,
         timeout=settings.tool_timeout,
         max_threads=settings.max_tool_threads,
-        secrets=dict.fromkeys(secrets),
+        secrets=secrets_in(settings),
         clock=clock,
     )
 
@@ -125,6 +136,7 @@ def build_judge(
 
 
 def build_delegation(settings: Settings, pool: ProviderPool) -> Delegation:
+    pool = copy(pool)  # a run's children get the models that the run began with
     return Delegation(
         settings.agent_types,
         models=lambda name: [llm := pool.get(name), *pool.fallbacks_for(llm)],

@@ -39,36 +39,52 @@ class ProviderPool:
         clock: Clock,
         endpoint_of: Callable[[ModelSettings], Endpoint] = Endpoint,
     ) -> None:
-        self.endpoints = endpoints
+        self._clock = clock
+        self._built: dict[str, LlmProvider] = {}
+        self._built_before: list[dict[str, LlmProvider]] = []
+        self._identities: dict[str, object] = {}
+        self._throttles: dict[object, Throttle] = {}
+        self._scoped_connections = HttpSessions()
+        self._lock = threading.Lock()
+        self.adopt(endpoints, default, default_fallback, summary_model, endpoint_of)
+
+    def adopt(
+        self,
+        endpoints: Mapping[str, Endpoint],
+        default: str | None,
+        default_fallback: Sequence[str] | None,
+        summary_model: str | None,
+        endpoint_of: Callable[[ModelSettings], Endpoint],
+    ) -> None:
+        """Serve these from now on. Whoever has a provider, or a `copy` of the pool, keeps that."""
+        identities: dict[str, object] = {}
+        for name, endpoint in endpoints.items():
+            key = endpoint.key_for(endpoint.url or "")
+            account = (endpoint.origin, key, *endpoint.headers.items())
+            endpoint.throttle = self._throttles.setdefault(account, endpoint.throttle)
+            identities[name] = fingerprint(endpoint.settings), endpoint.url, account
+        unchanged = {name for name in endpoints if identities[name] == self._identities.get(name)}
+        self.endpoints, self._identities = endpoints, identities
         self.default = instance_key(default) if default else next(iter(endpoints), None)
         self._default_fallback = default_fallback
         self._summary_model = summary_model and instance_key(summary_model)
-        self._clock = clock
-        self._built: dict[str, LlmProvider] = {}
         self._endpoint_of = endpoint_of
         self._scoped: OrderedDict[str, LlmProvider] = OrderedDict()
-        self._scoped_connections = HttpSessions()
-        self._lock = threading.Lock()
-        throttles: dict[object, Throttle] = {}
-        for endpoint in endpoints.values():
-            account = (
-                endpoint.origin,
-                endpoint.key_for(endpoint.url or ""),
-                *endpoint.headers.items(),
-            )
-            endpoint.throttle = throttles.setdefault(account, endpoint.throttle)
+        self._built_before.append(before := self._built)
+        self._built = {n: p for n, p in [*before.items()] if n.partition("\0")[0] in unchanged}
 
     def get(self, name: str | None = None, thinking: str | None = None) -> LlmProvider:
         """The instance called `name`, or the default one, at its own or another thinking level."""
-        if (key := self._key(name)) not in self._built:
-            self._built[key] = _build(self.endpoints[key], self._clock)
+        built = self._built  # first, so that no thread files an old endpoint among the new
+        if (key := self._key(name)) not in built:
+            built[key] = _build(self.endpoints[key], self._clock)
         if thinking is None:
-            return self._built[key]
+            return built[key]
         if thinking not in THINKING_LEVELS:
             raise ValueError(f"thinking must be one of {', '.join(THINKING_LEVELS)}.")
-        if (variant := f"{key}\0{thinking}") not in self._built:
-            self._built[variant] = _build(self.endpoints[key].at_level(thinking), self._clock)
-        return self._built[variant]
+        if (variant := f"{key}\0{thinking}") not in built:
+            built[variant] = _build(self.endpoints[key].at_level(thinking), self._clock)
+        return built[variant]
 
     async def list_models(self, name: str | None = None) -> list[str]:
         """The names of the models that an instance's endpoint offers. Raises ProviderError."""
@@ -145,7 +161,8 @@ class ProviderPool:
         return self.get(choice) if isinstance(choice, str) else choice
 
     async def aclose(self) -> None:
-        for provider in self._built.values():
+        tables = [*self._built_before, self._built]
+        for provider in {id(p): p for built in tables for p in built.values()}.values():
             await provider.aclose()
         await self._scoped_connections.aclose()
 

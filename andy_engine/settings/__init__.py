@@ -3,7 +3,7 @@
 import os
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -34,6 +34,7 @@ from andy_engine.settings.sources import (
     PREFIX,
     SettingsError,
     Variables,
+    assumed,
     file_folders,
     read_dotenv,
     read_toml,
@@ -121,6 +122,16 @@ class Settings(BaseSettings, ModelSettings):
                 super().__init__(**_mergeable(values))
             for folder in reversed(file_folders(self.local_files, self.config_directory)):
                 self._dotenv |= read_dotenv(folder)
+
+    @staticmethod
+    def assuming(
+        files: Mapping[Path, str], *, variables: bool = True
+    ) -> AbstractContextManager[None]:
+        """Inside this block, Settings read the given text for each `andy.toml` in `files`.
+
+        That tries an edit before it is written. Without `variables`, none of `ANDY_*` is read.
+        """
+        return assumed(files, variables)
 
     @classmethod
     def settings_customise_sources(
@@ -220,6 +231,21 @@ def instances_of(settings: Settings) -> dict[str, ModelSettings]:
     if (name := settings.model_name) is None or instance_key(name) in settings.models:
         return settings.models
     return {instance_key(name): settings} | settings.models
+
+
+def with_models_of(other: Settings, settings: Settings) -> Settings:
+    """`settings`, with what `other` says of models, agent types and the reviewer."""
+    names = {
+        *ModelSettings.model_fields,
+        "models",
+        "summary_model",
+        "reviewer_model",
+        "agent_types",
+    }
+    merged = settings.model_copy(update={name: getattr(other, name) for name in names})
+    merged.model_fields_set.difference_update(names - other.model_fields_set)
+    merged._dotenv = other._dotenv
+    return merged
 
 
 def folders_of(settings: Settings, chosen: bool | list[Path], kind: str) -> list[Path]:

@@ -3,7 +3,9 @@
 import io
 import tomllib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,28 @@ from dotenv.parser import parse_stream
 from pydantic_settings import BaseSettings, EnvSettingsSource
 
 from andy_tools.support.text import did_you_mean, one_line
-from andy_tools.support.text_files import file_named, read_text
+from andy_tools.support.text_files import file_named, read_text, with_lf
 
 PREFIX = "ANDY_"
 MAX_FILE_BYTES = 1_000_000
 _FREE_FORM = ("mcp_config", "options", "headers")  # their keys are another program's
+_drafts = ContextVar[Mapping[Path, str] | None]("drafts", default=None)
+_reads_variables = ContextVar("reads_variables", default=True)
 
 
 class SettingsError(ValueError):
     """Names each setting that is wrong, and never shows a key."""
+
+
+@contextmanager
+def assumed(files: Mapping[Path, str], reads_variables: bool) -> Iterator[None]:
+    drafts = _drafts.set({path.resolve(): with_lf(text) for path, text in files.items()})
+    reading = _reads_variables.set(reads_variables)
+    try:
+        yield
+    finally:
+        _drafts.reset(drafts)
+        _reads_variables.reset(reading)
 
 
 def read_dotenv(folder: Path) -> dict[str, str]:
@@ -66,8 +81,11 @@ def _anchored(table: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _read(folder: Path, name: str) -> str:
+    path = file_named(folder, name)
+    if (drafts := _drafts.get()) and (real := (path or folder / name).resolve()) in drafts:
+        return drafts[real]
     try:
-        return read_text(path, MAX_FILE_BYTES) if (path := file_named(folder, name)) else ""
+        return read_text(path, MAX_FILE_BYTES) if path else ""
     except ValueError as problem:
         raise SettingsError(f"{name}: {problem}.") from None
 
@@ -94,7 +112,7 @@ class Variables(EnvSettingsSource):
         self._variables = {
             name.lower(): value.strip()
             for name, value in variables.items()
-            if name.upper().startswith(PREFIX) and value.strip()
+            if name.upper().startswith(PREFIX) and value.strip() and _reads_variables.get()
         }
         known = [PREFIX + field.upper() for field in settings.model_fields]
         for name in map(str.upper, self._variables):
