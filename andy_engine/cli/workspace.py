@@ -3,9 +3,18 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from andy_engine.cli.setup import Launch
+from andy_engine.cli.stand_ins import Absent
 from andy_engine.sessions import Session
+
+
+class Model(NamedTuple):
+    name: str
+    host: str = ""
+    thinking: str = ""
 
 
 class Workspace:
@@ -40,17 +49,31 @@ class Workspace:
 
     async def reload_settings(self) -> None:
         await self.container.reconfigure(settings := self.launch.settings())
-        if not self.launch.has_model and (settings.model_name or settings.models):
+        has_model = bool(settings.model_name or settings.models or self.launch.choices.mock)
+        if has_model and not self.launch.has_model:
             self.container.llm_provider.reset_override()
-            self.launch.has_model = True
+        elif self.launch.has_model and not has_model:
+            self.container.llm_provider.override(Absent())
+        self.launch.has_model = has_model
 
     async def reload_servers(self) -> None:
         is_hosts = self.launch.choices.app is not None
         settings = self.container.settings() if is_hosts else self.launch.settings()
         await self.container.mcp().reload(settings.mcp_config or ())
 
+    def model_of(self, instance: str | None) -> Model:
+        """That instance's, or the default one's."""
+        pool = self.container.llm_providers()
+        if instance is None and self.container.llm_provider.overridden:
+            name = self.container.llm_provider().profile.name
+            return Model(name if self.launch.has_model else "no model")
+        if (endpoint := pool.endpoints.get(_key(instance or pool.default or ""))) is None:
+            return Model(instance or "no model")
+        return Model(endpoint.model, urlsplit(endpoint.url or "").netloc, endpoint.thinking or "")
+
     async def models_in_use(self) -> set[str]:
-        return {_key(name) for each in self.sessions if (name := await _model_of(each))}
+        default = self.container.llm_providers().default or ""
+        return {_key(await _model_of(each) or default) for each in self.sessions}
 
     async def rename_model(self, old: str, new: str) -> None:
         for session in self.sessions:
