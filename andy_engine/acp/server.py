@@ -214,6 +214,7 @@ class _Agent:
             isinstance(asked, Question) and not asked.options
         ):
             return Refuse("The editor cannot put this to the user. Ask in your reply instead.")
+        fields: dict[str, Any]
         choices: dict[str, tuple[str, Any]]
         if isinstance(asked, Question):
             fields, choices = {"title": asked.text}, {o: (o, "allow_once") for o in asked.options}

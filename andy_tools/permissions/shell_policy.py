@@ -4,7 +4,9 @@ import glob
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from itertools import islice
+from os.path import realpath
 from pathlib import Path, PurePath
 
 from andy_tools.access import Access
@@ -13,6 +15,8 @@ from andy_tools.permissions.confinement import escapes, possible_paths
 from andy_tools.permissions.policy import Policy
 from andy_tools.permissions.prefixes import prefix_of
 from andy_tools.permissions.read_only import may_read_unnamed_files, reading_of
+from andy_tools.permissions.read_only_places import has_only_links, is_own_repository
+from andy_tools.permissions.reading import SOME_NAME
 from andy_tools.permissions.rulings import Ruling
 from andy_tools.permissions.shell_syntax import Analysis, Segment, Word, analyse
 from andy_tools.support.text import one_line
@@ -83,7 +87,8 @@ class _Judge:
                     and ".." not in PurePath(rest[0]).parts
                     and len(self._folders) < _MAX_FOLDERS
                 ):
-                    self._folders += [folder / rest[0] for folder in self._folders]
+                    entered = [folder / rest[0] for folder in self._folders]
+                    self._folders = list(dict.fromkeys([*self._folders, *entered]))
                 else:
                     self.unclear = "a change of folder that cannot be followed"
 
@@ -104,11 +109,14 @@ class _Judge:
 
     def _restricted_paths(self, segment: Segment) -> Iterator[Ruling]:
         """Any word might be a path, and a program that is not known to only read might write it."""
-        shown, reading = _shown(segment.argv), reading_of(segment.argv)
-        expanded = [self._expand(word) for word in segment.words[1:]]
+        argv = [a for w in segment.words for a in ([SOME_NAME] * 2 if w.pattern else [w.text])]
+        shown, reading = _shown(segment.argv), reading_of(argv)
+        expanded = [
+            self._expand(word, folder) for word in segment.words[1:] for folder in self._folders
+        ]
         if None in expanded or (self._hides_files and may_read_unnamed_files(segment.argv)):
             yield Ruling("ask", shown, "it may reach a path that a rule covers")
-        texts = [text for found in expanded for text in found or ()]
+        texts = list(dict.fromkeys(text for found in expanded for text in found or ()))
         for text in [*texts, *(text.partition("=")[2] for text in texts if "=" in text)]:
             yield from (ruling for ruling in self._paths(text, False) if ruling.rule is None)
             if reading is None and any(r.rule is None for r in self._paths(text, True)):
@@ -163,26 +171,37 @@ class _Judge:
         )
 
     def _only_reads(self, segment: Segment) -> bool:
-        program, expanded = segment.argv[0], [self._expand(word) for word in segment.words]
-        if segment.assignments or None in expanded:
+        if segment.assignments:
             return False
-        argv = [text for texts in expanded for text in texts or ()]
-        if program == "cd":
-            return not any(self._paths(argv[1], False))
-        reading = reading_of(argv) if self._policy.is_trusted else None
-        if reading is None:
-            return False
-        if program == "git" and not self._is_own_repository():
-            return False
-        return not any(ruling for path in reading.paths for ruling in self._paths(path, False))
-
-    def _is_own_repository(self) -> bool:
-        """git obeys the config of a bare repository, and reads all of an enclosing one."""
-        folder = self._policy.folder
-        is_enclosed = not (folder / ".git").exists() and any(
-            (p / ".git").exists() for p in folder.parents
+        if segment.argv[0] == "cd":
+            return not any(self._paths(segment.argv[1], False))
+        return self._policy.is_trusted and all(
+            self._only_reads_in(folder, segment) for folder in self._folders
         )
-        return len(self._folders) == 1 and not (folder / "HEAD").exists() and not is_enclosed
+
+    def _only_reads_in(self, folder: Path, segment: Segment) -> bool:
+        argv, matches = list[str](), list[str]()
+        for word in segment.words:
+            if (names := self._expand(word, folder)) is None:
+                return False
+            argv += names if len(names) == 1 else [SOME_NAME, SOME_NAME]
+            matches += names if len(names) > 1 else []
+        if (reading := reading_of(argv)) is None:
+            return False
+        if (start := reading.git_folder) is not None and (
+            SOME_NAME in start
+            or (matches and start != ".")
+            or not is_own_repository(folder / start, self._policy.folder)
+        ):
+            return False
+        named = [path for path in reading.paths if SOME_NAME not in path]
+        paths = [folder / path for path in (*named, *(matches if reading.paths else ()))]
+        return all(map(self._is_readable, paths)) and (
+            not reading.follows_links or has_only_links(paths, self._is_readable)
+        )
+
+    def _is_readable(self, path: Path | str) -> bool:
+        return self._policy.path(Access("read", str(path)), by_shell=True) is None
 
     def _paths(self, text: str, is_written: bool) -> Iterator[Ruling]:
         for folder in self._folders:
@@ -198,14 +217,16 @@ class _Judge:
             if ruling := self._policy.path(access, by_shell=True):
                 yield ruling
 
-    def _expand(self, word: Word) -> list[str] | None:
-        """What the shell will make of a word, or None if that is uncertain."""
+    def _expand(self, word: Word, folder: Path) -> list[str] | None:
+        """What the shell will make of a word in that folder, or None if that is uncertain."""
         if word.pattern is None:
             return [word.text]
-        parts = Path(word.pattern).parts
-        if len(self._folders) > 1 or word.pattern[0] == "/" or any(p[0] == "." for p in parts):
+        root = self._policy.folder
+        inner = PurePath(word.pattern.removeprefix(f"{glob.escape(str(root))}/"))
+        may_climb = any(part[0] == "." and fnmatchcase("..", part) for part in inner.parts)
+        if may_climb or inner.is_absolute() or not Path(realpath(folder)).is_relative_to(root):
             return None
-        names = glob.iglob(word.pattern, root_dir=self._policy.folder)  # noqa: PTH207 (hides dotfiles)
+        names = glob.iglob(word.pattern, root_dir=folder)  # noqa: PTH207 (hides dotfiles)
         found = list(islice(names, _MAX_MATCHES + 1))
         if len(found) > _MAX_MATCHES or any(name.startswith("-") for name in found):
             return None

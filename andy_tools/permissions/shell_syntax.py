@@ -20,9 +20,16 @@ from andy_tools.support.globs import has_wildcard
 MAX_COMMAND_CHARS = 20_000
 _SEQUENCES = {"program", "list", "pipeline", "subshell", "negated_command"}
 _OPERATORS = {";", "&", "&&", "||", "|", "|&", "(", ")", "!"}
+_STATEMENTS = {"command", "test_command", "redirected_statement"}
+_KNOWN_PARTS = {*_SEQUENCES, *_OPERATORS, *_STATEMENTS, "file_redirect"}
+_FILE_TEST = re.compile(r"""\[ +(! +)?(-[a-zL]) +(["']?)([\w./-]+)\3 +\]""")
 _REDIRECTS = {">": True, ">>": True, ">|": True, "&>": True, "&>>": True, "<": False}
 _CONTROL = re.compile(r"[^\t\n -~\xa0-\U0010ffff]|\\\n")
 _SPECIAL = re.compile(r"[\s$`{}\[\]()<>|&;'\"\\]|(^|[=:])~")
+# Within double quotes, a `$` that ends the string or one alternative of a pattern is itself.
+_EXPANDS = re.compile(r'`|\$(?!"\Z|[|)]|\\\|)|\\\$')
+# Braces with no comma or range are not expanded, as in git's `stash@{0}`.
+_REVISION = re.compile(r"[\w./-]*@\{\w+\}[\w./^~-]*")
 
 
 @frozen
@@ -90,16 +97,17 @@ class _Reader:
     def _visit(self, node: Node) -> None:
         if node.type == "command":
             self._command(node)
+        elif node.type == "test_command":
+            self._file_test(node)
         elif node.type == "file_redirect":
             self._redirect(node)
         elif node.type in _SEQUENCES or node.type == "redirected_statement":
             self._check_gaps(node, b" \t\n" if node.type in _SEQUENCES else b" \t")
-            known = {*_SEQUENCES, *_OPERATORS, "command", "redirected_statement", "file_redirect"}
             for child in node.children:
                 is_comment = (
                     child.type == "comment" and self._source[: child.start_byte][-1:] in b" \t\n"
                 )
-                if child.type not in known and not is_comment:
+                if child.type not in _KNOWN_PARTS and not is_comment:
                     self._give_up(child.type.replace("_", " "))
 
     def _command(self, node: Node) -> None:
@@ -124,6 +132,14 @@ class _Reader:
         if words:
             self._found.segments.append(Segment(tuple(assignments), tuple(words)))
 
+    def _file_test(self, node: Node) -> None:
+        """`[ -f name ]`, as the `test` command that it is."""
+        if (found := _FILE_TEST.fullmatch(self._text(node))) is None:
+            self._give_up("test command")
+            return
+        words = ["test", *(["!"] if found[1] else []), found[2], found[4]]
+        self._found.segments.append(Segment((), tuple(map(Word, words))))
+
     def _redirect(self, node: Node) -> None:
         self._check_gaps(node, b" \t")
         parts = [child for child in node.children if child.type != "file_descriptor"]
@@ -141,6 +157,8 @@ class _Reader:
             self._give_up("an unusual redirection")
 
     def _word(self, node: Node) -> Word:
+        if _REVISION.fullmatch(self._text(node)):
+            return Word(self._text(node))
         text, pattern, is_wildcard = "", "", False
         for part in node.children if node.type == "concatenation" else [node]:
             raw = self._text(part)
@@ -150,7 +168,7 @@ class _Reader:
                     has_wildcard(unescaped) and "\\" in raw
                 )
             else:
-                is_literal = part.type == "string" and not re.search(r"`|\$(?!\"\Z)|\\\$", raw)
+                is_literal = part.type == "string" and not _EXPANDS.search(raw)
                 is_known = is_literal or part.type == "raw_string"
             try:
                 (value,) = shlex.split(raw)

@@ -295,7 +295,7 @@ cp a.txt --target-directory=../outside | echo x > .git/hooks/pre-commit | cp a.t
 touch $(pwd)/b | touch `pwd` | eval ls | sh -c ls | xargs touch | sudo ls | env touch b | A=b make
 rm -rf tree | rm --recursive tree | rm *.txt | find . -delete | curl localhost | wget localhost
 scp a.txt b | rsync a.txt b | git push | git config core.pager x | npm publish | python3 -c pass
-node -e 1 | awk 1 a.txt | uv run curl x | sed 'w ../outside/b' a.txt | /bin/touch b | touch 'open
+node -e 1 | awk -f b | uv run curl x | sed 'w ../outside/b' a.txt | /bin/touch b | touch 'open
 uv run rm -rf tree | git rm -rf tree | poetry run sh -c ls | python -X utf8 -u -c pass | python -u
 sed -n '1e date' a.txt | npm ci | uv sync | pip3.12 install x"""
 

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +64,11 @@ VERDICTS = {
         "ls\npwd",
         "echo 'touch x; $(id)'",
         "du -sh src",
+        "grep -R x src",
+        "git -C src diff stash@{0} -- .",
+        "git branch --list 'a*'",
+        'grep "a$|b" .g*',
+        "sed -nE -e '/[[:space:]]+x/{s|a/|b|g;p}' -e 3q a.txt",
     ],
     ("trusted", "ask"): [
         "rm a.txt",
@@ -123,7 +129,6 @@ VERDICTS = {
         "git diff --output=x",
         "git branch new",
         "git push",
-        "cd src && git status",
         "cd .. && ls",
         "cd && ls",
         "cd - && ls",
@@ -133,11 +138,9 @@ VERDICTS = {
         "A=1; ls",
         "for f in *; do cat $f; done",
         "if true; then ls; fi",
-        "[ -f a ] && ls",
         "f() { rm x; }; f",
         "{ ls; }",
         "ls 'unclosed",
-        "sed -n 1p a.txt",
         "xargs cat",
         "env ls",
         "l? a.txt",
@@ -198,10 +201,15 @@ VERDICTS = {
         "git push --force",
     ],
     ("secrets", "allow"): ["cat a.txt", "grep x a.txt", "git status -sb", "git branch -v"],
-    ("secrets", "ask"): ["grep -r x .", "rg x", "git show", "git rev-parse HEAD:secrets/key"],
+    ("secrets", "ask"): [
+        *("grep -r x .", "rg x", "git show", "git rev-parse HEAD:secrets/key", "tree"),
+        *("diff -N . src", "git grep x", "git stash show -p", "git -C src log", "egrep -r x"),
+    ],
     ("secrets", "deny"): [
         "cat secrets/key",
         "cat s*/k*",
+        "sed -n 1p secrets/key",
+        "cd secrets && cat k*",
         "cat < secrets/key",
         "cd secrets && cat key",
         "cp secrets/key x",
@@ -290,6 +298,30 @@ async def test_always_is_offered_only_where_an_honest_rule_exists(judge, command
     if rules:
         assert (await judge({"trusted": True, "allow": rules}, command))[0] == "allow"
         assert (await judge({"trusted": True, "allow": rules}, "make other"))[0] == "ask"
+
+
+def listed(name, folder):
+    text = Path(__file__).with_name(name).read_text()
+    return text.replace("{folder}", str(folder)).splitlines()
+
+
+async def test_under_one_everyday_reading_command_in_ten_asks(judge, folder):
+    (folder / "link.txt").unlink()
+    commands = listed("everyday_commands.txt", folder)
+    asked = [c for c in commands if (await judge({"trusted": True}, c))[0] != "allow"]
+    print(f"{len(asked)} of {len(commands)} ask:", *asked, sep="\n")
+    assert len(asked) < len(commands) / 10
+
+
+async def test_every_look_alike_that_writes_runs_or_leaves_the_folder_asks(judge, folder):
+    for name in ("nested/.git/HEAD", "bare/HEAD", "bare/in/x", "named/1p", "named/w x", "deep/x"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("x")
+    (folder / "out").symlink_to("../outside")
+    (folder / "deep/up").symlink_to("..")
+    (folder / "named/0").symlink_to("../../outside/marker.txt")
+    commands = listed("look_alike_commands.txt", folder)
+    assert [c for c in commands if (await judge({"trusted": True}, c))[0] != "ask"] == []
 
 
 async def test_no_listed_command_prints_a_denied_file_unasked(builtins, folder):
