@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -52,12 +53,14 @@ class Arguments:
         places = set(re.findall(rf"(?<!\\){self._place}", body)) - {_FOLDER}
         self.unplaced = "" if places & self._values.keys() else typed
         """What was typed, if the text has no place for it."""
+        counted = takewhile(places.__contains__, (f"${number}" for number in range(first, 10)))
+        self._in_prose = dict.fromkeys(counted, "") | self._values
 
     def in_prose(self, text: str) -> str:
-        """A number with no argument stays, since `$5` is more often a price."""
+        """With no argument, `$2` after a `$1` is left empty. A lone `$5` stays, as a price."""
 
         def fill(found: re.Match[str]) -> str:
-            return found[2] if found[1] else self._values.get(found[2], found[2])
+            return found[2] if found[1] else self._in_prose.get(found[2], found[2])
 
         return re.sub(rf"(\\)?({self._place})", fill, text)
 

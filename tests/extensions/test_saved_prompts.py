@@ -69,6 +69,7 @@ async def test_subfolders_give_names_with_colons_and_edits_are_seen(host):
     "body, typed, expected",
     [
         ("$4,050 $1.50 $20 $2k \\$1: $1,$2.", "a b c d", "$4,050 $1.50 $20 $2k $1: a,b."),
+        ("<$1> <$2> for $5", "a", "<a> <> for $5"),
         ("It costs $5.", "a", "It costs $5.\n\na"),
         ("$0 to $1", "a 'b c'", "a to b c"),
         ("$1 $0.10\n```sh\necho $0\n```", "a b", "a $0.10\n```sh\necho $0\n```"),
