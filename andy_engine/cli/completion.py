@@ -1,35 +1,103 @@
-"""Completing commands and their arguments."""
+"""What could follow the text that has been typed: a command, its arguments, or a path."""
 
+import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Callable, Iterable
+import os
+import re
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 
-from prompt_toolkit.completion import CompleteEvent, Completer, Completion
-from prompt_toolkit.document import Document
-
+from andy_engine.cli.chat import Chat
+from andy_engine.cli.git import git
 from andy_engine.cli.showing import brief, visible
-from andy_engine.sessions import Session, Sessions
+from andy_engine.sessions import Command, Session
+
+MAX_SUGGESTIONS = 200
+_MAX_FILES = 50_000
+_MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]*)|(\S*))\Z')
 
 
-class CommandCompleter(Completer):
-    def __init__(self, sessions: Sessions, current: Callable[[], Session]) -> None:
-        self._commands = sessions.commands
-        self._current = current
+@dataclass(frozen=True)
+class Suggestion:
+    label: str
+    text: str
+    """Replaces the last `replaces` characters."""
+    replaces: int
+    about: str = ""
 
-    def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
-        return ()
 
-    async def get_completions_async(
-        self, document: Document, event: CompleteEvent
-    ) -> AsyncGenerator[Completion, None]:
-        if not (text := document.text_before_cursor).startswith("/"):
-            return
-        (typed, space, rest), commands = text[1:].partition(" "), self._commands.all()
-        if not space:
-            for name, command in commands.items():
-                if name.startswith(typed.lower()):
-                    yield Completion(name, -len(typed), display_meta=brief(command.description, 70))
-        elif (found := commands.get(typed.lower())) is not None and found.complete is not None:
-            offered = found.complete(self._current())
-            for argument in await offered if inspect.isawaitable(offered) else offered:
-                if argument.startswith(rest) and argument == visible(argument):
-                    yield Completion(argument, -len(rest))
+async def suggestions(chat: Chat, typed: str) -> list[Suggestion]:
+    if mention := _MENTION.search(typed[-1000:]):
+        paths = await asyncio.to_thread(paths_like, chat.folder, mention[1] or mention[2] or "")
+        return [Suggestion(path, _mention(path), len(mention[0])) for path in paths]
+    if not typed.startswith("/") or "\n" in typed:
+        return []
+    name, space, rest = typed[1:].partition(" ")
+    commands = chat.workspace.container.sessions().commands.all()
+    if not space:
+        starting = [each for each in commands if each.startswith(name.lower())]
+        within = [each for each in commands if f":{name.lower()}" in each and each not in starting]
+        return [
+            Suggestion(
+                brief(f"/{each} {commands[each].usage}", 40),
+                f"/{each}",
+                len(typed),
+                brief(commands[each].description, 100),
+            )
+            for each in [*starting, *within][:MAX_SUGGESTIONS]
+        ]
+    if (command := commands.get(name.lower())) is None:
+        return []
+    arguments = await arguments_of(command, chat.session)
+    fitting = (each for each in arguments if each.startswith(rest) and each == visible(each))
+    return [Suggestion(each, each, len(rest)) for each in islice(fitting, MAX_SUGGESTIONS)]
+
+
+async def arguments_of(command: Command[Session], session: Session) -> list[str]:
+    offered = command.complete(session) if command.complete else ()
+    return list(await offered if inspect.isawaitable(offered) else offered)
+
+
+def usage_of(chat: Chat, typed: str) -> str:
+    """A hint for the command whose arguments are being typed."""
+    if " " not in typed or not (
+        found := chat.workspace.container.sessions().commands.match(typed[:200])
+    ):
+        return ""
+    return brief(f"/{found[0].name} {found[0].usage} · {found[0].description}", 300)
+
+
+def paths_like(folder: Path, typed: str) -> list[str]:
+    """Those that start so, and then the project's files that hold it anywhere."""
+    parent, slash, start = typed.rpartition("/")
+    try:
+        with os.scandir(folder / os.path.expanduser(parent + slash)) as listing:  # noqa: PTH111
+            found = sorted(
+                f"{parent}{slash}{entry.name}{'/' * entry.is_dir()}"
+                for entry in islice(listing, _MAX_FILES)
+                if entry.name.lower().startswith(start.lower()) and (start or entry.name[0] != ".")
+            )
+    except (OSError, ValueError):
+        found = []
+    if len(typed) > 1 and not typed.endswith("/"):
+        found += sorted((p for p in project_files(folder) if typed.lower() in p.lower()), key=len)
+    return [path for path in dict.fromkeys(found) if path == brief(path, 1000)][:MAX_SUGGESTIONS]
+
+
+def project_files(folder: Path) -> list[str]:
+    """What git does not ignore or, outside a repository, what is not hidden."""
+    if (
+        listed := git(folder, "ls-files", "--cached", "--others", "--exclude-standard")
+    ) is not None:
+        return listed[:_MAX_FILES]
+    found: list[str] = []
+    for place, folders, files in islice(os.walk(folder), 1000):
+        folders[:] = sorted(name for name in folders if name[0] != "." and name != "node_modules")
+        found += (os.path.relpath(Path(place, name), folder) for name in files if name[0] != ".")
+    return sorted(found[:_MAX_FILES])
+
+
+def _mention(path: str) -> str:
+    is_folder, quote = path.endswith("/"), '"' * (" " in path)
+    return f"@{quote}{path}" if is_folder else f"@{quote}{path}{quote} "

@@ -56,7 +56,8 @@ def andy(
         bool, Option("--continue", "-c", help="Go on with the latest session here.")
     ] = False,
     resume: Annotated[
-        str | None, Option("--resume", "-r", metavar="ID", help="Go on with that one.")
+        str | None,
+        Option("--resume", "-r", metavar="ID", help="Go on with that one. Alone, pick one."),
     ] = None,
     sessions: Annotated[bool, Option("--sessions", help="List this folder's sessions.")] = False,
     everywhere: Annotated[bool, Option("--all", help="With --sessions: every folder's.")] = False,
@@ -83,6 +84,10 @@ def andy(
     ] = LogLevel.default,
     quiet: Annotated[bool, Option("--quiet", "-q", help="The same as quiet.")] = False,
     verbose: Annotated[bool, Option("--verbose", "-v", help="The same as verbose.")] = False,
+    inline: Annotated[
+        bool, Option("--inline", help="Print into the scrollback, not on a full screen.")
+    ] = False,
+    no_banner: Annotated[bool, Option("--no-banner", help="Start without a banner.")] = False,
     config_dir: ConfigDir = None,
     app: App = None,
     agent: Agent = None,
@@ -112,7 +117,7 @@ def andy(
     if prompt is not None or json or events or not sys.stdin.isatty():
         form = "json" if json else "events" if events else "text"
         _run("headless", "answer", choices, prompt or "", form)
-    _run("interactive", "converse", choices)
+    _run("interactive", "converse", choices, inline)
 
 
 @cli.command()
@@ -268,7 +273,8 @@ def main() -> None:
     try:
         if " " in (first := "".join(sys.argv[1:2])) and not first.startswith("-"):
             raise UsageError('Give a goal with -p, as in: andy -p "fix the bug"')
-        cli(prog_name="andy")
+        is_picking = sys.argv[-1] in ("-r", "--resume") and sys.stdin.isatty()
+        cli([*sys.argv[1:], *[""] * is_picking], prog_name="andy")
     except Exception as error:
         from andy_engine.cli.showing import is_users_mistake, visible
 

@@ -1,105 +1,195 @@
-"""The commands that need a terminal, or that do more in one."""
+"""The commands that both terminals add, or that do more in one."""
 
 import inspect
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
-from andy_engine import AndyContainer
-from andy_engine.cli import programs
-from andy_engine.cli.screen import Screen
-from andy_engine.cli.setup import Launch
+from andy_engine.cli import programs, system_prompt
+from andy_engine.cli.chat import Chat
+from andy_engine.cli.choices import UsageError
+from andy_engine.cli.completion import arguments_of
+from andy_engine.cli.desk import Desk
+from andy_engine.cli.rows import Folded
+from andy_engine.cli.showing import brief, is_users_mistake
+from andy_engine.cli.workspace import Workspace
 from andy_engine.sessions import Expansion, Session
 from andy_tools import Refuse
 
+Output = str | Expansion | Refuse | None
+Handler = Callable[[Chat, str], Awaitable[Output]]
+LOG_LEVELS = ("quiet", "default", "verbose")
+_FORMATS: dict[str, Any] = {"json": "json", "full": "full-markdown"}
+_HISTORY_LINES = 50
 
-class OwnCommands:
-    def __init__(
+
+class Commands:
+    """One workspace's commands, with handlers that take a chat."""
+
+    def __init__(self, desk: Desk, workspace: Workspace) -> None:
+        self._desk, self._registry = desk, workspace.container.sessions().commands
+
+    def add(
         self,
-        setup: Launch,
-        container: AndyContainer,
-        screen: Screen,
-        switch: Callable[[Session], Awaitable[None]],
-        leave: Callable[[], None],
-    ) -> None:
-        self._setup, self._container, self._screen, self._switch = setup, container, screen, switch
-        self._shell_output: list[str] = []
-        commands = container.sessions().commands
-        self._list_sessions = commands.all()["sessions"].handler
-        commands.register("exit", lambda *_: leave(), "Leave.")
-        commands.register("open", self._open, "Open a file in your editor.", self._files)
-        commands.register(
-            "shell", self._shell, "Run a command yourself. The agent sees its output."
-        )
-        commands.register("resume", self._resume, "Carry on a run that was cut short.")
-        about = "Save the conversation: [full|json] [FILE]."
-        commands.register("export", self._export, about, lambda _: ["full", "json"])
-        about = "List sessions, `all`, `new` or `resume ID`."
-        commands.register("sessions", self._sessions, about, self._session_arguments)
+        name: str,
+        usage: str | None = None,
+        complete: Callable[[Session], Any] | None = None,
+        also: str = "",
+    ) -> Callable[[Handler], None]:
+        """The handler's docstring is its help. What is not given stays as it was.
 
-    def take_shell_output(self) -> str:
-        text, self._shell_output = "".join(self._shell_output), []
-        return text
+        `also` is one more argument than it took before.
+        """
 
-    async def _folder(self, session: Session) -> Path:
-        return Path((await self._container.sessions().find(session.id)).folder or ".")
+        def register(handler: Handler) -> None:
+            async def handle(session: Session, argument: str) -> Output:
+                try:
+                    return await handler(self._desk.chat_of(session), argument.strip())
+                except Exception as error:
+                    if not (is_users_mistake(error) or isinstance(error, LookupError | OSError)):
+                        raise
+                    return Refuse(str(error))
 
-    async def _files(self, session: Session) -> list[str]:
-        return sorted(path.name for path in (await self._folder(session)).iterdir())
+            async def arguments(session: Session) -> list[str]:
+                return [*(await arguments_of(old, session) if old else ()), *[also] * bool(also)]
 
-    async def _open(self, session: Session, name: str) -> str:
+            old = self._registry.all().get(name)
+            hint = f"{old.usage if old else ''} {f'[{also}]' * bool(also)}".strip()
+            self._registry.register(
+                name,
+                handle,
+                handler.__doc__ or (old.description if old else ""),
+                complete or arguments,
+                usage=hint if usage is None else usage,
+            )
+
+        return register
+
+    def present(self, name: str) -> Handler:
+        """The command as it is now, for one that will replace it to fall back on."""
+        command = self._registry.all()[name]
+
+        async def handle(chat: Chat, argument: str) -> Output:
+            output = command.handler(chat.session, argument)
+            return await output if inspect.isawaitable(output) else output
+
+        return handle
+
+
+def register(commands: Commands, desk: Desk) -> None:
+    plain_think, plain_mcp = commands.present("think"), commands.present("mcp")
+
+    @commands.add("exit")
+    async def leave(_: Chat, __: str) -> None:
+        """Leave."""
+        desk.front.leave()
+
+    @commands.add(
+        "open", "FILE", lambda s: sorted(p.name for p in desk.chat_of(s).folder.iterdir())
+    )
+    async def open_file(chat: Chat, name: str) -> str:
+        """Open a file in your editor."""
         if not name:
             return "Name a file, as in /open README.md."
-        await programs.edit(await self._folder(session) / Path(name.strip("\"'")).expanduser())
+        async with desk.front.handed_over():
+            await programs.edit(path_in(chat, name))
         return ""
 
-    async def _shell(self, session: Session, command: str) -> str:
-        code, shown = await programs.shell(command, await self._folder(session))
-        if not command:
-            return ""
-        self._shell_output.append(
-            f"\n\n[I ran `{command}`. It exited with {code}, and showed:\n{shown}]"
-        )
-        return f"Exited with {code}. The output goes with your next message."
+    @commands.add("shell", "[COMMAND]")
+    async def shell(chat: Chat, command: str) -> None:
+        """Run a command yourself. The agent sees its output."""
+        async with desk.front.handed_over():
+            code, shown = await programs.shell(command, chat.folder)
+        if command:
+            chat.attached.append(
+                f"[I ran `{command}`. It exited with {code}, and showed:\n{shown}]"
+            )
+            title = f"Exited with {code}. The output goes with your next message."
+            chat.transcript.add(Folded(title, shown))
 
-    async def _resume(self, session: Session, _: str) -> str:
-        result = await session.resume()
-        if result is not None and result.success:
-            self._screen.markdown(result.response)
+    @commands.add("resume")
+    async def resume(chat: Chat, _: str) -> str:
+        """Carry on a run that was cut short."""
+        result = await chat.session.resume() or await chat.session.retry()
         return "There is nothing to carry on." if result is None else ""
 
-    async def _export(self, session: Session, argument: str) -> str:
-        detail, _, rest = argument.partition(" ")
-        name = rest if detail in ("full", "json") else argument
-        text = await session.export(
-            "json" if detail == "json" else "full-markdown" if detail == "full" else "markdown"
-        )
-        default = f"andy-{datetime.now():%Y-%m-%d-%H%M%S}.{'json' if detail == 'json' else 'md'}"
-        file = await self._folder(session) / Path(name.strip().strip("\"'") or default).expanduser()
-        try:
-            with file.open("x", encoding="utf-8") as opened:
-                opened.write(text)
-        except FileExistsError:
-            return f"{file} exists. Choose another name."
-        return f"Saved {file}"
+    @commands.add("export", "[full|json] [FILE]", lambda _: ["full", "json"])
+    async def export(chat: Chat, argument: str) -> str:
+        """Save the conversation to a file."""
+        return await save(chat, chat.session, argument)
 
-    async def _session_arguments(self, session: Session) -> list[str]:
-        found = await self._container.sessions().list(20, folder=await self._folder(session))
-        return ["all", "new", *(f"resume {info.id[:8]}" for info in found if info.title)]
+    @commands.add("think", also="--save")
+    async def think(chat: Chat, argument: str) -> Output:
+        level = " ".join(word for word in argument.lower().split() if word != "--save")
+        output = await plain_think(chat, level)
+        if "--save" not in argument.lower().split() or isinstance(output, Refuse):
+            return output
+        from andy_engine.cli.configuration import save_thinking
 
-    async def _sessions(self, session: Session, argument: str) -> str | Expansion | Refuse | None:
-        verb, _, prefix = argument.partition(" ")
-        if verb not in ("new", "resume"):
-            listed = self._list_sessions(session, argument)
-            return await listed if inspect.isawaitable(listed) else listed
-        if self._screen.is_running:
-            return "A run is going. Stop it first."
-        self._setup.choices = replace(
-            self._setup.choices,
-            continues=False,
-            resume=prefix.strip() if verb == "resume" else None,
-        )
-        await self._switch(opened := await self._setup.session(self._container))
-        self._shell_output.clear()
-        return f"Now in session {opened.id[:8]}."
+        await chat.refresh()
+        chosen = None if level == "default" else level or chat.thinking or None
+        return await save_thinking(chat.workspace, chat.instance, chosen)
+
+    @commands.add("mcp")
+    async def mcp(chat: Chat, argument: str) -> Output:
+        if argument == "reload":
+            await chat.workspace.reload_servers()
+        return await plain_mcp(chat, "" if argument == "reload" else argument)
+
+    @commands.add("system", "[edit]", lambda _: ["edit"])
+    async def system(chat: Chat, verb: str) -> str:
+        """Show the system prompt, or edit your own."""
+        launch, prompt = chat.workspace.launch, (await chat.session.options()).get("system_prompt")
+        if not verb:
+            return prompt if isinstance(prompt, str) else "This agent's prompt is not stored."
+        if verb != "edit":
+            raise UsageError("Use /system, or /system edit.")
+        if not system_prompt.is_ours(prompt):
+            raise UsageError("This agent's prompt comes from the program that defines it.")
+        if not (file := system_prompt.file_in(launch.config_directory)).exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(f"{system_prompt.SHIPPED}\n", "utf-8")
+        async with desk.front.handed_over():
+            await programs.edit(file)
+        await chat.session.configure(system_prompt=await launch.system_prompt(chat.folder))
+        return f"From your next message on, and in new sessions, the prompt is {file}."
+
+    @commands.add("log-level", f"[{'|'.join(LOG_LEVELS)}]", lambda _: LOG_LEVELS)
+    async def log_level(_: Chat, level: str) -> str:
+        """Show or set how much of the agent's work you see."""
+        if level.lower() not in ("", *LOG_LEVELS):
+            raise UsageError(f"The levels are {', '.join(LOG_LEVELS)}.")
+        desk.log_level = level.lower() or desk.log_level
+        desk.front.redraw()
+        return f"Log level: {desk.log_level}."
+
+    @commands.add("history", "[all]", lambda _: ["all"])
+    async def history(chat: Chat, scope: str) -> str:
+        """List what was said in this session, a line for each message."""
+        said = [each for each in (await chat.session.messages()).values() if each.text.strip()]
+        lines = [
+            f"{number:>4}  {'you ' if each.kind == 'user' else 'andy'}  {brief(each.text, 64)}"
+            for number, each in enumerate(said, 1)
+        ]
+        return "\n".join(lines if scope else lines[-_HISTORY_LINES:]) or "Nothing has been said."
+
+
+def path_in(chat: Chat, name: str) -> Path:
+    return chat.folder / Path(name.strip().removeprefix("@").strip("\"'")).expanduser()
+
+
+async def save(chat: Chat, session: Session, argument: str) -> str:
+    detail, _, rest = argument.partition(" ")
+    text = await session.export(_FORMATS.get(detail, "markdown"))
+    name = (rest if detail in _FORMATS else argument) or export_name(detail == "json")
+    try:
+        with (file := path_in(chat, name)).open("x", encoding="utf-8") as opened:
+            opened.write(text)
+    except FileExistsError:
+        return f"{file} exists. Choose another name."
+    return f"Saved {file}"
+
+
+def export_name(is_json: bool) -> str:
+    return f"andy-{datetime.now():%Y-%m-%d-%H%M%S}.{'json' if is_json else 'md'}"

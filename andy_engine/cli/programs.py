@@ -9,7 +9,6 @@ import signal
 import subprocess
 from pathlib import Path
 
-from prompt_toolkit.application import in_terminal
 from rich.text import Text
 
 from andy_engine.cli.setup import MAY_READ_FILES
@@ -21,8 +20,7 @@ async def edit(path: Path) -> None:
     editor = shlex.split(os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi")
     before = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the editor alone
     try:
-        async with in_terminal():
-            await asyncio.to_thread(subprocess.call, [*editor, path.absolute()])
+        await asyncio.to_thread(subprocess.call, [*editor, path.absolute()])
     finally:
         signal.signal(signal.SIGINT, before)
 
@@ -43,7 +41,6 @@ async def shell(command: str, folder: Path) -> tuple[int, str]:
     start = f'stty rows {size.lines} cols {size.columns}; cd "$0" && exec "$@"'
     start = f"export ANDY_LOCAL_FILES={MAY_READ_FILES}; {start}"  # as it was before we set it
     argv = ["/bin/sh", "-c", start, str(folder), os.environ.get("SHELL") or "/bin/sh"]
-    async with in_terminal():
-        status = await asyncio.to_thread(pty.spawn, argv + ["-c", command] * bool(command), relay)
+    status = await asyncio.to_thread(pty.spawn, argv + ["-c", command] * bool(command), relay)
     shown = (head + b"\n[...]\n" * (len(tail) > _KEPT_BYTES) + tail).decode(errors="replace")
     return os.waitstatus_to_exitcode(status), Text.from_ansi(shown.replace("\r\n", "\n")).plain

@@ -55,10 +55,10 @@ async def andy():
 class Tty:
     """The real program in a pseudo-terminal, seen through a terminal emulator."""
 
-    def __init__(self, arguments, columns, environment):
+    def __init__(self, arguments, columns, lines, environment):
         variables = os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"} | environment
-        self.child = pexpect.spawn(ANDY, list(arguments), env=variables, dimensions=(300, columns))
-        self.screen, self.raw = pyte.Screen(columns, 300), b""
+        self.child = pexpect.spawn(ANDY, list(arguments), env=variables, dimensions=(lines, columns))
+        self.screen, self.raw = pyte.Screen(columns, lines), b""
         self._stream = pyte.ByteStream(self.screen)
         self.child.delaybeforesend = None
 
@@ -71,7 +71,7 @@ class Tty:
         return "\n".join(line.rstrip() for line in self.screen.display).rstrip()
 
     async def sees(self, expected, times=1):
-        for _ in range(600):
+        for _ in range(400):
             if self.text.count(expected) >= times:
                 return
             await asyncio.sleep(0.05)
@@ -93,7 +93,7 @@ def tty():
     with ExitStack() as stack:
 
         async def start(*arguments, columns=100, until="/help lists", **environment):
-            terminal = Tty(arguments, columns, environment)
+            terminal = Tty(["--inline", *arguments], columns, 300, environment)
             stack.callback(terminal.child.close, True)
             await terminal.sees(until)
             return terminal

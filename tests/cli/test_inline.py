@@ -34,7 +34,7 @@ async def test_a_prompt_an_approval_steering_an_interrupt_and_a_resume(tty, mode
     assert "-old\n+new" in andy.text and Path("a.txt").read_text() == "old\n"
     await andy.enter("y", "✓ edit_file a.txt")
     await andy.sees("[>] Edit it\nwindow 1 · turn 2 · context 18 · 36 tokens")
-    await andy.enter("Be quick", "Queued.")
+    await andy.enter("Be quick", "Queued: Be quick")
     andy.child.send("half typed")
     await andy.sees("> half typed")
     go.set()
@@ -49,7 +49,7 @@ async def test_a_prompt_an_approval_steering_an_interrupt_and_a_resume(tty, mode
     for number, key in enumerate(["\x1b", "\x03"], 1):
         model.script(Broken("A long story", "hang"))
         await andy.enter("\x15Tell more", "A long story", number)
-        await andy.enter(f"not taken {number}", "Queued.", number + 1)
+        await andy.enter(f"not taken {number}", f"Queued: not taken {number}")
         andy.child.send(key)
         await andy.sees("Stopped. cancelled", number)
         await andy.sees(f"> not taken {number}")
@@ -59,13 +59,14 @@ async def test_a_prompt_an_approval_steering_an_interrupt_and_a_resume(tty, mode
     model.script("Welcome back.")
     again = await tty("-r", re.search(r"andy -r (\w+)", andy.text)[1], until="Tell more")
     await again.enter("Hello again", "Welcome back.")
-    assert said(model.bodies[-1]) == [
+    assert [text.rpartition("\n")[2] for text in said(model.bodies[-1])] == [
         "Change it",
         "Be quick",
         "Tell more",
         "Tell more",
         "Hello again",
     ]
+    assert str(model.bodies[-1]).count("A long story") == 2 == again.text.count("A long story")
     again.child.send("\x1b[A\x1b[A")
     await again.sees("> not taken 2")
 
@@ -92,8 +93,8 @@ async def test_the_terminals_own_commands_and_completion(tty, model):
     await andy.enter("/export out.md", "Saved")
     await andy.enter("/export out.md", "exists")
     assert "Noted." in Path("out.md").read_text()
-    await andy.enter("/sessions", " *")
-    first = re.search(r"(\w{24}) \*", andy.text)[1]
+    await andy.enter("/sessions", " * just now")
+    first = re.search(r"(\w{8}) \*", andy.text)[1]
     await andy.enter("/sessions new", "Now in session")
     await andy.enter(f"/sessions resume {first[:6]}", f"Now in session {first[:8]}")
     await andy.enter("/exit", f"andy -r {first[:8]}")

@@ -1,0 +1,1 @@
+"""The terminal that prints into the scrollback, under a prompt."""

@@ -1,0 +1,108 @@
+"""Finished rows are printed, and scroll away. The rest sits above the prompt."""
+
+import os
+import shutil
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from andy_engine.cli import drawing, rows, showing
+from andy_engine.cli.chat import Chat
+from andy_engine.cli.desk import Desk
+from andy_engine.cli.status import waiting_lines
+
+_MAX_LIVE_LINES = 6
+_MAX_RESUMED_ROWS = 60
+_GREY = "fg:ansibrightblack"
+
+
+class Screen:
+    def __init__(self, console: Console, desk: Desk) -> None:
+        self.console, self._desk = console, desk
+        self._printed_blocks: dict[rows.Reply, int] = {}
+        self._drawn: list[str] = []
+        self._drawn_width = 0
+
+    def say(self, text: str, style: str = "") -> None:
+        self.console.print(Text(showing.visible(text), style))
+
+    def print_earlier(self, chat: Chat) -> None:
+        shown = [r for r in chat.transcript.rows if drawing.is_shown(r, self._desk.log_level)]
+        if len(shown) > _MAX_RESUMED_ROWS:
+            self.say("… /history lists what came before.", "dim")
+        for row in shown[-_MAX_RESUMED_ROWS:]:
+            self.print(row)
+
+    def hear(self, chat: Chat, row: rows.Row) -> None:
+        """Of a child, only its calls and its end are printed."""
+        if isinstance(row, rows.Call | rows.Worker) or row in reversed(chat.transcript.rows):
+            self.print(row)
+
+    def print(self, row: rows.Row) -> None:
+        if isinstance(row, rows.Reply):
+            for block in row.blocks[self._printed_blocks.pop(row, 0) :]:
+                self.console.print(drawing.markdown(block))
+                self.console.print()
+            if not row.is_done:
+                self._printed_blocks[row] = len(row.blocks)
+        elif row.is_done and drawing.is_shown(row, self._desk.log_level):
+            is_asked_for = isinstance(row, rows.Folded) and row.is_asked_for
+            is_open = is_asked_for or self._desk.log_level == "verbose"
+            for part in drawing.parts(row, is_open=is_open):
+                if isinstance(row, rows.Thought) and isinstance(part, Text) and not is_open:
+                    part.append(". Ctrl-O shows them.")
+                if isinstance(part, Text) and part.no_wrap:
+                    part.truncate(self.console.width, overflow="ellipsis")
+                self.console.print(drawing.markdown(part) if isinstance(part, str) else part)
+
+    def live_lines(self, chat: Chat) -> list[tuple[str, str]]:
+        """Each with its style."""
+        width, height = shutil.get_terminal_size()
+        reply = chat.transcript.reply
+        draft = showing.visible(reply.draft[-_MAX_LIVE_LINES * width :] if reply else "")
+        wrapped = Text(draft).wrap(self.console, max(width - 1, 1))[-_MAX_LIVE_LINES:]
+        lines = [("", line.plain.rstrip()) for line in wrapped] if draft else []
+        for note in [*self._work(chat), *waiting_lines(chat), _status(chat)]:
+            (line := Text(note)).expand_tabs()
+            line.truncate(max(width - 1, 2), overflow="ellipsis")
+            lines.append((_GREY, line.plain))
+        return lines[-max(height - 4, 1) :]
+
+    def note_drawn(self, lines: list[str]) -> None:
+        self._drawn, self._drawn_width = lines, shutil.get_terminal_size().columns
+
+    def rows_left_behind(self) -> int:
+        """A terminal that has narrowed wraps our lines again, so the prompt erases too few."""
+        width = shutil.get_terminal_size().columns
+        if width >= self._drawn_width or not _rewraps():
+            return 0
+        return sum(max(cell_len(line) - 1, 0) // max(width, 1) for line in self._drawn)
+
+    def _work(self, chat: Chat) -> list[str]:
+        record = chat.record
+        workers = [worker for worker, _ in record.children.values() if not worker.is_done]
+        growing = [record.own.thought, *list(record.own.calls.values())[:3], *workers[:3]]
+        lines = [
+            line
+            for row in filter(None, growing)
+            for part in drawing.parts(row, is_open=False)
+            for line in str(part).split("\n")
+        ]
+        if record.plan is not None and record.is_running:
+            lines += showing.plan_lines(record.plan, _MAX_LIVE_LINES)
+        return lines
+
+
+def _status(chat: Chat) -> str:
+    record = chat.record
+    status = [f"window {record.window}", f"turn {record.turns}", f"context {record.context:,}"]
+    status += [showing.spending(record.usage), "Esc stops" * record.is_running, chat.model]
+    return showing.visible(" · ".join(filter(None, status)))
+
+
+def _rewraps() -> bool:
+    """All do but the oldest."""
+    kind = os.environ.get("TERM", "")
+    is_old = kind in ("xterm", "linux") or kind.startswith("vt") or "XTERM_VERSION" in os.environ
+    return "TMUX" in os.environ or not is_old
