@@ -12,6 +12,8 @@ from andy_engine.features.names import RECALL, WRITE_NOTE
 Request = dict[str, Any]
 _OWN_STARTS = ("[Checkpoint]", "[System notice]")
 _SHORTENED = "recall(ref="
+_GAINED = {"ask_user": ("multiple", "more"), "skill": ("arguments",)}
+"""Parameters that Andy's own tools did not have then."""
 
 
 def is_summary(request: Request) -> bool:
@@ -46,7 +48,10 @@ def _undescribed(request: Request) -> Request:
             }
         return [*map(bare, node)] if isinstance(node, list) else node
 
-    return request | {"tools": bare(request["tools"])}
+    for tool in (tools := bare(request["tools"])):
+        for name in _GAINED.get(tool["name"], ()):
+            tool["parameters"].get("properties", {}).pop(name, None)
+    return request | {"tools": tools}
 
 
 def _hides_something(request: Request) -> bool:

@@ -57,7 +57,8 @@ def _line(step: Step) -> str:
 
 
 def _field(step: Step) -> dict[str, Any]:
+    title, options = step["question"], list(step.get("options", ()))
+    if step.get("multiple") and options:  # the one kind of list that MCP's forms allow
+        return {"title": title, "type": "array", "items": {"type": "string", "enum": options}}
     # `examples` and not `enum`, since the person may answer in their own words.
-    choice = {"type": "string", "examples": list(step.get("options", ()))}
-    shape = {"type": "array", "items": choice} if step.get("multiple") else choice
-    return {"title": step["question"], **shape}
+    return {"title": title, "type": "string", "examples": options}

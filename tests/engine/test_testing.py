@@ -89,6 +89,15 @@ async def test_a_recording_by_the_first_release_replays():
         assert (await agent.process_message("Look up a, b, c and d.")).response == "Found all four."
 
 
+async def test_a_recording_by_the_first_release_with_the_built_in_tools_replays():
+    container = AndyContainer(settings=Settings(builtin_tools=True))
+    path = Path(__file__).parents[1] / "sessions/fixtures/recording-v1-builtins.jsonl"
+    with ReplayProvider(path) as llm, container.llm_provider.override(llm):
+        async with container.lifespan():
+            agent = container.agent(enable_planning=True, enable_delegation=True)
+            assert (await agent.process_message("Ask me.")).response == "Done."
+
+
 async def test_a_long_recording_by_the_first_release_replays_and_still_shows_a_change():
     path = Path(__file__).parents[1] / "sessions/fixtures/recording-v1-long.jsonl"
     with ReplayProvider(path) as llm:
