@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from andy_engine.cli import rows
-from andy_engine.cli.showing import as_printed, brief, call_line, counted, visible, whose
+from andy_engine.cli.showing import as_printed, brief, call_line, counted, visible
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 _PARSER.disable(["entity", "reference"])  # one could spell a control code, the other hides a URL
@@ -130,13 +130,13 @@ def _thought_title(row: rows.Thought) -> str:
 
 
 def _call(row: rows.Call, is_open: bool) -> Iterator[Text]:
-    result, head = row.result, whose(row.origin)
+    result = row.result
     has_failed = result is not None and result.is_error
     output = as_printed(result.text if result else row.live).strip("\n")
     changes = str(result.metadata.get("diff") or "") if result else ""
     mark = ("✗" if has_failed else "✓") if result else ("?" if row.is_done else "…")
     line = _line("", "dim")
-    line.append(visible(head)).append(mark, "not dim red" if has_failed else "not dim green")
+    line.append(mark, "not dim red" if has_failed else "not dim green")
     line.append(f" {call_line(row.call)}", "not dim red" if has_failed else "")
     if result is not None and not (is_open or has_failed or changes):
         count = output.count("\n") + 1

@@ -58,6 +58,10 @@ class Record:
     def _hear_own(self, event: Event) -> None:
         if event.kind == "plan_changed":
             self.plan = event.plan
+        elif event.kind == "task_ended" and (event.task_id,) not in self.children:
+            self.own.say(
+                f"Task {event.task_id} {'finished' if event.success else 'failed'}.", "dim"
+            )
         elif event.kind == "model_replied":
             self.turns += 1
         elif isinstance(event, ContinuationProgress):

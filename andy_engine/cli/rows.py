@@ -43,7 +43,6 @@ class Thought(Row):
 @dataclass(eq=False)
 class Call(Row):
     call: ToolCall
-    origin: tuple[str, ...] = ()
     live: str = ""
     """The end of its output, or its progress, while it runs."""
     result: ToolResult | None = None

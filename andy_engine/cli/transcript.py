@@ -57,15 +57,15 @@ class Transcript:
             typed = self.typed_as.pop(event.message.text, None)
             self.add(Said(typed or event.message.text, "" if typed else self.sender))
         elif event.kind == "tool_started":
-            self._call(event.call, event.origin)
+            self._call(event.call)
         elif event.kind == "tool_progress":
-            (row := self._call(event.call, event.origin)).live = event.message
+            (row := self._call(event.call)).live = event.message
             self.changed(row)
         elif event.kind == "task_output" and (running := self.calls.get(event.call_key)):
             running.live = (running.live + event.text)[-_LIVE_CHARS:]
             self.changed(running)
         elif event.kind == "tool_called":
-            (row := self._call(event.call, event.origin)).result, row.live = event.result, ""
+            (row := self._call(event.call)).result, row.live = event.result, ""
             self.changed(self.calls.pop(event.call.key), is_done=True)
         elif event.kind == "agent_changed":
             self.say(f"{event.agent} has taken over.", "dim")
@@ -81,9 +81,9 @@ class Transcript:
         while self.calls:
             self.changed(self.calls.popitem()[1], is_done=True)
 
-    def _call(self, call: ToolCall, origin: tuple[str, ...]) -> Call:
+    def _call(self, call: ToolCall) -> Call:
         if call.key not in self.calls:
-            self.calls[call.key] = Call(call, origin, is_done=False)
+            self.calls[call.key] = Call(call, is_done=False)
             self.add(self.calls[call.key])
         return self.calls[call.key]
 

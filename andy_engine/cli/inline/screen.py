@@ -36,10 +36,14 @@ class Screen:
 
     def hear(self, chat: Chat, row: rows.Row) -> None:
         """Of a child, only its calls and its end are printed."""
-        if isinstance(row, rows.Call | rows.Worker) or row in reversed(chat.transcript.rows):
+        if isinstance(row, rows.Call):
+            children = chat.record.children.items()
+            origin = next((key for key, (_, own) in children if row in own.rows[-50:]), ())
+            self.print(row, showing.whose(origin))
+        elif isinstance(row, rows.Worker) or row in reversed(chat.transcript.rows):
             self.print(row)
 
-    def print(self, row: rows.Row) -> None:
+    def print(self, row: rows.Row, whose: str = "") -> None:
         if isinstance(row, rows.Reply):
             for block in row.blocks[self._printed_blocks.pop(row, 0) :]:
                 self.console.print(drawing.markdown(block))
@@ -53,6 +57,7 @@ class Screen:
                 if isinstance(row, rows.Thought) and isinstance(part, Text) and not is_open:
                     part.append(". Ctrl-O shows them.")
                 if isinstance(part, Text) and part.no_wrap:
+                    part = Text.assemble((showing.visible(whose), "dim"), part)
                     part.truncate(self.console.width, overflow="ellipsis")
                 self.console.print(drawing.markdown(part) if isinstance(part, str) else part)
 
