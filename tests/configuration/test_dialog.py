@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 import pytest
 from textual.app import App
 from textual.events import Key, Paste
+from textual.widgets import Input
 
 from andy_engine.cli.configuration import endpoints
 from andy_engine.cli.full_screen.settings import SettingsDialog
@@ -35,14 +36,19 @@ class Person:
 
     async def press(self, *keys, sees=""):
         for key in keys:  # the pilot's own `press` waits for the whole process to idle
+            before = self.app.focused
+            is_in_field = isinstance(before, Input) and isinstance(before.screen, SettingsDialog)
             self.app.post_message(Key(key, {"space": " "}.get(key, key if len(key) == 1 else None)))
             await self.pilot.pause(0.01)
+            if key.endswith("tab") or (is_in_field and key in ("enter", "down")):
+                await until(lambda before=before: self.app.focused is not before)
         if sees:
             await self.sees(sees)
 
     async def type(self, text):
+        box = self.app.focused
         self.app.post_message(Paste(text))
-        await self.pilot.pause(0.01)
+        await until(lambda: text in (box.value if isinstance(box, Input) else box.text))
 
     async def tab_to(self, name, key="tab"):
         for _ in range(30):
@@ -53,7 +59,9 @@ class Person:
 
     async def fill(self, field, text):
         await self.tab_to(field)
-        await self.press("end", "ctrl+u")
+        if getattr(box := self.app.focused, "value", ""):
+            await self.press("end", "ctrl+u")
+            await until(lambda: not box.value)
         await self.type(text)
 
     async def use(self, button, sees=""):
@@ -134,7 +142,8 @@ async def test_advanced_fields_and_a_variable_for_the_key(toml, start, endpoint,
     monkeypatch.setenv("MY_KEY", "from-the-variable")
     async with dialog(await start()) as person:
         await person.fill("api_key_env", "MY_KEY")
-        await person.press("down", "down", "enter", "end", "enter", sees="Thinking high")
+        await person.press("down", "down", "enter", sees="minimal")
+        await person.press("end", "enter", sees="Thinking high")
         await person.press("down", "enter", sees="X-Gate set · …wxyz")
         await person.fill("context_window", "lots")
         await person.press("ctrl+s", sees="The window is a whole number")
@@ -238,7 +247,10 @@ async def test_agent_types_are_changed_reset_and_added(toml, start):
         await person.press("ctrl+s", sees="needs a description")
         await person.fill("description", "Finds [b]fault.")
         await person.fill("briefing", 'Be "harsh".\nBe \\brief.')
-        await person.press("down", "enter", "end", "enter", "ctrl+s", sees="Saved to")
+        await person.tab_to("model")
+        await person.press("enter", sees="spare")
+        await person.press("end", "enter", sees="Model spare")
+        await person.press("ctrl+s", sees="Saved to")
         await person.sees("Finds [b]fault.")
     critic = {"description": "Finds [b]fault.", "briefing": 'Be "harsh".\nBe \\brief.'}
     assert toml()["agent_types"] == {"critic": critic | {"model": "spare"}}

@@ -115,7 +115,8 @@ async def test_removal_keeps_the_comments_of_others_and_is_refused_while_in_use(
         'models.a.model = "m"\nmodels.a.headers.X-Old = "1"\nmax_retries = 1',
         'models = { a = { model = "m", headers = { X-Old = "1" } } }\nmax_retries = 1\n',
         'max_retries = 1\n[models]\n"a" = { model = "m", headers.X-Old = "1" }\n',
-        "max_retries = 1\n[ models . 'a' .headers]\nX-Old = '1'\n[media]\n[models.a]\nmodel = '''\nm'''",
+        "max_retries = 1\n[ models . 'a' .headers]\nX-Old = '1'\n"
+        "[media]\n[models.a]\nmodel = '''\nm'''",
     ],
 )
 async def test_every_way_to_write_a_table_can_be_edited(own, start, text):
@@ -283,7 +284,8 @@ async def test_a_server_is_added_and_removed_in_each_layout(own, start, text):
     await servers.save()
     await workspace.reload_servers()
     assert workspace.container.mcp().status["new"].state == "disabled"
-    assert (servers := Servers(workspace)).by_name["new"].get("args") == ["a b", "c"]
+    servers = Servers(workspace)
+    assert servers.by_name["new"].get("args") == ["a b", "c"]
     servers.remove("new")
     await servers.save()
     await workspace.reload_servers()

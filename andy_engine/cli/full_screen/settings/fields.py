@@ -7,6 +7,8 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
+from textual.geometry import Region
+from textual.strip import Strip
 from textual.widget import Widget
 from textual.widgets import Checkbox, Input, Label, Select, TextArea
 
@@ -17,13 +19,14 @@ from andy_engine.cli.showing import visible
 
 class Field(Horizontal):
     DEFAULT_CSS = """
-    Field { height: auto; }
-    Field > Label { width: 13; color: $text-muted; }
-    Field:focus-within > Label { color: $text-accent; text-style: bold; }
+    Field { height: auto; color: $text-muted; }
+    Field:focus-within { color: $text-accent; }
+    Field > Label { width: 14; }
+    Field Checkbox { color: $foreground; }
     Field Input, Field Select, Field TextArea, Field Vertical { width: 1fr; }
     Field Input, Field TextArea, Field SelectCurrent { background: $panel; }
     Field Vertical, Field Horizontal { height: auto; }
-    Field TextArea { height: auto; min-height: 2; max-height: 8; }
+    Field TextArea { height: auto; max-height: 8; padding: 0; margin-bottom: 1; }
     Field Horizontal > Input:first-child { margin-right: 1; }
     """
 
@@ -57,6 +60,12 @@ class Line(Field):
 
 class _Area(TextArea):
     """The arrows leave it at its ends."""
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Textual may draw it once more after its removal, when it has no styles left."""
+        if not self.is_attached:
+            return [Strip.blank(crop.width)] * crop.height
+        return super().render_lines(crop)
 
     def action_cursor_up(self, select: bool = False) -> None:
         if not select and self.navigator.is_first_wrapped_line(self.cursor_location):

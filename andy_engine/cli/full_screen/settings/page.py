@@ -47,7 +47,7 @@ class Page(Vertical):
     DEFAULT_CSS = """
     Page > .body { height: 1fr; }
     Page .entries {
-        width: 21; height: 100%; max-height: 100%; margin-right: 2;
+        width: 20; height: 100%; max-height: 100%; margin-right: 2;
         text-wrap: nowrap; text-overflow: ellipsis;
     }
     Page _Form { scrollbar-size-vertical: 1; }
