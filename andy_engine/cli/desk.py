@@ -80,6 +80,14 @@ class Desk:
                 if await chat.session.messages():
                     self.farewell += f"Resume this session with: andy -r {chat.session.id[:8]}\n"
 
+    async def reload_others(self, changed: Workspace) -> None:
+        """The user's own files count in every folder."""
+        if self.launch.choices.app is None:
+            for workspace in set(self._workspaces.values()) - {changed}:
+                await workspace.reload_settings()
+        for chat in self.chats:
+            chat.mark_stale()
+
     def chat_of(self, session: Session) -> Chat:
         return next(chat for chat in self.chats if chat.session.id == session.id)
 

@@ -90,7 +90,7 @@ def parts(row: rows.Row, *, is_open: bool) -> Iterator[Part]:
         case rows.Note():
             yield Text(visible(row.text), row.style)
         case rows.Styled():
-            yield row.text
+            yield from [row.text] * bool(row.text)
         case rows.Printed():
             yield Text(as_printed(row.text))
         case rows.Changes():

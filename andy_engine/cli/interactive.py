@@ -1,15 +1,13 @@
 """Starting a conversation, in the terminal that suits."""
 
-import os
 import shutil
-import sys
 from contextlib import suppress
 
 from prompt_toolkit import PromptSession
 
 from andy_engine.cli.choices import COMPLETED, Choices
 from andy_engine.cli.setup import Launch
-from andy_engine.cli.showing import visible
+from andy_engine.cli.showing import can_draw, visible
 
 _FEWEST_COLUMNS, _FEWEST_LINES = 40, 12
 
@@ -33,5 +31,4 @@ async def converse(choices: Choices, is_inline: bool) -> int:
 
 def _is_capable() -> bool:
     columns, lines = shutil.get_terminal_size()
-    can_draw = sys.stdout.isatty() and os.environ.get("TERM", "") not in ("", "dumb", "unknown")
-    return can_draw and columns >= _FEWEST_COLUMNS and lines >= _FEWEST_LINES
+    return can_draw() and columns >= _FEWEST_COLUMNS and lines >= _FEWEST_LINES

@@ -6,11 +6,13 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import ClassVar
 
+from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
 from textual.app import App
 from textual.binding import Binding, BindingType
+from textual.keys import Keys
 from textual.screen import Screen
 
-from andy_engine.cli import asking, own_commands, stand_ins
+from andy_engine.cli import asking, own_commands
 from andy_engine.cli.chat import Chat
 from andy_engine.cli.desk import Desk
 from andy_engine.cli.full_screen import commands
@@ -18,16 +20,16 @@ from andy_engine.cli.full_screen.dialogs import Picker
 from andy_engine.cli.full_screen.forms import Approval, Form, Questions
 from andy_engine.cli.full_screen.pages import SessionPage
 from andy_engine.cli.full_screen.screen import MainScreen
-from andy_engine.cli.rows import Styled
 from andy_engine.cli.session_list import SessionList
 from andy_engine.cli.setup import Launch
-from andy_engine.cli.status import banner
 from andy_engine.cli.workspace import Workspace
 from andy_tools import PermissionRequest, Question, Refuse
 
 
 async def run(launch: Launch) -> str:
     """Returns what to print on the way out."""
+    # Textual takes Alt+Enter for Enter, which would send half a message.
+    ANSI_SEQUENCES_KEYS["\x1b\r"] = (Keys.ControlJ,)  # type: ignore[index]
     app = AndyApp(launch)
     try:
         await app.run_async()
@@ -66,6 +68,7 @@ class AndyApp(App[None], inherit_bindings=False):
             self._starting.cancel()
             await asyncio.wait([self._starting])
         for home in self.main.tabs.homes.values():
+            home.chat.put_back = self._note_unsent
             if home.aside is not None:
                 home.aside.stop()
         await self.desk.aclose()
@@ -80,8 +83,6 @@ class AndyApp(App[None], inherit_bindings=False):
             homes[chat] = home = SessionPage(chat)
             chat.on_change = lambda _: self.redraw()
             chat.put_back = partial(self.main.dock.put_back, home)
-            if not self.desk.launch.choices.no_banner:
-                chat.transcript.rows.insert(0, Styled(banner(chat)))
         self.main.tabs.show(homes[chat])
 
     async def ask(self, chat: Chat | None, asked: PermissionRequest | Question) -> str | Refuse:
@@ -119,6 +120,9 @@ class AndyApp(App[None], inherit_bindings=False):
     def leave(self) -> None:
         self.exit()
 
+    def _note_unsent(self, text: str) -> None:
+        self.desk.farewell += f"Not sent: {text}\n" * bool(text)
+
     async def _pick_session(self, lines: Sequence[str]) -> int | None:
         return await self.main.pick(Picker("Sessions", lines))
 
@@ -131,6 +135,5 @@ class AndyApp(App[None], inherit_bindings=False):
         for line in self.main.dock.early_lines:
             chat.send(line)
         if not self.desk.launch.has_model:
-            chat.say(f"F8 adds a model. {stand_ins.NO_MODEL}", "yellow")
             self.call_later(self.main.open_settings, chat, "providers")
         return None

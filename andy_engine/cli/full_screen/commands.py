@@ -15,7 +15,7 @@ from andy_tools import Refuse
 
 KEYS = """\
 Enter        Sends. During a run, the text joins it.
-Ctrl+J       A new line. So is a backslash and then Enter.
+Alt+Enter    A new line. So are Ctrl+J, and a backslash and then Enter.
 Esc          Stops the run, and gives back what it had not taken.
 ↑ ↓          Earlier input.
 PgUp PgDn    Scroll. Ctrl+Home goes to the start, and Ctrl+End follows the end.

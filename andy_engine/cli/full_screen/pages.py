@@ -12,6 +12,8 @@ from andy_engine.cli.full_screen.aside import SideThread
 from andy_engine.cli.full_screen.view import Place
 from andy_engine.cli.rows import Note, Printed, Row, Styled
 from andy_engine.cli.showing import brief, short_path, visible
+from andy_engine.cli.stand_ins import NO_MODEL
+from andy_engine.cli.status import banner
 from andy_engine.sessions import TaskInfo
 
 _TITLE_CHARS = 22
@@ -55,6 +57,16 @@ class SessionPage(Page):
     def __init__(self, chat: Chat) -> None:
         super().__init__(chat, None, chat.transcript.rows)
         self.aside: SideThread | None = None
+        self._banner = Styled(Text())
+        chat.transcript.rows.insert(0, self._banner)
+        self.draw_banner()
+
+    def draw_banner(self) -> None:
+        launch = self.chat.workspace.launch
+        lines = [] if launch.choices.no_banner else [banner(self.chat)]
+        lines += [Text(f"F8 adds a model. {NO_MODEL}", "yellow")] * (not launch.has_model)
+        self._banner.text = Text("\n").join(lines)
+        self.chat.transcript.changed(self._banner, is_done=True)
 
     @property
     def title(self) -> str:

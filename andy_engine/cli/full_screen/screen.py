@@ -114,11 +114,9 @@ class MainScreen(Screen[None]):
     def open_settings(self, chat: Chat, page: Any) -> None:
         from andy_engine.cli.full_screen.settings import SettingsDialog
 
-        def refresh_all(_: object) -> None:
-            for each in self._desk.chats:
-                each.mark_stale()
-
-        self.app.push_screen(SettingsDialog(chat.workspace, page), refresh_all)
+        self.app.push_screen(
+            SettingsDialog(chat.workspace, page), lambda _: self._after_settings(chat)
+        )
 
     def on_key(self, event: events.Key) -> None:
         page = self.tabs.current
@@ -292,6 +290,11 @@ class MainScreen(Screen[None]):
     @property
     def _chosen_task(self) -> TaskInfo | None:
         return next((task for task in self._chat.tasks if task.id == self._tasks.chosen), None)
+
+    def _after_settings(self, chat: Chat) -> None:
+        chat.spawn(self._desk.reload_others(chat.workspace))
+        for home in self.tabs.homes.values():
+            home.draw_banner()
 
     def _on_task(self, task: TaskInfo, act: Callable[[str], Awaitable[None]]) -> None:
         async def work() -> None:

@@ -1,9 +1,7 @@
 """Finished rows are printed, and scroll away. The rest sits above the prompt."""
 
-import os
 import shutil
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -21,8 +19,6 @@ class Screen:
     def __init__(self, console: Console, desk: Desk) -> None:
         self.console, self._desk = console, desk
         self._printed_blocks: dict[rows.Reply, int] = {}
-        self._drawn: list[str] = []
-        self._drawn_width = 0
 
     def say(self, text: str, style: str = "") -> None:
         self.console.print(Text(showing.visible(text), style))
@@ -46,7 +42,7 @@ class Screen:
     def print(self, row: rows.Row, whose: str = "") -> None:
         if isinstance(row, rows.Reply):
             for block in row.blocks[self._printed_blocks.pop(row, 0) :]:
-                self.console.print(drawing.markdown(block))
+                self._print_markdown(block)
                 self.console.print()
             if not row.is_done:
                 self._printed_blocks[row] = len(row.blocks)
@@ -59,7 +55,7 @@ class Screen:
                 if isinstance(part, Text) and part.no_wrap:
                     part = Text.assemble((showing.visible(whose), "dim"), part)
                     part.truncate(self.console.width, overflow="ellipsis")
-                self.console.print(drawing.markdown(part) if isinstance(part, str) else part)
+                self._print_markdown(part) if isinstance(part, str) else self.console.print(part)
 
     def live_lines(self, chat: Chat) -> list[tuple[str, str]]:
         """Each with its style."""
@@ -74,15 +70,12 @@ class Screen:
             lines.append((_GREY, line.plain))
         return lines[-max(height - 4, 1) :]
 
-    def note_drawn(self, lines: list[str]) -> None:
-        self._drawn, self._drawn_width = lines, shutil.get_terminal_size().columns
-
-    def rows_left_behind(self) -> int:
-        """A terminal that has narrowed wraps our lines again, so the prompt erases too few."""
-        width = shutil.get_terminal_size().columns
-        if width >= self._drawn_width or not _rewraps():
-            return 0
-        return sum(max(cell_len(line) - 1, 0) // max(width, 1) for line in self._drawn)
+    def _print_markdown(self, text: str) -> None:
+        """Without Rich's padding, which a narrower terminal would wrap into blank lines."""
+        for segments in self.console.render_lines(drawing.markdown(text), pad=False):
+            line = Text.assemble(*((each.text, each.style or "") for each in segments))
+            line.rstrip()
+            self.console.print(line)
 
     def _work(self, chat: Chat) -> list[str]:
         record = chat.record
@@ -104,10 +97,3 @@ def _status(chat: Chat) -> str:
     status = [f"window {record.window}", f"turn {record.turns}", f"context {record.context:,}"]
     status += [showing.spending(record.usage), "Esc stops" * record.is_running, chat.model]
     return showing.visible(" · ".join(filter(None, status)))
-
-
-def _rewraps() -> bool:
-    """All do but the oldest."""
-    kind = os.environ.get("TERM", "")
-    is_old = kind in ("xterm", "linux") or kind.startswith("vt") or "XTERM_VERSION" in os.environ
-    return "TMUX" in os.environ or not is_old

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import TextIO, cast
 
 from prompt_toolkit import PromptSession
-from prompt_toolkit.application import in_terminal
+from prompt_toolkit.application import Application, in_terminal
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, has_completions
@@ -21,10 +21,12 @@ from andy_engine.cli.chat import Chat
 from andy_engine.cli.completion import suggestions
 from andy_engine.cli.desk import Desk
 from andy_engine.cli.inline import forms
+from andy_engine.cli.inline.parking import ParkingOutput
 from andy_engine.cli.inline.screen import Screen
 from andy_engine.cli.rows import Row, Thought
 from andy_engine.cli.session_list import SessionList
 from andy_engine.cli.setup import Launch
+from andy_engine.cli.showing import can_draw
 from andy_engine.cli.status import banner
 from andy_engine.cli.typed_history import history_in
 from andy_engine.cli.workspace import Workspace
@@ -62,7 +64,7 @@ class Terminal:
         self._early_lines: list[str] = []
         self._question: tuple[str, asyncio.Future[str]] | None = None
         self._asking, self._is_done = asyncio.Lock(), asyncio.Event()
-        self._unsent = ""
+        self._unsent, self._lines_above = "", 0
         self._input = PromptSession[str](
             self._message,
             history=history_in(self._desk.data_directory),
@@ -71,10 +73,10 @@ class Terminal:
             erase_when_done=True,
             reserve_space_for_menu=0,
             enable_suspend=True,
+            output=ParkingOutput.from_pty(sys.stdout) if can_draw() else None,
         )
         self._input.app.ttimeoutlen, self._input.app.timeoutlen = 0.05, 0.1
-        self._input.app.before_render += self._erase_leftovers
-        self._input.app.after_render += self._note_drawn
+        self._input.app.after_render += self._park
 
     async def run(self) -> str:
         """The prompt is up first, since start-up may ask."""
@@ -182,15 +184,14 @@ class Terminal:
         if self._question is not None:
             return [("bold", self._question[0])]
         lines = self._screen.live_lines(self._chat) if self._chat else []
+        self._lines_above = len(lines)
         return [*((style, f"{line}\n") for style, line in lines), ("bold", "> ")]
 
-    def _note_drawn(self, _: object) -> None:
-        self._screen.note_drawn([part[1].rstrip("\n") for part in self._message()[:-1]])
-
-    def _erase_leftovers(self, _: object) -> None:
-        if count := self._screen.rows_left_behind():
-            self._input.app.output.cursor_up(count)
-            self._input.app.output.erase_down()
+    def _park(self, app: Application[str]) -> None:
+        is_streaming = self._chat is not None and self._chat.record.is_running
+        is_quiet = not (app.is_done or self._question or self._input.default_buffer.text)
+        if is_streaming and is_quiet and isinstance(app.output, ParkingOutput):
+            app.output.park(self._lines_above)
 
     def _keys(self) -> KeyBindings:
         keys = KeyBindings()
