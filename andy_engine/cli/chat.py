@@ -8,7 +8,7 @@ from typing import Any
 
 from andy_engine import Event
 from andy_engine.cli.record import Record
-from andy_engine.cli.rows import Changes, Folded, Reply, Row, Said
+from andy_engine.cli.rows import Changes, Folded, Printed, Reply, Row, Said
 from andy_engine.cli.showing import misspelt
 from andy_engine.cli.workspace import Workspace
 from andy_engine.sessions import Command, Expansion, Session, TaskInfo
@@ -130,6 +130,13 @@ class Chat:
             return Refuse(f"There is no command {line}.")
         answer = found[0].handler(self.session, found[1])
         return (await answer if inspect.isawaitable(answer) else answer) or ""
+
+    async def output_of(self, task_id: str) -> list[Printed]:
+        """It grows as the command prints."""
+        text = await self.session.tasks.output(task_id)
+        if task_id not in self.record.outputs:  # it has been silent since it got this id
+            self.record.keep_output(task_id, task_id, text)
+        return self.record.outputs[task_id]
 
     def mark_stale(self) -> None:
         self._is_stale.set()

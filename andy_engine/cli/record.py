@@ -31,7 +31,7 @@ class Record:
         if event.kind == "model_called":
             self._count(event)
         elif event.kind == "task_output":
-            self._keep_output(event.task_id, event.call_key, event.text)
+            self.keep_output(event.task_id, event.call_key, event.text)
             for transcript in (self.own, *(each for _, each in self.children.values())):
                 transcript.hear(event)  # it may not say whose it is
         elif event.origin[:1] != ASIDE:
@@ -99,9 +99,9 @@ class Record:
         elif event.purpose == "turn":
             self.context = event.usage.total_tokens
 
-    def _keep_output(self, task_id: str, call_key: str, text: str) -> None:
+    def keep_output(self, task_id: str, call_key: str, text: str) -> None:
         # A command that moves to the background gets another id.
-        rows = self.outputs.get(call_key, self.outputs.get(task_id, []))
+        rows = self.outputs.get(task_id, self.outputs.get(call_key, []))
         self.outputs[task_id] = self.outputs[call_key] = rows
         if not rows:
             rows.append(Printed(""))

@@ -1,17 +1,16 @@
 import asyncio
+import json
 import re
+import shutil
+import subprocess
+import sys
+from datetime import date
 from pathlib import Path
 
+from tests.support.needs import need
 from tests.support.server import Broken
+from tests.support.terminals import ANDY, calls, said
 from tests.support.wire import Say
-
-
-def calls(name, **arguments):
-    return Say(calls=[("c", name, arguments)])
-
-
-def said(body):
-    return [m["content"] for m in body["messages"] if m["role"] == "user"]
 
 
 async def test_a_prompt_an_approval_steering_an_interrupt_and_a_resume(tty, model):
@@ -130,3 +129,73 @@ async def test_a_narrow_terminal_with_no_colour(tty):
     await andy.enter("`code` and more words", "turn 2")
     assert "mock model" in andy.text
     assert not re.search(rb"\x1b\[(\d+;)*(3[0-8]|9[0-7])[;m]", andy.raw)
+
+
+async def test_the_banner_log_levels_history_and_the_system_prompt(tty, model, tmp_path):
+    (editor := tmp_path / "editor").write_text('echo "Talk like a pirate." > "$1"')
+    model.script(calls("list_directory"), "One.", calls("list_directory"), "Two.")
+    subprocess.run(["git", "init", "-qb", "trunk"], check=True)
+    andy = await tty(EDITOR=f"sh {editor}")
+    assert re.search(r"Andy \d.*m at 127.0.0.1", andy.text)
+    await andy.enter("First", "One.")
+    prompt = model.bodies[0]["messages"][0]["content"]
+    assert all(fact in prompt for fact in (str(Path.cwd()), str(date.today().year), "trunk"))
+    await andy.enter("/log-level quiet", "Log level: quiet.")
+    await andy.enter("/system edit", "the prompt is")
+    await andy.enter("Second", "Two.")
+    assert andy.text.count("✓ list_directory") == 1
+    assert model.bodies[-1]["messages"][0]["content"].startswith("Talk like a pirate.")
+    await andy.enter("/history", "3  you   Second")
+
+
+async def test_a_new_mcp_file_is_found_by_a_reload(tty, model, tmp_path):
+    andy = await tty("--trust")
+    (plan := tmp_path / "plan.json").write_text('{"tools": []}')
+    server = {
+        "command": sys.executable,
+        "args": [str(Path(__file__).parents[1] / "support/raw_mcp.py"), str(plan)],
+    }
+    Path(".mcp.json").write_text(json.dumps({"mcpServers": {"latecomer": server}}))
+    await andy.enter("/mcp reload", "latecomer")
+
+
+async def test_resizing_in_mid_stream_leaves_no_stray_line(model, tmp_path):
+    """Only a real terminal wraps old lines again."""
+    need(shutil.which("tmux"), "tmux")
+    model.script(Broken("word " * 60 + "END", "hang"))
+
+    async def tmux(*words):
+        command = [
+            "env",
+            "-u",
+            "COLUMNS",
+            "-u",
+            "LINES",
+            "tmux",
+            "-u",
+            "-f",
+            "/dev/null",
+            "-S",
+            "tmux.sock",
+            *words,
+        ]
+        return (await asyncio.to_thread(subprocess.run, command, capture_output=True)).stdout
+
+    async def screen_once(holds):
+        async with asyncio.timeout(30):
+            while not holds(text := (await tmux("capture-pane", "-p", "-S", "-99")).decode()):
+                await asyncio.sleep(0.05)
+        return text
+
+    await tmux("new-session", "-d", "-x", "100", "-y", "30", ANDY, "--inline")
+    try:
+        await screen_once(lambda text: "/help lists" in text)
+        await tmux("send-keys", "Go", "Enter")
+        await screen_once(lambda text: "END" in text)
+        await tmux("resize-window", "-x", "58", "-y", "30")
+        await screen_once(lambda text: "…" in text)  # the status line, cut to the new width
+        await tmux("send-keys", "Escape")
+        text = await screen_once(lambda text: "Stopped." in text)
+        assert text.count("word") == 60 and "Go" in text
+    finally:
+        await tmux("kill-server")

@@ -84,6 +84,8 @@ class Composer(TextArea, inherit_bindings=False):
             self.replace_before_cursor(0, "\n")
         elif key == "backspace" and folded:
             self.replace_before_cursor(len(folded), "")
+        elif self.is_recalling:
+            self._recall(-1 if key == "up" else 1)
         elif key == "up" and self.navigator.is_first_wrapped_line(self.cursor_location):
             self._recall(-1)
         elif key == "down" and self.navigator.is_last_wrapped_line(self.cursor_location):

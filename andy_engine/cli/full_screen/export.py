@@ -68,13 +68,13 @@ class ExportDialog(Dialog[str]):
 
     def on_input_changed(self) -> None:
         self._chosen.turns = self._turns.value
-        self.run_worker(self._measure(), exclusive=True)
+        self.call_later(self._measure)
 
     def on_input_submitted(self) -> None:
-        self.run_worker(self._export(), exclusive=True)
+        self.run_worker(self._export())
 
     def on_button_pressed(self) -> None:
-        self.run_worker(self._export(), exclusive=True)
+        self.run_worker(self._export())
 
     async def _text(self) -> str | None:
         chosen = self._chosen

@@ -147,8 +147,7 @@ class MainScreen(Screen[None]):
         if event.option_list is not self._tasks or (task := self._chosen_task) is None:
             return
         if task.type == "command":
-            rows = chat.record.outputs.setdefault(task.id, [])
-            self.tabs.show(pages.OutputPage(chat, task.id, task.title, rows))
+            chat.spawn(self._open_output(chat, task))
         elif (task.id,) in chat.record.children:
             self.tabs.show(pages.ChildPage(chat, (task.id,)))
         self.action_back()
@@ -244,6 +243,7 @@ class MainScreen(Screen[None]):
 
     def action_close(self) -> None:
         self.say(self.tabs.close(self._page))
+        self.action_back()
 
     def action_tabs(self) -> None:
         self.action_back() if self._strip.has_focus else self.set_focus(self._strip)
@@ -301,6 +301,9 @@ class MainScreen(Screen[None]):
             await act(task.id)
 
         self._chat.spawn(work())
+
+    async def _open_output(self, chat: Chat, task: TaskInfo) -> None:
+        self.tabs.show(pages.OutputPage(chat, task.id, task.title, await chat.output_of(task.id)))
 
     async def _edit(self, page: pages.FilePage) -> None:
         async with self._desk.front.handed_over():

@@ -86,9 +86,10 @@ class TabStrip(Widget, can_focus=True):
             first += 1
         return Text.assemble(*labels[first:], no_wrap=True, overflow="ellipsis")
 
-    def on_click(self, event: events.Click) -> None:
+    async def on_click(self, event: events.Click) -> None:
         if (number := event.style.meta.get("tab")) is not None:
             self._tabs.show(self._tabs.pages[number])
+            await self.run_action("screen.back")
 
     def _label(self, number: int, page: Page) -> Text:
         is_waiting = isinstance(page, SessionPage) and bool(self._tabs.forms[page.chat])

@@ -13,6 +13,7 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, has_completions
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.patch_stdout import StdoutProxy
 from rich.console import Console
 
@@ -73,6 +74,7 @@ class Terminal:
             erase_when_done=True,
             reserve_space_for_menu=0,
             enable_suspend=True,
+            color_depth=ColorDepth.from_env(),
             output=ParkingOutput.from_pty(sys.stdout) if can_draw() else None,
         )
         self._input.app.ttimeoutlen, self._input.app.timeoutlen = 0.05, 0.1
