@@ -177,7 +177,7 @@ class Chat:
             self.has_unused_options = self.record.is_running
         elif event.kind in ("completed", "stopped") and not event.origin:
             held, self.held, self.has_unused_options = self.held, "", False
-            self.send(held)
+            (self.send if event.kind == "completed" else self.put_back)(held)
         self.on_change(None)
 
     async def _act(self) -> None:

@@ -1,6 +1,7 @@
 """Every session and folder that one terminal has open."""
 
 import asyncio
+import signal
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import replace
 from functools import partial
@@ -41,6 +42,8 @@ class Desk:
         self.log_level = str(launch.choices.log_level)
         self.chats: list[Chat] = []
         self.farewell = ""
+        self.early_lines: list[str] = []
+        """Those entered before the first session was open."""
         self._first = Workspace(launch)  # now, so that a mistake shows before the screen is taken
         self._workspaces: dict[Path, Workspace] = {}
         self._stack = AsyncExitStack()
@@ -51,6 +54,10 @@ class Desk:
 
     async def start(self) -> Chat:
         """Opens the session that the flags ask for."""
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            loop.add_signal_handler(number, self.front.leave)
+            self._stack.callback(loop.remove_signal_handler, number)
         workspace = await self._enter(self._first)
         choices = self.launch.choices
         if choices.resume == "":  # the person will pick one
@@ -62,6 +69,8 @@ class Desk:
             chat.send("/sessions")
         elif not (choices.resume or choices.continues):
             await self._mention_unfinished(chat)
+        for line in self.early_lines:
+            chat.send(line)
         return chat
 
     async def open(self, folder: Path, known: str | None = None) -> Chat:

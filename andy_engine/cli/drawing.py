@@ -132,7 +132,7 @@ def _thought_title(row: rows.Thought) -> str:
 def _call(row: rows.Call, is_open: bool) -> Iterator[Text]:
     result = row.result
     has_failed = result is not None and result.is_error
-    output = as_printed(result.text if result else row.live).strip("\n")
+    output = as_printed(f"{row.live.rstrip()}\n{result.text if result else ''}").strip("\n")
     changes = str(result.metadata.get("diff") or "") if result else ""
     mark = ("✗" if has_failed else "✓") if result else ("?" if row.is_done else "…")
     line = _line("", "dim")

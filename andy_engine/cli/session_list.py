@@ -48,9 +48,9 @@ class SessionList:
             return ""
 
     async def _list(self, chat: Chat, *, is_everywhere: bool) -> str:
-        self._shown = found = await _used(chat, None if is_everywhere else chat.folder)
+        self._shown = found = await self._used(chat, is_everywhere)
         lines = [
-            _line(number, info, info.id == chat.session.id, is_everywhere)
+            _line(number, info, info.id == chat.session.id, info.folder != str(chat.folder))
             for number, info in enumerate(found, 1)
         ]
         if not lines:
@@ -67,20 +67,23 @@ class SessionList:
     async def _named(self, chat: Chat, which: str) -> SessionInfo:
         if not (which.isdecimal() and len(which) <= _LONGEST_NUMBER):
             return await chat.workspace.container.sessions().find(which)
-        listed = self._shown or await _used(chat, chat.folder)
+        listed = self._shown or await self._used(chat)
         if not 1 <= int(which) <= len(listed):
             raise UsageError(f"There is no row {which}. /sessions lists them.")
         return listed[int(which) - 1]
 
     async def _arguments(self, session: Session) -> list[str]:
         chat = self._desk.chat_of(session)
-        ids = [info.id[:8] for info in await _used(chat, chat.folder)]
+        ids = [info.id[:8] for info in await self._used(chat)]
         return ["all", "new", *(f"{verb} {id}" for verb in ("resume", "export") for id in ids)]
 
-
-async def _used(chat: Chat, folder: Path | None) -> Sequence[SessionInfo]:
-    found = await chat.workspace.container.sessions().list(20 * _LISTED, folder=folder)
-    return [info for info in found if info.title][:_LISTED]
+    async def _used(self, chat: Chat, is_everywhere: bool = False) -> Sequence[SessionInfo]:
+        """Also those that are open in other folders, since a closed tab may have work going."""
+        folder = None if is_everywhere else chat.folder
+        found = await chat.workspace.container.sessions().list(20 * _LISTED, folder=folder)
+        others = [await other.session.info() for other in self._desk.chats]
+        used = {info.id: info for info in [*others, *found] if info.title}
+        return sorted(used.values(), key=lambda info: -info.updated)[:_LISTED]
 
 
 def _line(number: int, info: SessionInfo, is_current: bool, has_folder: bool) -> str:

@@ -65,7 +65,9 @@ class Transcript:
             running.live = (running.live + event.text)[-_LIVE_CHARS:]
             self.changed(running)
         elif event.kind == "tool_called":
-            (row := self._call(event.call)).result, row.live = event.result, ""
+            (row := self._call(event.call)).result = event.result
+            if not event.result.is_error or "exit_code" in event.result.metadata:
+                row.live = ""  # otherwise it was cut short, and the result lacks what was shown
             self.changed(self.calls.pop(event.call.key), is_done=True)
         elif event.kind == "agent_changed":
             self.say(f"{event.agent} has taken over.", "dim")

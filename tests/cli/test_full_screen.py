@@ -148,6 +148,19 @@ async def test_approvals_take_one_key_but_never_a_letter_of_a_message(screen, mo
         assert not granted(Path.cwd(), tmp_path / "data")
 
 
+async def test_an_approval_says_that_it_is_cut_and_a_word_is_no_answer(screen, model):
+    model.script(calls("run_shell", command="echo safe" + "\n" * 40 + "touch hidden"))
+    async with screen("--trust") as andy:
+        await andy.enter("Go", "more lines: PgDn")
+        await andy.type("also this")
+        await andy.sees("Tab answers this.")
+        await andy.paste(" and that")
+        await andy.press("pagedown", "pagedown", "pagedown", sees="touch hidden")
+        await andy.loses("more line")
+        await andy.press("escape", sees="Stopped. cancelled")
+        assert "also this and that" in andy.text and not Path("hidden").exists()
+
+
 async def test_questions_in_steps(screen, model):
     more = [
         {"question": "Sizes?", "options": ["S", "M", "L"], "multiple": True},
@@ -213,6 +226,12 @@ async def test_a_commands_output_and_its_task(screen, model):
         await andy.press("x", sees="Shell · stopped")
         await andy.press("x")
         await andy.loses("Finished")
+        await andy.press("f7", sees=IDLE)
+        model.script(calls("run_shell", command="echo $((7*7))s; sleep 300"))
+        await andy.enter("Again", "Allow run_shell?")
+        await andy.press("y", sees="49s")
+        await andy.press("escape", sees="Stopped. cancelled")
+        assert "49s" in andy.text
 
 
 async def test_a_childs_tab(screen, model):
@@ -290,6 +309,18 @@ async def test_a_file_in_a_tab_and_the_export_dialog(screen, model):
 async def test_a_first_start_leads_to_the_settings(screen):
     async with screen(until="Providers") as andy:
         await andy.until(lambda: "OpenAI" in andy.text, "no kind of endpoint is offered")
+
+
+@pytest.mark.parametrize("flags", [(), ("--inline",)])
+@pytest.mark.parametrize("end", [Tty.terminate, Tty.hang_up])
+async def test_shown_text_is_kept_when_the_terminal_goes_away(model, flags, end):
+    model.script(Broken("Half an answer", "hang"))
+    async with in_pty(*flags) as andy:
+        await andy.sees("Andy 0")
+        await andy.enter("Go", "Half an answer")
+        await end(andy)
+    async with in_pty("-c") as andy:
+        await andy.sees("Half an answer")
 
 
 async def test_suspending_other_programs_and_leaving(model):

@@ -196,6 +196,6 @@ async def test_resizing_in_mid_stream_leaves_no_stray_line(model, tmp_path):
         await screen_once(lambda text: "…" in text)  # the status line, cut to the new width
         await tmux("send-keys", "Escape")
         text = await screen_once(lambda text: "Stopped." in text)
-        assert text.count("word") == 60 and "Go" in text
+        assert text.count("word") == 60 and "Go" in text, text
     finally:
         await tmux("kill-server")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -56,7 +57,7 @@ def said(body):
 
 class Seat:
     async def until(self, holds, what):
-        for _ in range(int(os.environ.get("W", 600))):
+        for _ in range(600):
             if holds():
                 return
             await asyncio.sleep(0.05)
@@ -117,6 +118,16 @@ class Tty(Seat):
     async def resize(self, columns, lines):
         self.screen.resize(lines, columns)
         self.child.setwinsize(lines, columns)
+
+    async def terminate(self):
+        self.child.kill(signal.SIGTERM)
+        await self.exit_code()
+
+    async def hang_up(self):
+        self.child.ptyproc.fileobj.close()
+        async with asyncio.timeout(30):
+            while self.child.isalive():
+                await asyncio.sleep(0.05)
 
     async def exit_code(self):
         async with asyncio.timeout(30):

@@ -132,8 +132,6 @@ class AndyApp(App[None], inherit_bindings=False):
         except Exception as error:
             self.failure = error
             return self.exit()
-        for line in self.main.dock.early_lines:
-            chat.send(line)
         if not self.desk.launch.has_model:
             self.call_later(self.main.open_settings, chat, "providers")
         return None

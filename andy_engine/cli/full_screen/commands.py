@@ -75,7 +75,8 @@ def register(commands: Commands, main: MainScreen) -> None:
     async def btw(chat: Chat, question: str) -> Output:
         if not chat.title:
             return Refuse("There is nothing to ask about yet.")
-        if isinstance(chat.transcript.rows[-1], Said):  # the thread shows the question
+        last = chat.transcript.rows[-1]
+        if isinstance(last, Said) and last.text.startswith("/btw"):  # the thread shows it
             chat.transcript.rows.pop()
         main.tabs.homes[chat].aside = thread = SideThread(chat)
         if question:

@@ -1,6 +1,5 @@
 """The foot of the screen: the composer, what stands above it, and where its keys go."""
 
-from prompt_toolkit.history import History
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
@@ -9,6 +8,7 @@ from textual.content import Content
 from textual.widgets import Static
 
 from andy_engine.cli import showing
+from andy_engine.cli.desk import Desk
 from andy_engine.cli.full_screen.composer import Composer
 from andy_engine.cli.full_screen.forms import Form
 from andy_engine.cli.full_screen.mode_line import keys_line, mode_line
@@ -16,6 +16,7 @@ from andy_engine.cli.full_screen.pages import Page, SessionPage
 from andy_engine.cli.full_screen.palette import Palette
 from andy_engine.cli.full_screen.tabs import Tabs
 from andy_engine.cli.status import waiting_lines
+from andy_engine.cli.typed_history import history_in
 
 _PLAN_LINES = 4
 _LINES_AROUND_FORM = 8
@@ -26,22 +27,24 @@ class Label(Static):
 
     _shown: Text | None = None
 
-    def show(self, text: Text) -> None:
-        if text != self._shown:
+    def show(self, text: Text) -> bool:
+        if is_new := text != self._shown:
             self._shown, self.display = text, bool(text)
             self.update(text)
+        return is_new
 
 
 class Dock(Vertical):
-    def __init__(self, tabs: Tabs, history: History) -> None:
+    def __init__(self, tabs: Tabs, desk: Desk) -> None:
         super().__init__(id="dock")
-        self._tabs = tabs
+        self._tabs, self._desk = tabs, desk
         self._page: Page | None = None
         self._form: Form | None = None
         """The one that has the keys. The draft is put away meanwhile."""
-        self.early_lines: list[str] = []
-        """Those entered before the first session was open."""
-        self.composer, self.palette = Composer(history, self._press), Palette()
+        self.composer, self.palette = (
+            Composer(history_in(desk.data_directory), self._press),
+            Palette(),
+        )
         self.body = VerticalScroll(subject := Label(id="subject"), id="body", can_focus=False)
         self._subject, self._choices = subject, Label(id="choices")
         self._frame = Vertical(self.body, self._choices, id="form")
@@ -50,6 +53,10 @@ class Dock(Vertical):
 
     def compose(self) -> ComposeResult:
         yield from (self._above, self._frame, self.palette, self._entry, self._mode, self._keys)
+
+    def on_mount(self) -> None:
+        self.watch(self.body, "scroll_y", self._note_cut)
+        self.screen.screen_layout_refresh_signal.subscribe(self, lambda _: self._note_cut())
 
     def draw(self) -> None:
         page, form, width = self._tabs.current, self._tabs.form, self.app.size.width - 2
@@ -72,32 +79,37 @@ class Dock(Vertical):
             home.draft = "\n".join(filter(None, [text, home.draft]))
 
     async def on_text_area_changed(self) -> None:
+        if self._form is not None:
+            self._tabs.on_change()
         await self._suggest()
 
     def _hand_composer(self, page: Page | None, form: Form | None) -> None:
-        """To the page, or to its form."""
+        """To the page, or to its form. Each keeps its own draft."""
+        holder, typed = self._form or self._page or page, self.composer.text
+        if self._form is not None and self._page is not None and not self._form.owns(typed):
+            self._form.has_keys, self._form.draft = False, ""
+            self._page.draft += typed
+        elif holder is not None:
+            holder.draft = typed
         if form is not None and form.has_keys is None:
-            is_in_use = page is self._page and self._form is None
-            form.has_keys = not (self.composer.text if is_in_use else page and page.draft)
+            form.has_keys = not (page and page.draft)
         form = form if form is not None and form.has_keys else None
-        if page is self._page and form is self._form:
-            return
-        if self._form is None and self._page is not None:
-            self._page.draft = self.composer.text
-        elif self._form is None and page is not None:  # typed during start-up
-            page.draft = self.composer.text
-        self._page, self._form = page, form
-        self.composer.put(page.draft if page and not form else "")
-        self.body.scroll_home(animate=False)
+        if page is not self._page or form is not self._form:
+            self._page, self._form = page, form
+            self.composer.put(holder.draft if (holder := form or page) else "")
 
     def _draw_form(self, form: Form) -> None:
         choices = form.choices() if form.has_keys else Text("Tab answers this.", "bold yellow")
         room = self.app.size.height - _LINES_AROUND_FORM - choices.plain.count("\n")
         self.body.styles.max_height = max(room - 2, 2)
         self._frame.border_title = Text(form.title())
-        self._frame.border_subtitle = "PgUp and PgDn show the rest" * bool(self.body.max_scroll_y)
-        self._subject.show(form.body())
+        if self._subject.show(form.body()):
+            self.body.scroll_home(animate=False)
         self._choices.show(choices)
+
+    def _note_cut(self) -> None:
+        rest = round(self.body.max_scroll_y - self.body.scroll_y)
+        self._frame.border_subtitle = f"{showing.counted(rest, 'more line')}: PgDn" * (rest > 0)
 
     async def _suggest(self) -> None:
         page, typed = self._page, self.composer.before_cursor
@@ -121,8 +133,6 @@ class Dock(Vertical):
         if form.press(event.key, self.composer.whole_text):
             self.composer.put("")
             return True
-        if event.is_printable and not form.takes_text:  # the start of a message
-            form.has_keys = False
         return event.key in ("up", "down", "enter")
 
     async def _complete(self, key: str) -> bool:
@@ -150,7 +160,7 @@ class Dock(Vertical):
         elif key == "enter" and composer.before_cursor.endswith("\\"):
             composer.replace_before_cursor(1, "\n")
         elif key == "enter" and page is None:
-            self.early_lines.append(composer.take())
+            self._desk.early_lines.append(composer.take())
         elif key == "enter" and page is not None:
             if (text := composer.whole_text).strip() and page.send(text):
                 composer.remember(composer.take())
@@ -166,7 +176,7 @@ class Dock(Vertical):
 
 def _above(page: Page) -> list[str]:
     if not isinstance(page, SessionPage):
-        return []
+        return [f"Queued: {showing.brief(text, 200)}" for text in page.queued]
     chat = page.chat
     plan = showing.plan_lines(chat.record.plan, _PLAN_LINES) if chat.record.plan else []
     attached = f"With your next message: {showing.counted(len(chat.attached), 'output')}"

@@ -10,6 +10,8 @@ from andy_engine.cli.showing import brief, visible
 from andy_tools import PermissionRequest, Question, Refuse
 
 _OPTION_LINES = 8
+_PAUSE_SECONDS, _PAUSE_BEFORE_A_GRANT = 0.35, 0.8
+"""A letter is an answer only if no other follows it. "also, …" must not mean "always"."""
 
 
 class Form(ABC):
@@ -17,7 +19,11 @@ class Form(ABC):
         self.answer: asyncio.Future[str | Refuse] = asyncio.get_running_loop().create_future()
         self.has_keys: bool | None = None
         """Not while a message is being typed, since a letter of it could pass for an answer."""
-        self.takes_text = True
+        self.draft = ""
+
+    def owns(self, typed: str) -> bool:
+        """If not, the text is the start of a message."""
+        return True
 
     @abstractmethod
     def title(self) -> str: ...
@@ -41,7 +47,13 @@ class Approval(Form):
     def __init__(self, asked: PermissionRequest, subject: Text) -> None:
         super().__init__()
         self._asked, self._subject, self._offers = asked, subject, asking.offers(asked)
-        self.takes_text = False
+        self._answers: dict[str, str | Refuse] = {o.word[0]: o.answer for o in self._offers}
+        self._answers["n"] = Refuse("")
+        self._wants_reason = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    def owns(self, typed: str) -> bool:
+        return self._wants_reason or typed.lower() in ("", *self._answers)
 
     def title(self) -> str:
         return asking.title(self._asked)
@@ -56,27 +68,33 @@ class Approval(Form):
         )
 
     def keys(self) -> str:
-        if self.takes_text:
+        if self._wants_reason:
             return "Why not? Enter tells the model, and Esc goes back."
         words = [*(offer.word for offer in self._offers), "no", "reason for no"]
         return "  ".join(f"[{word[0]}]{word[1:]}" for word in words)
 
     def press(self, key: str, typed: str) -> bool:
-        offered = {offer.word[0]: offer.answer for offer in self._offers}
-        if self.takes_text:
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._wants_reason:
             if key == "enter":
                 self.answer.set_result(Refuse(typed))
-            self.takes_text = key != "escape"
+            self._wants_reason = key != "escape"
             return key in ("enter", "escape")
-        if key.lower() in offered:
-            self.answer.set_result(offered[key.lower()])
-        elif key.lower() == "n":
-            self.answer.set_result(Refuse(""))
-        elif key.lower() == "r":
-            self.takes_text = True
+        if key == "enter" and typed:
+            self._give(typed.lower())
+        elif key.lower() == "r" and not typed:
+            self._wants_reason = True
         else:
+            if key.lower() in self._answers and not typed:
+                pause = _PAUSE_SECONDS if key.lower() in "yn" else _PAUSE_BEFORE_A_GRANT
+                self._timer = self.answer.get_loop().call_later(pause, self._give, key.lower())
             return False
         return True
+
+    def _give(self, letter: str) -> None:
+        if self.has_keys and not self.answer.done():
+            self.answer.set_result(self._answers[letter])
 
 
 class Questions(Form):

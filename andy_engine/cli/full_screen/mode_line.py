@@ -4,6 +4,7 @@ from rich.text import Text
 from textual.widget import Widget
 
 from andy_engine.cli.chat import Chat
+from andy_engine.cli.full_screen.forms import Questions
 from andy_engine.cli.full_screen.pages import Page, SessionPage
 from andy_engine.cli.full_screen.tabs import Tabs
 from andy_engine.cli.showing import brief, spending
@@ -47,9 +48,10 @@ def keys_line(tabs: Tabs, focused: Widget | None, width: int) -> Text:
     others = sum(_in_background(other) for other in tabs.homes if other is not chat)
     count = f" {own}" * bool(own or others) + f"+{others}" * bool(others)
     waiting = sum(bool(forms) for other, forms in tabs.forms.items() if other not in (chat, None))
+    is_plain = isinstance(page, SessionPage) and page.aside is None
+    stop = " · Esc stops" * (is_plain and not isinstance(tabs.form, Questions))
     urgent = [
-        f"Turn {chat.record.turns + 1} · Esc stops"
-        * (chat.record.is_running and page.has_composer),
+        f"Turn {chat.record.turns + 1}{stop}" * (chat.record.is_running and page.has_composer),
         f"Waiting in other tabs: {waiting}" * bool(waiting),
         "Ctrl+B background" * (own < len(running)),
         "Ctrl+End follows" * (page.place.top is not None and page.has_composer),

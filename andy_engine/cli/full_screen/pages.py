@@ -42,6 +42,10 @@ class Page:
     def task(self) -> TaskInfo | None:
         return next((task for task in self.chat.tasks if task.id == self.subject), None)
 
+    @property
+    def queued(self) -> Sequence[str]:
+        return ()
+
     def send(self, text: str) -> bool:
         """False if it cannot be taken now."""
         return False
@@ -117,11 +121,16 @@ class ChildPage(Page):
         working = " Esc stops it. Closing the tab does not." * (not self._worker.ending)
         return f"A message for this agent.{working}"
 
+    @property
+    def queued(self) -> Sequence[str]:
+        return list(self._transcript.typed_as)
+
     def send(self, text: str) -> bool:
         async def deliver() -> None:
             try:
                 await self.chat.session.children.send(str(self.subject), text)
             except Exception as error:
+                self._transcript.typed_as.pop(text, None)
                 self._transcript.say(f"Not sent: {text}\n{error}", "red")
 
         self._transcript.typed_as[text] = text

@@ -11,9 +11,11 @@ from textual.widgets.option_list import Option
 from andy_engine import Usage
 from andy_engine.cli.chat import Chat
 from andy_engine.cli.full_screen.mode_line import context_share
-from andy_engine.cli.full_screen.pages import MARKS
+from andy_engine.cli.full_screen.pages import MARKS, ChildPage, OutputPage
+from andy_engine.cli.full_screen.tabs import Tabs
 from andy_engine.cli.showing import brief, short_path, spending, visible
 from andy_engine.sessions import TaskInfo
+from andy_tools import revoke
 
 Item = tuple[str | None, Text]
 """Only one with an id can be chosen."""
@@ -24,13 +26,19 @@ _COLOURS = {"running": "cyan", "awaiting_input": "yellow", "finished": "green"}
 
 
 class Panel(OptionList):
-    def __init__(self, id: str) -> None:
+    def __init__(self, tabs: Tabs, id: str) -> None:
         super().__init__(id=id, compact=True)
+        self._tabs = tabs
         self._items: list[Item] = []
 
     @property
     def chosen(self) -> str | None:
         return option.id if (option := self.highlighted_option) else None
+
+    @property
+    def chat(self) -> Chat:
+        assert self._tabs.current is not None  # it is hidden until then
+        return self._tabs.current.chat
 
     def fill(self, items: list[Item]) -> None:
         if items == self._items:
@@ -49,7 +57,18 @@ class Panel(OptionList):
 
 
 class SessionPanel(Panel):
-    BINDINGS: ClassVar[list[BindingType]] = [("x,delete", "screen.revoke")]
+    BINDINGS: ClassVar[list[BindingType]] = [("x,delete", "revoke")]
+
+    def action_revoke(self) -> None:
+        if (rule := self.chosen) is None:
+            return
+        data = self.chat.workspace.container.settings().data_directory
+        try:
+            revoke(self.chat.folder, None if rule == TRUST else rule, data)
+        except ValueError as error:
+            self.chat.say(str(error), "red")
+        for chat in self._tabs.homes:
+            chat.mark_stale()
 
     def draw(self, chat: Chat) -> None:
         grants = [*chat.grants, *[TRUST] * chat.has_stored_trust]
@@ -64,9 +83,37 @@ class SessionPanel(Panel):
 
 class TasksPanel(Panel):
     BINDINGS: ClassVar[list[BindingType]] = [
-        ("x,delete", "screen.end_task"),
-        ("b", "screen.background_task"),
+        ("x,delete", "end"),
+        ("b", "background"),
     ]
+
+    @property
+    def chosen_task(self) -> TaskInfo | None:
+        return next((task for task in self.chat.tasks if task.id == self.chosen), None)
+
+    def action_end(self) -> None:
+        chat, task = self.chat, self.chosen_task
+        if task is not None and is_going(task):
+            chat.spawn(chat.session.tasks.stop(task.id))
+        elif task is not None:
+            chat.spawn(chat.session.tasks.delete(task.id))
+            for page in self._tabs.pages:
+                if page.chat is chat and page.subject == task.id:
+                    self._tabs.close(page)
+
+    def action_background(self) -> None:
+        if (task := self.chosen_task) is not None:
+            self.chat.spawn(self.chat.session.tasks.move_to_background(task.id))
+
+    def on_option_list_option_selected(self) -> None:
+        if (task := self.chosen_task) is not None:
+            self.chat.spawn(self._open(self.chat, task))
+
+    async def _open(self, chat: Chat, task: TaskInfo) -> None:
+        if task.type == "command":
+            self._tabs.show(OutputPage(chat, task.id, task.title, await chat.output_of(task.id)))
+        else:
+            self._tabs.show(ChildPage(chat, (task.id,)))
 
     def draw(self, chat: Chat) -> None:
         going = [task for task in chat.tasks if is_going(task)]

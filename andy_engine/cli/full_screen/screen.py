@@ -1,7 +1,6 @@
 """The main screen: where its parts stand, and what its keys do."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -11,7 +10,6 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Horizontal
 from textual.screen import Screen
-from textual.widgets import OptionList
 
 from andy_engine.cli import programs
 from andy_engine.cli.chat import Chat
@@ -21,15 +19,14 @@ from andy_engine.cli.full_screen import pages
 from andy_engine.cli.full_screen.dialogs import Confirm
 from andy_engine.cli.full_screen.dock import Dock
 from andy_engine.cli.full_screen.export import ExportChoices, ExportDialog
-from andy_engine.cli.full_screen.panels import TRUST, SessionPanel, TasksPanel, is_going
+from andy_engine.cli.full_screen.panels import SessionPanel, TasksPanel, is_going
 from andy_engine.cli.full_screen.tabs import Tabs, TabStrip
 from andy_engine.cli.full_screen.view import RowsView
 from andy_engine.cli.own_commands import save
 from andy_engine.cli.rows import Call, Printed, Thought, Worker
 from andy_engine.cli.showing import call_line, counted, visible
-from andy_engine.cli.typed_history import history_in
-from andy_engine.sessions import Session, TaskInfo
-from andy_tools import Refuse, revoke
+from andy_engine.sessions import Session
+from andy_tools import Refuse
 
 T = TypeVar("T")
 _FRAME_SECONDS = 1 / 30
@@ -66,8 +63,11 @@ class MainScreen(Screen[None]):
         super().__init__()
         self._desk, self.tabs = desk, Tabs(self.redraw)
         self._strip, self.view = TabStrip(self.tabs), RowsView(lambda: desk.log_level, "rows")
-        self.dock = Dock(self.tabs, history_in(desk.data_directory))
-        self._session, self._tasks = SessionPanel("session"), TasksPanel("tasks")
+        self.dock = Dock(self.tabs, desk)
+        self._session, self._tasks = (
+            SessionPanel(self.tabs, "session"),
+            TasksPanel(self.tabs, "tasks"),
+        )
         self._panel: str | None = None
         """Until one is chosen, the session's is there if there is room."""
         self._drawn_page: pages.Page | None = None
@@ -120,7 +120,7 @@ class MainScreen(Screen[None]):
 
     def on_key(self, event: events.Key) -> None:
         page = self.tabs.current
-        if page is None or page.has_composer:
+        if page is None or page.has_composer or not self.view.has_focus:
             return
         if event.key == "x":
             page.stop()
@@ -141,16 +141,6 @@ class MainScreen(Screen[None]):
                 [Printed(row.result.text)] if ended and row.result else outputs.setdefault(key, [])
             )
             self.tabs.show(pages.OutputPage(chat, key, call_line(row.call), rows))
-
-    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        chat = self._chat
-        if event.option_list is not self._tasks or (task := self._chosen_task) is None:
-            return
-        if task.type == "command":
-            chat.spawn(self._open_output(chat, task))
-        elif (task.id,) in chat.record.children:
-            self.tabs.show(pages.ChildPage(chat, (task.id,)))
-        self.action_back()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return self.tabs.current is not None or action in ("leave", "interrupt", "page")
@@ -205,11 +195,13 @@ class MainScreen(Screen[None]):
         following = [*list(dropwhile(present.__ne__, values))[1:], *values]
         if isinstance(answer := await chat.command(f"/{name} {following[0]}"), Refuse):
             self.say(answer.reason)
+        elif not self._page.has_composer:  # so no mode line shows it
+            self.say(str(answer))
         await chat.refresh()
 
     def action_page(self, by: int) -> None:
         if self.tabs.form is not None and (body := self.dock.body).max_scroll_y:
-            body.scroll_relative(y=by * max(body.size.height - 1, 1), animate=False)
+            body.scroll_relative(y=by * max(body.size.height - 1, 1), animate=False, immediate=True)
         else:
             self.view.page(by)
 
@@ -233,7 +225,7 @@ class MainScreen(Screen[None]):
         page = self._page
         for task in [page.task] if page.task else page.chat.tasks:
             if task.status == "running" and not task.is_background:
-                self._on_task(task, page.chat.session.tasks.move_to_background)
+                page.chat.spawn(page.chat.session.tasks.move_to_background(task.id))
 
     def action_panel(self, name: str) -> None:
         panel = self._session if name == "session" else self._tasks
@@ -256,28 +248,6 @@ class MainScreen(Screen[None]):
         dialog = ExportDialog(self._chat, self._chat.session, child, self._exported)
         self.app.push_screen(dialog, lambda done: self.say(done or ""))
 
-    def action_revoke(self) -> None:
-        if (rule := self._session.chosen) is not None:
-            data = self._chat.workspace.container.settings().data_directory
-            try:
-                revoke(self._chat.folder, None if rule == TRUST else rule, data)
-            except ValueError as error:
-                self.say(str(error))
-            for chat in self._desk.chats:
-                chat.mark_stale()
-
-    def action_end_task(self) -> None:
-        if (task := self._chosen_task) is not None:
-            tasks = self._chat.session.tasks
-            self._on_task(task, tasks.stop if is_going(task) else tasks.delete)
-            for page in self.tabs.pages:
-                if page.chat is self._chat and page.subject == task.id and not is_going(task):
-                    self.tabs.close(page)
-
-    def action_background_task(self) -> None:
-        if (task := self._chosen_task) is not None:
-            self._on_task(task, self._chat.session.tasks.move_to_background)
-
     @property
     def _page(self) -> pages.Page:
         assert self.tabs.current is not None  # see check_action
@@ -287,23 +257,10 @@ class MainScreen(Screen[None]):
     def _chat(self) -> Chat:
         return self._page.chat
 
-    @property
-    def _chosen_task(self) -> TaskInfo | None:
-        return next((task for task in self._chat.tasks if task.id == self._tasks.chosen), None)
-
     def _after_settings(self, chat: Chat) -> None:
         chat.spawn(self._desk.reload_others(chat.workspace))
         for home in self.tabs.homes.values():
             home.draw_banner()
-
-    def _on_task(self, task: TaskInfo, act: Callable[[str], Awaitable[None]]) -> None:
-        async def work() -> None:
-            await act(task.id)
-
-        self._chat.spawn(work())
-
-    async def _open_output(self, chat: Chat, task: TaskInfo) -> None:
-        self.tabs.show(pages.OutputPage(chat, task.id, task.title, await chat.output_of(task.id)))
 
     async def _edit(self, page: pages.FilePage) -> None:
         async with self._desk.front.handed_over():

@@ -19,6 +19,10 @@ class ParkingOutput(Vt100_Output):
         self.flush()
         self._rows_up = rows_up
 
+    def erase_down(self) -> None:
+        """From the second column, since from the corner tmux copies the screen to its history."""
+        self.write_raw("\x1b[K\x1b[C\x1b[J\r")
+
     def write_raw(self, data: str) -> None:
         super().write_raw(self._way_back() + data)
 

@@ -62,7 +62,6 @@ class Terminal:
         self._desk = Desk(launch, self)
         self._screen, self._sessions = Screen(console, self._desk), SessionList(self._desk)
         self._chat: Chat | None = None
-        self._early_lines: list[str] = []
         self._question: tuple[str, asyncio.Future[str]] | None = None
         self._asking, self._is_done = asyncio.Lock(), asyncio.Event()
         self._unsent, self._lines_above = "", 0
@@ -84,9 +83,7 @@ class Terminal:
         """The prompt is up first, since start-up may ask."""
         reading = asyncio.create_task(self._read())
         try:
-            chat = await self._desk.start()
-            for line in self._early_lines:
-                chat.send(line)
+            await self._desk.start()
             await self._is_done.wait()
         finally:
             reading.cancel()
@@ -157,7 +154,7 @@ class Terminal:
                     self._screen.say(f"{self._question[0]}{line}", "dim")
                     self._question[1].set_result(line)
                 else:
-                    (self._chat.send if self._chat else self._early_lines.append)(line)
+                    (self._chat.send if self._chat else self._desk.early_lines.append)(line)
         except EOFError:
             pass
         finally:
