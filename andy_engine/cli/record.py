@@ -60,7 +60,8 @@ class Record:
             self.plan = event.plan
         elif event.kind == "task_ended" and (event.task_id,) not in self.children:
             self.own.say(
-                f"Task {event.task_id} {'finished' if event.success else 'failed'}.", "dim"
+                f"Task {event.task_id} {'finished' if event.success else 'failed or was stopped'}.",
+                "dim",
             )
         elif event.kind == "model_replied":
             self.turns += 1

@@ -226,7 +226,7 @@ async def test_a_commands_output_and_its_task(screen, model):
         await andy.press("x", sees="Shell · stopped")
         await andy.press("x")
         await andy.loses("Finished")
-        await andy.press("f7", sees=IDLE)
+        await andy.press("f7", sees="Shift+Tab")
         model.script(calls("run_shell", command="echo $((7*7))s; sleep 300"))
         await andy.enter("Again", "Allow run_shell?")
         await andy.press("y", sees="49s")

@@ -7,7 +7,6 @@ import pytest
 from dependency_injector import providers
 
 from andy_engine import AndyContainer, Settings
-from andy_tools import tool
 from tests.support.agents import until
 from tests.support.wire import Say
 

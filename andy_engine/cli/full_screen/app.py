@@ -61,6 +61,7 @@ class AndyApp(App[None], inherit_bindings=False):
     def on_mount(self) -> None:
         # Textual makes new tasks start at once, which the engine's own are not written for.
         asyncio.get_running_loop().set_task_factory(None)
+        self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh(layout=True))
         self._starting = asyncio.create_task(self._start())
 
     async def aclose(self) -> None:
