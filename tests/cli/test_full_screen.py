@@ -300,6 +300,7 @@ async def test_a_file_in_a_tab_and_the_export_dialog(screen, model):
         await andy.loses("Replace")
         assert Path("out.md").read_text() == "precious"
         await andy.click("Last turns")
+        await andy.sees("Last turns · Readable")
         await andy.click(" Export  ")
         await andy.sees("Replace")
         await andy.press("y", sees="Saved")

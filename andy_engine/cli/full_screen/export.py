@@ -90,7 +90,10 @@ class ExportDialog(Dialog[str]):
     async def _measure(self) -> None:
         if (text := await self._text()) is None:
             return
-        notes = [f"About {max((size := len(text.encode())) // 1000, 1):,} kB."]
+        # In words, since the buttons differ only by colour.
+        picked = (labels[getattr(self._chosen, name)] for name, labels in _CHOICES.items())
+        summary = " · ".join(label.rstrip(":") for label in picked)
+        notes = [f"{summary}. About {max((size := len(text.encode())) // 1000, 1):,} kB."]
         notes += ["That is a lot for a clipboard."] * (size > _LARGE_BYTES and self._chosen.to == 1)
         notes += ["It holds what the tools read."] * bool(self._chosen.detail)
         self._status.update(Text(" ".join(notes), "dim"))
