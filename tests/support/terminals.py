@@ -35,6 +35,7 @@ CODES = {
     "ctrl+home": "\x1b[1;5H",
     "ctrl+end": "\x1b[1;5F",
     "alt+enter": "\x1b\r",
+    "end": "\x1b[F",
     "f1": "\x1bOP",
     "f3": "\x1bOR",
     "f4": "\x1bOS",
@@ -118,6 +119,17 @@ class Tty(Seat):
     async def resize(self, columns, lines):
         self.screen.resize(lines, columns)
         self.child.setwinsize(lines, columns)
+
+    async def move(self, key):
+        """Presses a key that moves the focus, which only the cells' colours show."""
+
+        def highlights():
+            rows = (self.text, self.screen.buffer)[1].items()
+            return {(y, x): cell.bg for y, row in rows for x, cell in row.items() if x > 30}
+
+        before = highlights()
+        await self.press(key)
+        await self.until(lambda: highlights() != before, "the focus has not moved")
 
     async def terminate(self):
         self.child.kill(signal.SIGTERM)
