@@ -124,11 +124,9 @@ class Chat:
         self.queued = ()
         self.put_back("\n".join(typed) or held)
 
-    async def command(self, line: str) -> str | Expansion | Refuse:
+    async def answer(self, command: Command[Session], argument: str) -> str | Expansion | Refuse:
         """What the command answers, which is not shown."""
-        if (found := self.workspace.container.sessions().commands.match(line)) is None:
-            return Refuse(f"There is no command {line}.")
-        answer = found[0].handler(self.session, found[1])
+        answer = command.handler(self.session, argument)
         return (await answer if inspect.isawaitable(answer) else answer) or ""
 
     async def output_of(self, task_id: str) -> list[Printed]:
@@ -190,14 +188,14 @@ class Chat:
         container = self.workspace.container
         container.skills().refresh()
         if (found := container.sessions().commands.match(line)) is not None:
-            await self._obey(found[0], line)
+            await self._obey(*found, line)
         elif problem := misspelt(line, container.sessions()):
             self.put_back(line * (" " in line))  # it may be more than a slip
             self.say(problem, "yellow")
         else:
             await self._submit(line, line)
 
-    async def _obey(self, command: Command[Session], line: str) -> None:
+    async def _obey(self, command: Command[Session], argument: str, line: str) -> None:
         if command.is_prompt and self.record.is_running:
             if self.held:
                 self.say(f"{line} replaces {self.held}, which will not run.", "yellow")
@@ -207,7 +205,7 @@ class Chat:
             self.transcript.add(Said(line))
         self.transcript.shows_checkpoints = command.name != "compress"  # it shows its own
         try:
-            answer = await self.command(line)
+            answer = await self.answer(command, argument)
         finally:
             self.transcript.shows_checkpoints = True
         if isinstance(answer, Expansion):

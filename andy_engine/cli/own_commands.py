@@ -1,6 +1,5 @@
 """The commands that both terminals add, or that do more in one."""
 
-import inspect
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from pathlib import Path
@@ -29,6 +28,7 @@ class Commands:
 
     def __init__(self, desk: Desk, workspace: Workspace) -> None:
         self._desk, self._registry = desk, workspace.container.sessions().commands
+        self._known = dict(self._registry.all())  # each listing looks through the saved prompts
 
     def add(
         self,
@@ -54,7 +54,7 @@ class Commands:
             async def arguments(session: Session) -> list[str]:
                 return [*(await arguments_of(old, session) if old else ()), *[also] * bool(also)]
 
-            old = self._registry.all().get(name)
+            old = self._known.get(name)
             hint = f"{old.usage if old else ''} {f'[{also}]' * bool(also)}".strip()
             self._registry.register(
                 name,
@@ -63,18 +63,15 @@ class Commands:
                 complete or arguments,
                 usage=hint if usage is None else usage,
             )
+            if found := self._registry.match(f"/{name}"):
+                self._known[name] = found[0]
 
         return register
 
     def present(self, name: str) -> Handler:
         """The command as it is now, for one that will replace it to fall back on."""
-        command = self._registry.all()[name]
-
-        async def handle(chat: Chat, argument: str) -> Output:
-            output = command.handler(chat.session, argument)
-            return await output if inspect.isawaitable(output) else output
-
-        return handle
+        command = self._known[name]
+        return lambda chat, argument: chat.answer(command, argument)
 
 
 def register(commands: Commands, desk: Desk) -> None:

@@ -71,10 +71,10 @@ def register(table: Table, services: CommandServices) -> None:
             raise ValueError("Use /tasks, /tasks output ID or /tasks stop ID.")
         if verb == "stop" and _is_going(await _task(session, name)):
             await session.tasks.stop(name)
-        title = f"[{name}: {_state(await _task(session, name))}]"
+        title = f"[{name}: {_state(task := await _task(session, name))}]"
         if verb == "stop":
             return title
-        return f"{title}\n{await _output(session, await _task(session, name))}".rstrip()
+        return f"{title}\n{await _output(session, task)}".rstrip()
 
 
 async def _listed(session: Session) -> Sequence[TaskInfo]:

@@ -64,11 +64,15 @@ class ExportDialog(Dialog[str]):
         stem, _, suffix = self._file.value.rpartition(".")
         if suffix in ("md", "json"):
             self._file.value = f"{stem}.{'json' if self._chosen.detail == 2 else 'md'}"
-        self.on_input_changed()
-
-    def on_input_changed(self) -> None:
-        self._chosen.turns = self._turns.value
         self.call_later(self._measure)
+
+    def on_mount(self) -> None:
+        self.call_later(self._measure)
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if event.input is self._turns and event.value != self._chosen.turns:
+            self._chosen.turns = event.value
+            self.call_later(self._measure)
 
     def on_input_submitted(self) -> None:
         self.run_worker(self._export())

@@ -193,7 +193,7 @@ class MainScreen(Screen[None]):
         values = [each for each in values if each.startswith(prefix) and each[0] != "-"]
         present = prefix + (chat.edit_mode if prefix else chat.thinking or "default")
         following = [*list(dropwhile(present.__ne__, values))[1:], *values]
-        if isinstance(answer := await chat.command(f"/{name} {following[0]}"), Refuse):
+        if isinstance(answer := await chat.answer(command, following[0]), Refuse):
             self.say(answer.reason)
         elif not self._page.has_composer:  # so no mode line shows it
             self.say(str(answer))
