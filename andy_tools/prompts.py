@@ -9,6 +9,8 @@ from andy_tools.calls import MaybeAwaitable, Refuse
 from andy_tools.context import ToolContext, state_of
 from andy_tools.support.frozen import frozen
 
+ALLOWING_ANSWERS = ("once", "always", "always-prefix", "trust")
+
 
 @frozen(kw_only=True)
 class PermissionRequest:

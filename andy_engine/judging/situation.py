@@ -7,7 +7,7 @@ from andy_engine.runtime.pausing import was_put_off
 from andy_engine.runtime.run import current_run
 from andy_tools.calls import Invocation, Refuse, resolved
 from andy_tools.context import state_of
-from andy_tools.prompts import PermissionRequest
+from andy_tools.prompts import ALLOWING_ANSWERS, PermissionRequest
 from andy_tools.support.text import shorten
 
 _MAX_REQUEST_CHARS = 20_000
@@ -72,6 +72,6 @@ class Approval:
             return Refuse("it needs approval, and there is nobody to ask.")
         async with self._run.asking if self._run else nullcontext():
             reply = await resolved(self._prompt(self._request))
-        if reply in ("once", "always", "always-prefix", "trust"):
+        if reply in ALLOWING_ANSWERS:
             return None
         return Refuse(f"the user declined. {getattr(reply, 'reason', '')}".strip())

@@ -22,7 +22,7 @@ from andy_engine.journal.entries import (
 )
 from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
 from andy_engine.journal.sent import Requested
-from andy_tools.support.text import one_line
+from andy_tools.support.text import one_line, quoted
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Timeline:
         match entry:
             case UserMessage():
                 self._section = self._stretches.popleft() if self._stretches else self._section
-                self._write(f"## {self._sender}", _quoted(entry.text + _marks(entry)))
+                self._write(f"## {self._sender}", quoted(entry.text + _marks(entry)))
             case Requested(prompt_kept=(head, tail)):
                 old, self._is_prompt_shown = self._prompt, False
                 self._prompt = old[:head] + entry.prompt + old[len(old) - tail :]
@@ -100,7 +100,7 @@ class Timeline:
             self._write("Reasoning:", _fenced(reply.reasoning))
         if reply.text.strip():
             mark = " (interrupted)" * (reply.finish == "interrupted")
-            self._write(f"## Assistant{mark}", _quoted(reply.text))
+            self._write(f"## Assistant{mark}", quoted(reply.text))
         for call in reply.tool_calls:
             if self._is_full:
                 line = f"Called {code(call.name)} with:\n\n{_fenced(call.readable_arguments)}"
@@ -133,7 +133,7 @@ class Timeline:
             case Notice() | Reminded() if self._is_full:
                 yield from ("Notice:", _fenced(entry.text))
             case Notice(topic="report"):
-                yield _quoted(entry.text)
+                yield quoted(entry.text)
             case PlanRevised() if self._is_full:
                 yield from ("Plan:", _fenced(str(entry.plan)))
 
@@ -144,11 +144,6 @@ def code(text: str, limit: int = 160) -> str:
 
 def _marks(entry: Entry) -> str:
     return "".join(f"[{type(each).__name__.lower()}]" for each in attachments_of(entry))
-
-
-def _quoted(text: str) -> str:
-    """A quotation, so that a heading or an open fence in a message cannot pass for ours."""
-    return "\n".join(f"> {line}".rstrip() for line in text.splitlines())
 
 
 def _fenced(text: str, language: str = "") -> str:

@@ -9,7 +9,7 @@ from andy_tools.context import ToolContext, state_of
 from andy_tools.permissions.grants import GrantStore
 from andy_tools.permissions.rules import Permissions, Rule, parse_rule
 from andy_tools.permissions.rulings import Ruling
-from andy_tools.prompts import PermissionRequest, Prompt, Reviewer
+from andy_tools.prompts import ALLOWING_ANSWERS, PermissionRequest, Prompt, Reviewer
 from andy_tools.support.globs import has_wildcard
 from andy_tools.support.logs import log_failure
 from andy_tools.tool import Tool
@@ -119,7 +119,7 @@ class Gate:
             await asyncio.to_thread(grants.add, folder, allow=request.prefix_rules)
         elif answer == "trust" and request.can_trust:
             await asyncio.to_thread(grants.add, folder, trusted=True)
-        if answer in ("once", "always", "always-prefix", "trust"):
+        if answer in ALLOWING_ANSWERS:
             return None
         return f"the user declined. {answer.reason if isinstance(answer, Refuse) else ''}".strip()
 

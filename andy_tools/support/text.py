@@ -52,6 +52,11 @@ def one_line(text: str, limit: int) -> str:
     return shorten(words + "…" if len(text) > 4 * limit else words, limit)
 
 
+def quoted(text: str) -> str:
+    """A Markdown quotation, so that no line of it can pass for one of ours."""
+    return "\n".join(f"> {line}".rstrip() for line in text.splitlines())
+
+
 def redact(text: str, secrets: Iterable[str]) -> str:
     for secret in secrets:
         text = text.replace(secret, "[redacted]")

@@ -6,6 +6,8 @@ import stat
 import tempfile
 from pathlib import Path
 
+from andy_engine.cli.showing import short_path
+
 _MAX_BYTES = 1_000_000
 _BOMS = {
     codecs.BOM_UTF8: "utf-8",
@@ -32,9 +34,7 @@ class TextFile:
         self.text = self._first_text = text.replace("\r\n", "\n").replace("\r", "\n")
 
     def __str__(self) -> str:
-        home = Path.home()
-        is_at_home = self.path.is_relative_to(home)
-        return f"~/{self.path.relative_to(home)}" if is_at_home else str(self.path)
+        return short_path(self.path)
 
     @property
     def is_changed(self) -> bool:
