@@ -14,7 +14,8 @@ def programs():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, *, fsync=True):
+        self._fsync = "on" if fsync else "off"
         self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         self._databases = 0
 
@@ -42,7 +43,7 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self._port} -k ''"
+        options = f"-h 127.0.0.1 -p {self._port} -k '' -c fsync={self._fsync}"
         self._run("pg_ctl", "start", "--wait", "-D", "data", "-l", "log", "-o", options)
 
     def crash(self):
