@@ -65,7 +65,6 @@ def isolated(monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def postgres():
     need(programs(), "PostgreSQL")
-    # With fsync, a restart syncs every earlier test's database, which outlasts the store's retries.
     with Postgres(fsync=False) as server:
         yield server
 

@@ -30,6 +30,8 @@ from tests.support.agents import (
     user_texts,
     visible_text,
 )
+from tests.support.needs import need
+from tests.support.postgres import Postgres, programs
 from tests.support.stores import refusing
 
 ROOT = Path(__file__).parents[2]
@@ -241,7 +243,16 @@ async def test_a_result_is_durable_while_the_rest_of_its_round_still_runs(replic
     assert "It is stored." in visible_text(llm.requests[-1])
 
 
-async def test_a_database_restart_in_mid_run_loses_nothing(postgres):
+@pytest.fixture
+def own_postgres():
+    """The shared server restarts more slowly with each database that a test leaves in it."""
+    need(programs(), "PostgreSQL")
+    with Postgres(fsync=False) as server:
+        yield server
+
+
+async def test_a_database_restart_in_mid_run_loses_nothing(own_postgres):
+    postgres = own_postgres
     ran = []
 
     def charge() -> str:
