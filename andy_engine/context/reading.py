@@ -55,7 +55,7 @@ def attachments_of(entry: Entry) -> Sequence[Attachment]:
     if isinstance(entry, ToolMessage):
         result = entry.result
         return attachments_in(result) if result.images or result.files else ()
-    return entry.attachments if isinstance(entry, UserMessage) else ()
+    return (*entry.images, *entry.files) if isinstance(entry, UserMessage) else ()
 
 
 def attached(message: Message) -> str:

@@ -149,7 +149,7 @@ class View:
                 record, said = self.rows[0].shown, row.original
                 assert isinstance(record, UserMessage) and isinstance(said, UserMessage)
                 text = record.text.replace(f"\n{said.text}\n", "\n(withdrawn)\n")
-                kept = (each for each in record.attachments if each not in said.attachments)
+                kept = (each for each in attachments_of(record) if each not in attachments_of(said))
                 _show(self.rows[0], UserMessage(text, *apart(kept)))
         # A reminder goes with its message, since it may be what was refused.
         since = min(refs, default=self.last_reply)

@@ -23,10 +23,6 @@ class UserMessage:
     files: tuple[File, ...] = ()
     kind: Literal["user"] = field(default="user", kw_only=True, repr=False)
 
-    @property
-    def attachments(self) -> tuple[Attachment, ...]:
-        return (*self.images, *self.files)
-
 
 @frozen
 class ToolCall:

@@ -28,8 +28,9 @@ class ModelProfile:
     """The beginnings of the media types that it takes. Any model takes a text file."""
     can_force_tools: bool = True
 
-    def takes(self, file: File) -> bool:
-        return is_text(file) or file.media_type.startswith(self.file_types)
+
+def takes_file(profile: ModelProfile, file: File) -> bool:
+    return is_text(file) or file.media_type.startswith(profile.file_types)
 
 
 @frozen(kw_only=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, assert_never
 
+from andy_engine.context.reading import attachments_of
 from andy_engine.journal.messages import (
     AssistantMessage,
     Message,
@@ -67,7 +68,7 @@ def _messages(messages: Sequence[Message]) -> list[Data]:
 def _message(message: Message, ids: Mapping[str, str]) -> Data:
     match message:
         case UserMessage():
-            parts = [*_texts("text", message.text), *_blobs(message.attachments)]
+            parts = [*_texts("text", message.text), *_blobs(attachments_of(message))]
             return {"role": "user", "parts": parts}
         case Notice():
             return {"role": "user", "name": "andy", "parts": _texts("text", message.text)}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from andy_engine.journal.entries import Filtered
 from andy_engine.journal.messages import Message, UserMessage
-from andy_engine.llm.provider import load_profiles
+from andy_engine.llm.provider import load_profiles, takes_file
 from andy_engine.runtime.run import Run
 from andy_tools.attachments import label_of
 from andy_tools.support.text import did_you_mean
@@ -38,7 +38,7 @@ def admit_late(run: Run) -> None:
 def _check(run: Run, messages: Iterable[Message]) -> None:
     profile, choice = run.providers[0].profile, run.options.tool_choice
     for file in (file for each in messages if each.kind == "user" for file in each.files):
-        if not profile.takes(file):
+        if not takes_file(profile, file):
             raise NotAdmittedError(
                 f"The model {profile.name!r} cannot take the file {label_of(file)}. Send its text, "
                 "or choose a model that can."

@@ -21,9 +21,9 @@ class RunInfo(Generic[DepsT]):
     run_id: str
     identity: AgentIdentity
     values: Mapping[str, Any]
+    _: KW_ONLY
     scratch: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
     """For hooks to keep things in. It is not stored, so a resumed run starts with an empty one."""
-    _: KW_ONLY
     owner: str | None = None
     session_id: str | None = None
     """As its owner knows it."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 
+from andy_engine.context.reading import attachments_of
 from andy_engine.delegation.team import end_tasks
 from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.entries import Entry, Heard
@@ -301,7 +302,7 @@ class ClaimedWork:
         mail = await self.claim.mail()
         # Text for another definition waits for a run of its own.
         own = takewhile(lambda each: each.agent in (None, self.loaded.agent), mail)
-        return [[each.text, *each.attachments] for each in self.claim.deliver(list(own))]
+        return [[each.text, *attachments_of(each)] for each in self.claim.deliver(list(own))]
 
     async def _finish(self, result: SimpleAgentResult) -> SimpleAgentResult:
         assert self.run is not None

@@ -4,6 +4,7 @@ import hashlib
 import math
 from typing import NamedTuple
 
+from andy_engine.context.reading import attachments_of
 from andy_engine.journal import transcript
 from andy_engine.journal.entries import Arrived
 from andy_engine.journal.identity import checked_name, new_id
@@ -81,7 +82,7 @@ class Sender(NamedTuple):
 
 
 def mail_of(message: UserMessage, agent: str | None) -> Mail:
-    data = transcript.encode(message) if message.attachments else None
+    data = transcript.encode(message) if attachments_of(message) else None
     return Mail(new_id(), message.text, agent, data)
 
 

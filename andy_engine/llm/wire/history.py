@@ -19,7 +19,7 @@ from andy_engine.journal.messages import (
     ToolMessage,
     UserMessage,
 )
-from andy_engine.llm.provider import ModelProfile, ModelRequest
+from andy_engine.llm.provider import ModelProfile, ModelRequest, takes_file
 from andy_engine.llm.vendors import Vendor
 from andy_tools.attachments import Attachment, File, is_text, label_of
 from andy_tools.results import ToolResult
@@ -143,7 +143,7 @@ class History(ABC):
             if is_text(file):
                 body = clean(decode_file(file.data))
                 paragraphs.append(f"[The file {label_of(file)}:]\n{body}\n[End of the file]")
-            elif self._profile.takes(file):
+            elif takes_file(self._profile, file):
                 kept.append(file)
             else:
                 paragraphs.append(f"[A file {label_of(file)} is here, and you cannot read it.]")

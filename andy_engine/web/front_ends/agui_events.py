@@ -7,6 +7,7 @@ from typing import Any
 from ag_ui import core
 from pydantic_core import to_json
 
+from andy_engine.context.reading import attachments_of
 from andy_engine.events import types as events
 from andy_engine.events.json_data import as_json
 from andy_engine.events.result import SimpleAgentResult
@@ -145,10 +146,10 @@ def _block_events(piece: Piece) -> Iterator[core.BaseEvent]:
 
 
 def _user(id: str, message: UserMessage) -> core.UserMessage:
-    if not message.attachments:
+    if not attachments_of(message):
         return core.UserMessage(id=id, content=message.text)
     text = [{"type": "text", "text": message.text}] if message.text else []
-    content = [*text, *map(_attached, message.attachments)]
+    content = [*text, *map(_attached, attachments_of(message))]
     return core.UserMessage.model_validate({"id": id, "content": content})
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from andy_engine.context.reading import attachments_of
 from andy_engine.events import types as events
 from andy_engine.events.json_data import as_json
 from andy_engine.events.result import SimpleAgentResult
@@ -143,7 +144,7 @@ def stored_messages(past: Past) -> list[Json]:
     for exchange in past.exchanges:
         if (message := exchange.message) is not None:
             text = [{"type": "text", "text": message.text}] if message.text else []
-            parts = [*map(_file, message.attachments), *text]
+            parts = [*map(_file, attachments_of(message)), *text]
             found.append({"id": user_id(exchange.first_ref), "role": "user", "parts": parts})
         parts = [*_reply_parts(exchange)]
         if exchange is past.exchanges[-1]:

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from fastapi import HTTPException
 
+from andy_engine.context.reading import attachments_of
 from andy_engine.events.replay import IDS_PER_ENTRY
 from andy_engine.journal.entries import CallStarted, innermost
 from andy_engine.journal.messages import UserMessage
@@ -138,7 +139,7 @@ class Chats:
                 message = queued  # with the context that it first came with
             elif (since := await _sent_at(session, ask)) is not None:
                 return await self._regenerate(user, session, ask, since, agent)
-        content = [message.text, *message.attachments]
+        content = [message.text, *attachments_of(message)]
         turn = self._turn(
             *await self._service.send(user, name, content, agent, key if ask.id else None)
         )
@@ -205,7 +206,7 @@ class Chats:
 def _digest(ask: Ask, *more: str) -> str:
     """An edited message keeps its id, and is a new message all the same."""
     digest = hashlib.sha256(ascii((ask.id, ask.message.text, *more)).encode())
-    for attachment in ask.message.attachments:
+    for attachment in attachments_of(ask.message):
         digest.update(attachment.data)
     return digest.hexdigest()
 
