@@ -22,7 +22,7 @@ from andy_tools.runner import Runner
 from andy_tools.support.clock import SYSTEM_CLOCK, Clock
 from andy_tools.support.frozen import frozen
 from andy_tools.support.logs import log_failure
-from andy_tools.support.text import SHORTEST_SECRET, did_you_mean, one_line, redact
+from andy_tools.support.text import SHORTEST_SECRET, did_you_mean, one_line
 from andy_tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class ToolExecutor:
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self.registry = registry
-        self.permissions = permissions or Permissions()
+        self._permissions = permissions or Permissions()
         self._prompt = prompt
         self._folder = working_directory and working_directory.expanduser()
         self._gate = Gate(GrantStore(data_directory), reviewer, has_person=prompt is not None)
@@ -109,10 +109,10 @@ class ToolExecutor:
             context = context or ToolContext(working_directory=self.working_directory)
             call = Invocation(tool, validated, context, given)
             state_of(context).prompt = prompt = self._prompt or scope.prompt
-            state_of(context).edits = edits = tool.plan and self._edits(call, scope, secrets)
+            state_of(context).edits = edits = tool._plan and self._edits(call, scope, secrets)
             for before in scope.before:
                 call = await _apply_before(before, call)
-            state_of(context).permissions = permissions = self.permissions.plus(scope.permissions)
+            state_of(context).permissions = permissions = self._permissions.plus(scope.permissions)
             if reason := await self._gate.refusal(call, permissions, prompt, scope.asking):
                 raise _NotRunError(f"{name} was refused: {reason}")
         except _NotRunError as reason:
@@ -126,35 +126,13 @@ class ToolExecutor:
             result = await _apply_after(after, call, result)
         return sanitised(result, secrets)
 
-    async def finish(
-        self, name: str, arguments: str, context: ToolContext, result: ToolResult, scope: Scope
-    ) -> ToolResult:
-        """Pass a result that came later through the hooks that any other passes."""
-        try:
-            for after in scope.after:
-                tool = scope.toolbox.by_name.get(name) or _find(name, self.registry.toolbox)
-                given, validated = _validate(tool, arguments)
-                result = await _apply_after(
-                    after, Invocation(tool, validated, context, given), result
-                )
-        except _NotRunError:
-            result = ToolResult("Its result was withheld: the host's hooks could not check it.")
-        return sanitised(result, [*self._secrets, *scope.secrets])
-
-    def sanitised(self, result: ToolResult) -> ToolResult:
-        return sanitised(result, self._secrets)
-
-    def redacted(self, text: str) -> str:
-        """`text` without the secrets that this executor knows."""
-        return redact(text, self._secrets)
-
     def close(self) -> None:
         self._runner.close()
 
     def _edits(self, call: Invocation, scope: Scope, secrets: Sequence[str]) -> "Edits":
         from andy_tools.builtin.edits import Edits
 
-        permissions = self.permissions.plus(scope.permissions)
+        permissions = self._permissions.plus(scope.permissions)
         clear = partial(self._gate.clearance, call.tool, call.context, permissions)
         return Edits(call.tool, clear, secrets)
 
@@ -177,6 +155,34 @@ class ToolExecutor:
         return result
 
 
+async def finish_call(
+    executor: ToolExecutor,
+    name: str,
+    arguments: str,
+    context: ToolContext,
+    result: ToolResult,
+    scope: Scope,
+) -> ToolResult:
+    """Pass a result that came later through the hooks that any other passes."""
+    try:
+        for after in scope.after:
+            tool = scope.toolbox.by_name.get(name) or _find(name, executor.registry.toolbox)
+            given, validated = _validate(tool, arguments)
+            result = await _apply_after(after, Invocation(tool, validated, context, given), result)
+    except _NotRunError:
+        result = ToolResult("Its result was withheld: the host's hooks could not check it.")
+    return sanitised(result, [*executor._secrets, *scope.secrets])
+
+
+def permissions_of(executor: ToolExecutor) -> Permissions:
+    return executor._permissions
+
+
+def secrets_of(executor: ToolExecutor) -> Sequence[str]:
+    """What the executor hides from results. Other text must not show these either."""
+    return executor._secrets
+
+
 def add_secrets(executor: ToolExecutor, secrets: Iterable[str]) -> None:
     """In place, for the calls that are running. The longest go first, as one may hold another."""
     known = {*executor._secrets, *(each for each in secrets if len(each) >= SHORTEST_SECRET)}
@@ -193,7 +199,7 @@ def hear_edits(
 def warn_of_misspelt_rules(executor: ToolExecutor) -> None:
     """A deny rule with a typo would silently protect nothing."""
     known = [n.lower() for t in executor.registry for n in (t.name, t.true_name) if n]
-    for rule in map(parse_rule, (*executor.permissions.deny, *executor.permissions.ask)):
+    for rule in map(parse_rule, (*executor._permissions.deny, *executor._permissions.ask)):
         is_absent = not rule.names(*known, *BUILTIN_NAMES)
         if is_absent and (hint := did_you_mean(rule.tool, [*known, *BUILTIN_NAMES], 0.8)):
             warnings.warn(f"The permission rule {rule.text!r} matches no tool.{hint}", stacklevel=2)

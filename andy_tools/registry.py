@@ -26,7 +26,7 @@ class Toolbox:
     @cached_property
     def guidance(self) -> tuple[str, ...]:
         """Sorted, so that a prompt does not depend on which server was ready first."""
-        return tuple(sorted({tool.guidance for tool in self.tools if tool.guidance}))
+        return tuple(sorted({tool._guidance for tool in self.tools if tool._guidance}))
 
     def route(self, name: str, arguments: str) -> tuple[str, str]:
         """The tool that a call is really for, and its arguments."""

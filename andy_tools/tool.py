@@ -57,7 +57,7 @@ class ToolOptions(TypedDict, total=False):
 class Tool(Generic[P, R]):
     """A function that a model may call. Calling it from Python calls the function unchanged."""
 
-    guidance = ""
+    _guidance = ""
     """Its source's words for the system prompt of an agent that is offered it."""
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
@@ -79,7 +79,7 @@ class Tool(Generic[P, R]):
         self.polling = options.get("polling", False)
         self.needs_approval = options.get("needs_approval", False)
         self.accesses = options.get("_accesses")
-        self.plan = options.get("_plan")
+        self._plan = options.get("_plan")
         """From a clearance, its last access's real path and the arguments, to the call's edits."""
         self.uses_network = options.get("_uses_network", False)
         self.true_name = options.get("_true_name")

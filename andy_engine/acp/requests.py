@@ -9,6 +9,7 @@ from typing import Any
 from andy_engine.runtime.run import Run
 from andy_tools.access import Access, AccessKind
 from andy_tools.context import ToolContext
+from andy_tools.executor import permissions_of
 from andy_tools.registry import Toolbox
 from andy_tools.tool import Tool
 
@@ -35,7 +36,7 @@ async def is_permitted(run: Run, agent: str, call: Mapping[str, Any]) -> bool:
         places = [*(call.get("locations") or ()), *(call.get("content") or ())]
         subjects += [place["path"] for place in places if "path" in place]
 
-    rules = run.setup.options["executor"].permissions.plus(run.scope.permissions)
+    rules = permissions_of(run.setup.options["executor"]).plus(run.scope.permissions)
     is_withheld = twin in run.toolbox.withheld or (run.setup.only_reads and twin != "read_file")
     is_switched_off = kind == "execute" and (
         rules.sandbox or not rules.processes

@@ -11,7 +11,7 @@ from andy_engine.runtime.hooks import RunInfo
 from andy_engine.runtime.options import SystemPrompt, followed_by
 from andy_tools.calls import resolved
 from andy_tools.context import ToolContext
-from andy_tools.executor import ToolExecutor
+from andy_tools.executor import ToolExecutor, permissions_of
 from andy_tools.permissions.rules import parse_rule
 from andy_tools.support.markdown import without_fenced_code
 from andy_tools.support.places import project_folders
@@ -96,7 +96,7 @@ def _refusal(executor: ToolExecutor, run: RunInfo, folder: Path, file: Path) -> 
     """What stands in the way of `read_file`. Nobody is asked: the model can try the tool."""
     from andy_tools.builtin.files import read_file
 
-    permissions = executor.permissions.plus(run._permissions)
+    permissions = permissions_of(executor).plus(run._permissions)
     for rule in map(parse_rule, (*permissions.deny, *permissions.ask)):
         if rule.subject is None and rule.names(read_file.name):
             return f"the rule {rule.text} covers it"

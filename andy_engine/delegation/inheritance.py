@@ -10,6 +10,7 @@ from andy_engine.llm.provider import LlmProvider
 from andy_engine.policies.continuation import AgentContinuationPolicy
 from andy_engine.runtime.options import Options, Setup, followed_by, selection
 from andy_engine.runtime.run import Run
+from andy_tools.executor import permissions_of
 from andy_tools.permissions.rules import Permissions, restrictions_of
 from andy_tools.selection import ToolSelection
 
@@ -56,7 +57,7 @@ def of_type(parent: Run, kind: AgentType, providers: Sequence[LlmProvider] | Non
 def of_agent(parent: Run, own: Setup) -> Setup:
     """A wrapped agent keeps its tools and its restrictions, and passes its parent's gate."""
     above, permissions = parent.setup, parent.scope.permissions or Permissions()
-    for more in filter(None, (own.options["executor"].permissions, own.options["permissions"])):
+    for more in filter(None, (permissions_of(own.options["executor"]), own.options["permissions"])):
         permissions = permissions.plus(restrictions_of(more))
     own_scope = own.options["run_scope"]
     guards = [replace(h, before_finish=None) for h in above.host_hooks if h not in own.host_hooks]

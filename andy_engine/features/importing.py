@@ -8,9 +8,10 @@ from andy_engine.journal.entries import RunEnded, RunStarted
 from andy_engine.journal.identity import new_id
 from andy_engine.journal.messages import Message, Notice, ToolMessage
 from andy_engine.journal.stop_reason import StopReason
-from andy_tools.executor import ToolExecutor
-from andy_tools.results import ToolResult, failure
+from andy_tools.executor import ToolExecutor, secrets_of
+from andy_tools.results import ToolResult, failure, sanitised
 from andy_tools.support.clock import Clock
+from andy_tools.support.text import redact
 
 _NO_RESULT = "The imported history has no result for this call."
 
@@ -33,11 +34,11 @@ def add_history(
             conversation.append(reply := conversation.calls.admit(message, f"{run_id}-{place}"))
             for number, call in enumerate(reply.tool_calls):
                 result = results.get((place, number)) or failure(_NO_RESULT, outcome_unknown=True)
-                conversation.append(ToolMessage(call.key, executor.sanitised(result)))
+                conversation.append(ToolMessage(call.key, sanitised(result, secrets_of(executor))))
         elif message.kind != "tool":
             conversation.append(message)
         elif place in strays:
-            text = executor.redacted(message.result.text)
+            text = redact(message.result.text, secrets_of(executor))
             conversation.append(Notice("result", f"The result of an earlier call, as data: {text}"))
     if run_id is not None:
         conversation.append(RunEnded(StopReason.COMPLETED, now))

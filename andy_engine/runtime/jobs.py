@@ -5,7 +5,8 @@ from andy_engine.journal.entries import Arrived, Heard, JobStarted
 from andy_engine.journal.messages import Notice, ToolCall, ToolMessage
 from andy_engine.journal.news import key_of
 from andy_engine.runtime.run import Run, RunToolContext
-from andy_tools.results import Deferred, ToolResult, failure, from_value
+from andy_tools.executor import finish_call, secrets_of
+from andy_tools.results import Deferred, ToolResult, failure, from_value, sanitised
 from andy_tools.support.clock import to_seconds, to_timestamp
 from andy_tools.support.text import one_line
 
@@ -15,7 +16,8 @@ def start_job(run: Run, key: str, job: Deferred) -> None:
     at_due = failure("No result came in time.", outcome_unknown=True)
     if job.until is not None:
         given = from_value("The time has come." if job.result is None else job.result)
-        due, at_due = to_timestamp(job.until, now), run.setup.options["executor"].sanitised(given)
+        due = to_timestamp(job.until, now)
+        at_due = sanitised(given, secrets_of(run.setup.options["executor"]))
     elif job.timeout is not None and (seconds := to_seconds(job.timeout)) < float("inf"):
         due = now + seconds
     run.record(JobStarted(ToolCall(call.name, call.arguments, id=call.id, key=key), due, at_due))
@@ -47,7 +49,7 @@ async def hear(run: Run) -> None:
 async def _checked(run: Run, call: ToolCall, result: ToolResult) -> ToolResult:
     context = run.tool_context(RunToolContext, call_key=call.key, _run=run)
     executor = run.setup.options["executor"]
-    return await executor.finish(call.name, call.arguments, context, result, run.scope)
+    return await finish_call(executor, call.name, call.arguments, context, result, run.scope)
 
 
 def _worded(call: ToolCall, result: ToolResult) -> str:

@@ -24,7 +24,7 @@ from andy_engine.runtime.options import RunOptions, Setup, combined
 from andy_engine.runtime.tool_offer import ToolOffer
 from andy_tools.calls import MaybeAwaitable, Refuse, resolved
 from andy_tools.context import ToolContext
-from andy_tools.executor import Scope
+from andy_tools.executor import Scope, secrets_of
 from andy_tools.support.signals import Listeners
 from andy_tools.support.text import redact
 
@@ -130,7 +130,7 @@ class Run:
         )
 
     def redacted(self, text: str) -> str:
-        return redact(self.setup.options["executor"].redacted(text), self.options.secrets)
+        return redact(text, [*secrets_of(self.setup.options["executor"]), *self.options.secrets])
 
     @property
     def name(self) -> str:

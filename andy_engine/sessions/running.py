@@ -12,7 +12,7 @@ from andy_engine.events.types import TaskEnded, TaskOutput
 from andy_engine.runtime.options import Values
 from andy_engine.runtime.run import run_of
 from andy_tools.context import ToolContext
-from andy_tools.executor import ToolExecutor
+from andy_tools.executor import ToolExecutor, secrets_of
 from andy_tools.support.clock import Clock
 from andy_tools.support.logs import log_failure
 from andy_tools.support.signals import Listeners
@@ -59,7 +59,7 @@ def id_of(command: "Command") -> str:
 
 
 def _redacted(executor: ToolExecutor, secrets: Sequence[str], text: str) -> str:
-    return redact(executor.redacted(clean(text)), secrets)
+    return redact(clean(text), [*secrets_of(executor), *secrets])
 
 
 @dataclass

@@ -14,9 +14,10 @@ from andy_engine.sessions.services import SessionServices
 from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.post import MAX_QUEUED
 from andy_engine.stores.records import Arrival, Mail, Receipt
-from andy_tools.results import from_exception, from_value
+from andy_tools.executor import secrets_of
+from andy_tools.results import from_exception, from_value, sanitised
 from andy_tools.support.clock import Moment, to_timestamp
-from andy_tools.support.text import one_line
+from andy_tools.support.text import one_line, redact
 
 MESSAGE = "message:"
 
@@ -49,7 +50,7 @@ class Sender(NamedTuple):
         standing = await folds.standing(self.services.store, self.session)
         if len(standing.summary.news.unheard) >= MAX_QUEUED:
             raise SessionBusyError(f"{MAX_QUEUED} notices already wait for the session's next run.")
-        text = self.services.executor().redacted(text)
+        text = redact(text, secrets_of(self.services.executor()))
         await self._arrive(
             Arrived(id := new_id(), Notice(topic, text), wakes), Receipt(id, "", "", 0)
         )
@@ -61,7 +62,7 @@ class Sender(NamedTuple):
         is_running = standing.replay.root.state.calls.is_open(call_key, must_have_started=True)
         if is_running or call_key in standing.summary.news.expected:
             made = from_exception(value, "") if isinstance(value, Exception) else from_value(value)
-            message = ToolMessage(call_key, self.services.executor().sanitised(made))
+            message = ToolMessage(call_key, sanitised(made, secrets_of(self.services.executor())))
             return await self._arrive(Arrived(key, message), Receipt(key, "", "", 0))
         if await store.read(lambda db: db.post.receipt(self.session, key)) is None:
             raise LookupError(f"No call {one_line(str(call_key), 80)!r} waits for a result.")

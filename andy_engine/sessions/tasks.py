@@ -12,8 +12,9 @@ from andy_engine.journal.members import Member
 from andy_engine.runtime.run import Run
 from andy_engine.sessions.core import SessionCore
 from andy_engine.sessions.running import id_of
+from andy_tools.executor import secrets_of
 from andy_tools.support.frozen import frozen
-from andy_tools.support.text import clean, one_line
+from andy_tools.support.text import clean, one_line, redact
 
 if TYPE_CHECKING:
     from andy_tools.builtin.command import Command
@@ -53,7 +54,8 @@ class Tasks:
         if (command := self._command(task_id)) is None:
             return (await self._member(task_id)).report
         _, data = command.process.output_from(0, _OUTPUT_BYTES)
-        return self._core.services.executor().redacted(clean(data.decode(errors="replace")))
+        secrets = secrets_of(self._core.services.executor())
+        return redact(clean(data.decode(errors="replace")), secrets)
 
     async def stop(self, task_id: str) -> None:
         """The model is told, and cannot start it again before the user's next message."""

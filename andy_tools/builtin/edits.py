@@ -80,11 +80,11 @@ class Edits:
 
     def planned(self, given: Arguments) -> list[Edit]:
         """What a person may be shown of a call with these arguments. Nothing if it would fail."""
-        assert self._tool.plan is not None and self._tool.accesses is not None
+        assert self._tool._plan is not None and self._tool.accesses is not None
         try:
             clearance = self._clear(arguments := self._tool.validate(given))
             target = clearance.path(self._tool.accesses(arguments)[-1])
-            edits: Sequence[Edit] = self._tool.plan(clearance, target, arguments)
+            edits: Sequence[Edit] = self._tool._plan(clearance, target, arguments)
         except (ArgumentError, ToolError, OSError, ValueError):
             return []
         if not all(map(_is_possible, edits)):

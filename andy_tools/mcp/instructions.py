@@ -19,4 +19,4 @@ def attach(instructions: str, tools: Iterable[Tool], route: Route) -> None:
         f"{shorten(quoted(text), MAX_INSTRUCTION_CHARS)}"
     )
     for tool in tools:
-        tool.guidance = guidance
+        tool._guidance = guidance

@@ -49,6 +49,8 @@ class _Manifest(BaseModel):
 class Origin(NamedTuple):
     entry: str
     is_installed: bool
+    command: tuple[str, ...]
+    """The MCP server that it starts, as its manifest has it. Empty for a Python plugin."""
     program: Path | None
     """What a command starts: one of the plugin's files if it is relative."""
 
@@ -67,8 +69,6 @@ class Plugin:
     folder: Path
     digest: str
     """Of every file's name and content. An approval holds for this alone."""
-    command: tuple[str, ...] = ()
-    """The MCP server that it starts, as its manifest has it. Empty for a Python plugin."""
     _origin: Origin = field(repr=False)
 
 
@@ -102,8 +102,9 @@ def examine(source: str | os.PathLike[str]) -> tuple[Plugin, dict[str, bytes]]:
         tools=tuple(manifest.tools),
         folder=folder,
         digest=f"sha256:{digest.hexdigest()}",
-        command=tuple(manifest.command),
-        _origin=Origin(entry or manifest.entry, entry is not None, program),
+        _origin=Origin(
+            entry or manifest.entry, entry is not None, tuple(manifest.command), program
+        ),
     )
     return plugin, files
 

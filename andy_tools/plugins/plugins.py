@@ -120,8 +120,8 @@ class Plugins:
             )
         shown = {"name": plugin.name, "tools": plugin.tools, "digest": plugin.digest}
         code = "its code"
-        if plugin.command:
-            shown["command"] = line = shlex.join(plugin.command)
+        if plugin._origin.command:
+            shown["command"] = line = shlex.join(plugin._origin.command)
             code = f"its command, {one_line(line, 200)},"
         request = PermissionRequest(
             tool="plugin",
@@ -140,7 +140,7 @@ class Plugins:
 async def _open(
     plugin: Plugin, files: Mapping[str, bytes], settings: Mapping[str, Any], stack: AsyncExitStack
 ) -> list[Tool]:
-    if not plugin.command:
+    if not plugin._origin.command:
         offered = await asyncio.to_thread(stack.enter_context, imported(plugin, files))
         return await _tools_of(offered, settings, stack)
     await asyncio.to_thread(importlib.import_module, "andy_tools.plugins.process")  # MCP is slow

@@ -30,7 +30,7 @@ async def started(
     """Its tools are those of the first listing. If it dies, the next call starts it again."""
     assert plugin._origin.program is not None
     config = ServerConfig(
-        command=[str(copy / plugin._origin.program), *plugin.command[1:]],
+        command=[str(copy / plugin._origin.program), *plugin._origin.command[1:]],
         env={SETTINGS_VARIABLE: json.dumps(dict(settings), default=str)},
         resources=False,
         skills=False,

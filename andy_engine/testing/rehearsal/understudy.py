@@ -12,7 +12,7 @@ from andy_engine.testing.rehearsal.scenes import RecordedCall, Scene
 from andy_tools.arguments import ArgumentError, parse
 from andy_tools.calls import CallDeferred, Invocation
 from andy_tools.context import ToolContext
-from andy_tools.executor import Scope, ToolExecutor
+from andy_tools.executor import Scope, ToolExecutor, secrets_of
 from andy_tools.permissions.rules import Permissions
 from andy_tools.results import ToolResult
 
@@ -28,8 +28,10 @@ def journal_tools(executor: ToolExecutor) -> set[str]:
 class Understudy(ToolExecutor):
     def __init__(self, real: ToolExecutor, scene: Scene, same_call: SameCall | None) -> None:
         # Without the network, no vendor is asked to run a tool of its own.
-        super().__init__(real.registry, permissions=Permissions(network=False))
-        self._real, self._same_call = real, same_call
+        super().__init__(
+            real.registry, permissions=Permissions(network=False), secrets=secrets_of(real)
+        )
+        self._same_call = same_call
         self.unused = list(scene.calls)
         self._places = {each: place for place, each in enumerate(scene.calls)}
         self._used: list[RecordedCall] = []
@@ -40,9 +42,6 @@ class Understudy(ToolExecutor):
         for each in scene.calls:  # an imported or a refused call was never started
             known = real.registry.toolbox.by_name.get(each.call.name)
             each.effect = each.effect or (known.effect if known else None)
-
-    def redacted(self, text: str) -> str:
-        return self._real.redacted(text)
 
     async def execute(
         self,

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope as AsgiScope, Send
 
 from andy_tools.calls import CallDeferred, MaybeAwaitable, resolved
 from andy_tools.context import ToolContext
-from andy_tools.executor import Scope, ToolExecutor
+from andy_tools.executor import Scope, ToolExecutor, secrets_of
 from andy_tools.mcp import content, sdk
 from andy_tools.mcp.serving import declarations
 from andy_tools.mcp.serving.asking import Asker
@@ -21,7 +21,7 @@ from andy_tools.registry import Toolbox, ToolRegistry
 from andy_tools.results import ToolResult, failure
 from andy_tools.selection import ToolSelection, check_names
 from andy_tools.skills.library import Skills
-from andy_tools.support.text import clean, one_line
+from andy_tools.support.text import clean, one_line, redact
 
 types = sdk.types
 Request = sdk.ServerRequestContext[Any, Any]
@@ -111,7 +111,7 @@ class McpServer:
             may_approve_all=self._caller_approves,
         )
         confirmations = [asker.confirm] if self._confirm.allows(name) else []
-        async with _Progress(request, self._executor.redacted) as progress:
+        async with _Progress(request, secrets_of(self._executor)) as progress:
             context = ToolContext(
                 working_directory=self._executor.working_directory,
                 values={} if caller is None else {"caller": caller, "user_id": caller.id},
@@ -137,8 +137,8 @@ def _caller(request: Request) -> Caller | None:
 class _Progress:
     """Sends a call's reports in order, and before its result."""
 
-    def __init__(self, request: Request, redacted: Callable[[str], str]) -> None:
-        self._session, self._redacted = request.session, redacted
+    def __init__(self, request: Request, secrets: Sequence[str]) -> None:
+        self._session, self._secrets = request.session, secrets
         self._reports: asyncio.Queue[tuple[str, float | None] | None] = asyncio.Queue()
         self._loop = asyncio.get_running_loop()
 
@@ -172,4 +172,5 @@ class _Progress:
                 total = done / furthest
             else:
                 done, total = max(done, 0) + 1, None
-            await self._session.report_progress(done, total, self._redacted(clean(str(message))))
+            text = redact(clean(str(message)), self._secrets)
+            await self._session.report_progress(done, total, text)
