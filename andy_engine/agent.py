@@ -63,11 +63,35 @@ def _spelt_out(constructor: F) -> F:
 
 
 class AgentBusyError(RuntimeError):
-    """An agent does one thing at a time."""
+    """The agent was asked to run, or to change its conversation, in the middle of a run."""
 
 
 class SimpleAgent(Generic[OutputT]):
-    """One conversation with a model that can call tools. It does one run at a time."""
+    """An agent: one conversation, held in memory, with a model that can call tools.
+
+    Build one with `container.agent(...)`, which supplies the model and the tools. That is cheap
+    enough to do for each request.
+
+        agent = container.agent(system_prompt="Be brief.", max_turns=10)
+        result = await agent.process_message("Where is order A-1042?")
+        print(result.stop_reason, result.response)
+
+    Each message starts a run, which goes on until the model answers or a limit is met. The agent
+    remembers its earlier runs, and does one at a time. For a conversation that must outlast the
+    process, or pause for an approval, open a session with `container.sessions()`.
+
+    Args:
+        llm: The model.
+        registry: The tools that the model is offered.
+        executor: What validates, permits and runs each call.
+        **options: Such as `system_prompt`, `max_turns`, `continuation_policy`, `budget`,
+            `output_type`, `hooks`, `permissions` and `tool_selection`. docs/agents.md lists them
+            all.
+
+    Raises:
+        TypeError: An option is misspelt, or has the wrong type.
+        ValueError: An option has a value that cannot work, such as `max_turns=0`.
+    """
 
     @_spelt_out
     def __init__(
@@ -90,34 +114,49 @@ class SimpleAgent(Generic[OutputT]):
         self._stream_task: asyncio.Task[Any] | None = None
         self._listeners = Listeners()
         self.pending_input_provider: PendingInput | None = None
-        """Called after each tool round for user messages that should join the run."""
+        """A sync or async function that hands over the messages that should join the run.
+
+        It is called after each tool round, if another request will follow. It must forget the
+        messages that it returns.
+        """
 
     @property
     def events(self) -> Signal[Event]:
+        """The signal for every event of this agent and its children.
+
+        `agent.events.subscribe(listener)` takes a sync or async function, and returns a function
+        that unsubscribes it. A listener that raises is logged, and changes nothing.
+        """
         return Signal(self._listeners, object)
 
     @property
     def continuation_progress(self) -> Signal[ContinuationProgress]:
+        """The signal for a run's milestones: its windows, its checkpoints and its end."""
         return Signal(self._listeners, ContinuationProgress)
 
     @property
     def plan_changed(self) -> Signal[PlanChanged]:
+        """The signal for each revision of the model's plan."""
         return Signal(self._listeners, PlanChanged)
 
     @property
     def tool_called(self) -> Signal[ToolCalled]:
+        """The signal for each tool call's result, whether the call ran or was refused."""
         return Signal(self._listeners, ToolCalled)
 
     @property
     def identity(self) -> AgentIdentity:
+        """The agent's lasting id and its optional name, which travel with its transcript."""
         return self._identity
 
     @property
     def current_plan(self) -> Plan | None:
+        """The model's latest plan, or None if it has made none. See `enable_planning`."""
         return self._conversation.plan
 
     @property
     def children(self) -> Children:
+        """The agent's sub-agents, to list, start, message or stop. See `enable_delegation`."""
         return Children(lambda: self._live, self._while_idle, self._present)
 
     async def process_message(
@@ -130,7 +169,29 @@ class SimpleAgent(Generic[OutputT]):
         owner: Owner | None = None,
         tool_choice: str | None = None,
     ) -> SimpleAgentResult[OutputT]:
-        """Run until the model answers or a limit is met. `values` reach tools and hooks."""
+        """Send a message, and run until the model answers or a limit is met.
+
+        To cancel the run, cancel its task. The agent can be used again afterwards.
+
+        Args:
+            message: Text, an `Image`, a `File`, or a list of them.
+            values: Your own data for this run. Tools read it as `context.values`, and hooks as
+                `run.values`. The model does not see it.
+            tool_selection: Narrows the agent's tools for this run.
+            permissions: Rules that are added to the agent's for this run.
+            owner: The user that the run is for. The run scope, hooks and tools are told it.
+            tool_choice: "required" makes the first reply a tool call, and a tool's name makes it a
+                call to that tool.
+
+        Returns:
+            How the run ended. A limit or a provider's failure is a result and not an exception, so
+            check `result.success`.
+
+        Raises:
+            ValueError: The message is empty or has a file that the model cannot take, or the run
+                names a tool that the agent lacks.
+            AgentBusyError: Another run is going.
+        """
         return await self._run(
             message, self._given(values, owner, tool_selection, permissions, tool_choice), None
         )
@@ -145,7 +206,10 @@ class SimpleAgent(Generic[OutputT]):
         owner: Owner | None = None,
         tool_choice: str | None = None,
     ) -> SimpleAgentResult[OutputT]:
-        """`process_message` for code with no event loop."""
+        """Do what `process_message` does, from code that has no event loop.
+
+        It blocks until the run ends. Inside a running event loop it raises RuntimeError.
+        """
         try:
             asyncio.get_running_loop()
         except RuntimeError:
@@ -168,7 +232,18 @@ class SimpleAgent(Generic[OutputT]):
         owner: Owner | None = None,
         tool_choice: str | None = None,
     ) -> EventStream[OutputT]:
-        """Run, yielding every event. The last one carries `result`."""
+        """Send a message, and yield the run's events as they happen.
+
+            async for event in agent.stream("Hello"):
+                if event.kind == "text_delta":
+                    print(event.text, end="")
+                elif event.kind in ("completed", "stopped"):
+                    print(event.result.stop_reason)
+
+        It takes the arguments of `process_message`. The run starts at the first read, and the last
+        event carries its `result`. Closing or dropping the stream cancels the run. The events of
+        sub-agents come too, with their path in `origin`.
+        """
         return EventStream(
             partial(
                 self._run,
@@ -178,16 +253,26 @@ class SimpleAgent(Generic[OutputT]):
         )
 
     async def compact(self) -> None:
-        """Write a checkpoint now, between runs. The transcript keeps everything."""
+        """Replace the older messages with a checkpoint now, so that the next request is smaller.
+
+        The transcript keeps everything. During a run it raises AgentBusyError.
+        """
         await self._while_idle(None, compact_now)
 
     async def side_question(self, text: str, *, values: Values = None) -> SimpleAgentResult:
-        """Ask a read-only copy of the agent, even during a run. The conversation is unchanged."""
+        """Ask a question of a copy of the agent, which has only the tools that read.
+
+        It works during a run too. Neither the question nor the answer joins the conversation.
+        """
         beside = self._live or self._new_run(self._given(values, self._owner), streamed=False)
         return await ask_aside(beside, text, (), values, [], streamed=False)
 
     def as_tool(self, *, name: str = "ask_agent", description: str) -> Tool:
-        """Each call is a fresh conversation with an agent like this one."""
+        """Wrap this agent as a tool that takes a `task` and returns the agent's answer.
+
+        Each call is a fresh conversation. Called by another agent, it runs as that agent's child,
+        under its permissions and its budget. `description` tells the calling model when to use it.
+        """
 
         async def alone(task: str, context: ToolContext) -> SimpleAgentResult:
             twin = copy(self)
@@ -197,11 +282,19 @@ class SimpleAgent(Generic[OutputT]):
         return wrapping_tool(self._setup, alone, name, description)
 
     def export_transcript(self) -> str:
-        """The whole journal, as versioned JSON."""
+        """Return the whole conversation as JSON text, for `restore_transcript`.
+
+        It holds every message, even those that a checkpoint replaced, with the plan and the
+        identity. Tools, hooks and options are not in it.
+        """
         return transcript.export(self._conversation.entries)
 
     def restore_transcript(self, text: str) -> None:
-        """Replace the conversation, plan and identity. A TranscriptError changes nothing."""
+        """Replace the conversation, plan and identity with those of an exported transcript.
+
+        If the text is damaged, or comes from a newer release, it raises TranscriptError and changes
+        nothing.
+        """
         restored = Conversation(transcript.load(text), self._setup.options["max_tool_result_chars"])
         self._claim()
         self._conversation = restored
@@ -209,7 +302,11 @@ class SimpleAgent(Generic[OutputT]):
         self._busy.release()
 
     def import_history(self, messages: Iterable[Any]) -> None:
-        """Add a conversation in OpenAI's or Anthropic's format. No call in it is run."""
+        """Add a list of messages in OpenAI's or Anthropic's format to the conversation.
+
+        No tool call in it is run. A message in neither format raises ValueError, and nothing is
+        added.
+        """
         from andy_engine.features.importing import add_history
         from andy_engine.journal.foreign import read_history
 

@@ -15,9 +15,19 @@ _LOCAL = [providers.ContextLocalResource]
 async def run_resources(
     *sources: containers.Container | providers.Provider[Any],
 ) -> AsyncIterator[None]:
-    """Inside a `run_scope`: open each `ContextLocalResource` of `sources` for this run alone.
+    """Open the `ContextLocalResource` providers of your own container for one run.
 
-    A source is a container or a provider. Tools then get the resources through `Provide`.
+        @asynccontextmanager
+        async def run_scope(run):
+            async with run_resources(shop):
+                yield RunScope()
+
+    A source is a dependency-injector container or a single provider. Each run gets instances of its
+    own, which its tools receive through `Provide`.
+
+    Raises:
+        TypeError: A source is a plain `Resource`, which every run would share.
+        ValueError: A source holds no `ContextLocalResource`.
     """
     found: dict[Any, None] = {}
     for source in sources:

@@ -30,17 +30,23 @@ _REMAINING = (
 
 @frozen(kw_only=True)
 class AgentCheckpointContext:
-    """What a `checkpoint_factory` writes from."""
+    """What a `checkpoint_factory` is given, from which to write a checkpoint's text."""
 
     objective: str
+    """The user's message that began the run."""
     corrections: tuple[str, ...]
+    """The user's later messages in the run."""
     calls: tuple[CallRecord, ...]
     """Every call of this run so far."""
     plan: Plan | None
+    """The model's plan, if it has one."""
     notes: tuple[str, ...]
+    """What the model saved with `write_note`."""
     working_directory: Path
     window_number: int
+    """The window that the run is in, counted from 1."""
     total_turns: int
+    """The run's model requests so far."""
     default_text: str
     """What Andy would write, without the user's words, which it always puts first."""
 

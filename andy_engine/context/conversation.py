@@ -69,6 +69,8 @@ class Past(Protocol):
 
 
 class Conversation:
+    """A journal in memory, with the folds that `append` keeps up to date."""
+
     def __init__(
         self, entries: Iterable[Entry] = (), max_result_chars: int = MAX_RESULT_CHARS
     ) -> None:
@@ -83,7 +85,7 @@ class Conversation:
         self.gauges = Gauges()
         self.plan: Plan | None = None
         self.handoff: HandedOff | None = None
-        """The latest."""
+        """The latest handoff, which decides who holds the conversation."""
         self.memo: dict[object, Any] = {}
         self.archive: Any = None
         """The index of what is hidden, which `recall` builds when it is first needed."""

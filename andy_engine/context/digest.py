@@ -69,7 +69,7 @@ class Digest(Work):
         self.reads: Recent[CallRecord] = Recent(_MAX_ROWS)
         self.first_request: Said | None = None
         self.earlier_requests: Recent[Said] = Recent(_MAX_ROWS)
-        """Of previous runs, after the first."""
+        """The user's messages in previous runs, apart from the first."""
         self.earlier_answers: Recent[Said] = Recent(_MAX_ROWS)
         self.rules: dict[str, Said] = {}
         """Sentences of the user's in previous runs that read like standing instructions."""

@@ -22,12 +22,16 @@ class CallRecord:
     """One finished call, with excerpts of its arguments and its outcome."""
 
     ref: int
+    """The result's place in the journal. The model reads all of it with `recall(ref=...)`."""
     name: str
+    """The tool's name."""
     arguments: str
+    """The start of the arguments, on one line."""
     outcome: str
+    """The start of the result, on one line."""
     status: Literal["ok", "failed", "outcome unknown"]
     effect: Effect | None
-    """None if the call was never started."""
+    """The effect that the tool declares, or None if the call was never started."""
 
     def __str__(self) -> str:
         return f"- [ref {self.ref}] {self.name}({self.arguments}) -> {self.status}: {self.outcome}"

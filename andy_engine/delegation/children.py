@@ -24,16 +24,27 @@ Work = Callable[[Run], Awaitable[None]]
 
 @frozen
 class ChildInfo:
+    """Where one sub-agent stands, as `children.list()` gives it."""
+
     id: str
+    """Its id, such as "agent-1", which its events have in `origin`."""
     type: str
+    """The name of its `AgentType`, or "tool:" and a name for an agent that is used as a tool."""
     task: str
+    """The first message that it was given."""
     status: Literal["working", "awaiting_input", "finished"]
     stop_reason: StopReason | None
+    """Why its latest run ended, or None until it has finished."""
     report: str
+    """Its final answer, or its work so far if it was stopped. Empty until it has finished."""
 
 
 class Children:
-    """During a run in this process these join it. Otherwise they occupy their owner until done."""
+    """The sub-agents of an agent or a session. Get it from their `children`.
+
+    During a run in this process, `fan_out`, `send` and `stop` join that run. Between runs they keep
+    the agent or session busy until they are done.
+    """
 
     def __init__(
         self,
@@ -46,10 +57,14 @@ class Children:
         self._present = present
 
     async def list(self) -> Sequence[ChildInfo]:
+        """Return where each sub-agent stands, the oldest first."""
         return [_info(*pair) for pair in (await self._present()).children.values()]
 
     async def transcript(self, child_id: str) -> str:
-        """Its own journal, which any agent can restore."""
+        """Return a sub-agent's conversation, as text that `restore_transcript` takes.
+
+        An unknown id raises LookupError.
+        """
         children = (await self._present()).children
         if child_id not in children:
             raise LookupError(f"There is no agent {child_id!r}.{did_you_mean(child_id, children)}")
@@ -58,7 +73,10 @@ class Children:
     async def fan_out(
         self, tasks: Iterable[str], *, type: str = "general", values: Values = None
     ) -> Sequence[ChildInfo]:
-        """A new child for each task. Their reports come to you, in order, and not to the model."""
+        """Start a sub-agent of this `type` for each task, and wait for them all.
+
+        Their reports come to you, in the order of the tasks, and not to the model.
+        """
         texts = [user_message(task).text for task in ([tasks] if isinstance(tasks, str) else tasks)]
 
         def post(run: Run, delegation: Delegator) -> Sequence[Member]:
@@ -68,7 +86,11 @@ class Children:
         return await self._do(post, _see_through, values)
 
     async def send(self, child_id: str, text: str, *, values: Values = None) -> ChildInfo:
-        """A working child gets it at its next turn. A finished one goes on, and is waited for."""
+        """Send a message to a sub-agent, and return where it then stands.
+
+        One that is working gets it at its next turn, and is not waited for. One that has finished
+        goes on with its context, and is waited for.
+        """
 
         def post(run: Run, delegation: Delegator) -> Sequence[Member]:
             member = (team := delegation.team(run)).member(child_id)
@@ -77,7 +99,7 @@ class Children:
         return (await self._do(post, _see_through, values))[0]
 
     async def stop(self, child_id: str) -> ChildInfo:
-        """The model cannot have it go on afterwards. `send` can."""
+        """Stop a sub-agent that is at work. The model cannot restart it, but `send` can."""
 
         def mark(run: Run, delegation: Delegator) -> Sequence[Member]:
             if (member := delegation.team(run).member(child_id)).is_at_work:

@@ -86,7 +86,7 @@ class Team:
         self._run.conversation.end_child(member.id, self._run.setup.clock.now())
 
     async def wait(self) -> None:
-        """For those that do not outlive the run."""
+        """Wait for the children that may not outlive the run."""
         while held := [
             m for m, _ in self._members.values() if self.is_running(m) and not m.outlives
         ]:

@@ -34,7 +34,18 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class Delegation:
-    """`types` add to the shipped ones. `models` gives an instance and its fallbacks, by name."""
+    """Gives sub-agents to a `SimpleAgent` that has no container. Pass it as `delegation`.
+
+    With a container, pass `enable_delegation=True`, which builds one from the settings.
+
+    Args:
+        types: Kinds of sub-agent by name, besides "general", "explorer" and "planner".
+        models: A function from a model's name to its provider and then its fallbacks. It is needed
+            only if a type names a `model`.
+        max_agents: The most tasks and messages that the models of one run may give out.
+        max_concurrent: The most sub-agents at work for one parent. Others wait their turn.
+        max_depth: How deep they nest: 1 allows children, and 2 allows grandchildren.
+    """
 
     def __init__(
         self,
@@ -49,6 +60,7 @@ class Delegation:
         require_count("max_concurrent", max_concurrent)
         require_count("max_depth", max_depth)
         self.types: Mapping[str, AgentType] = with_shipped(types or {})
+        """Every kind of sub-agent by name, with the shipped ones."""
         if models is None and any(kind.model for kind in self.types.values()):
             raise ValueError("An agent type names a model, so Delegation needs `models`.")
         self._feature = Delegator(self.types, models, max_agents, max_concurrent, max_depth)
@@ -59,6 +71,8 @@ class Delegation:
 
 @dataclass(eq=False)
 class Delegator(Feature):
+    """The feature behind a `Delegation`: the model's tools, and a hook that awaits reports."""
+
     types: Mapping[str, AgentType]
     models: Callable[[str], Sequence[LlmProvider]] | None
     max_agents: int

@@ -10,16 +10,26 @@ from andy_tools.tool import VALID_NAME
 
 
 class AgentType(BaseModel):
+    """One kind of sub-agent that a model can start. Name it in `Settings(agent_types=...)`.
+
+    A type with the name "general", "explorer" or "planner" changes only the fields that it sets of
+    that shipped type.
+    """
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     description: str = ""
-    """For the parent, which chooses by it."""
+    """What the type is for. The parent's model chooses by it, so a new type needs one."""
     briefing: str = ""
-    """For the child."""
+    """Instructions for the sub-agent, which follow its parent's system prompt."""
     model: str | None = None
+    """The name of a model instance. By default it has its parent's model."""
     tools: list[str] | None = None
+    """Its tools, by name or pattern. By default its parent's. List "agent" to let it delegate."""
     read_only: bool = False
+    """Whether it is kept to the tools whose effect is `read`."""
     max_turns: int | None = Field(default=None, gt=0)
+    """The most model requests in one of its runs. By default it has its parent's limits."""
 
 
 _SHIPPED = {

@@ -52,7 +52,7 @@ class Track:
         self._was_paused = self._is_paused = False
         self.children: dict[str, Track] = {}
         self._lengths: dict[str, int] = {}
-        """Of every child's journal."""
+        """The length of each child's journal."""
         self._earlier, self._began, self._latest, self._is_working = 0.0, 0.0, 0.0, False
 
     @property
@@ -85,7 +85,7 @@ class Track:
                 self._was_paused, self._is_paused = self._is_paused, False
 
     def events(self, entry: Entry, at: float) -> Iterator[Event]:
-        """Those of the entry that was applied last."""
+        """The events of the entry that was applied last."""
         match entry:
             case ChildEntry(child=name):
                 for event in self.children[name].events(entry.entry, at):

@@ -34,7 +34,11 @@ class _Buffer:
 
 
 class EventStream(Generic[OutputT]):
-    """The run starts at the first read, in its own task. Closing or dropping this cancels it."""
+    """A run's events, as an async iterator.
+
+    The run starts at the first read, in a task of its own. Closing or dropping the stream cancels
+    it.
+    """
 
     def __init__(self, start: Start) -> None:
         self._task: asyncio.Task[object] | None = None

@@ -57,7 +57,7 @@ class TypedOutput(Feature):
         return self._adapter.validate_json(text)
 
     def text_of(self, output: Any) -> str | None:
-        """None if it is not of the type."""
+        """The answer's text for a typed value, or None if the value is not of the type."""
         try:
             text = self._adapter.dump_json(output, by_alias=True, round_trip=True, warnings="error")
         except ValueError:

@@ -39,7 +39,7 @@ async def search_hidden(run: Run, query: str) -> list[Passage]:
 
 
 async def search_entry(entry: Entry, ref: int, query: str) -> list[Passage]:
-    """The entry need not be hidden."""
+    """Search within one entry, which need not be hidden."""
     await (single := MemoryArchive([entry], ref, RECALL, ref)).catch_up(Reach(ref + 1, set()))
     return await single.search(query, {})
 

@@ -61,7 +61,10 @@ class Calls:
         """By open call: how often its process has died while it ran."""
         self._is_suspended = False
         self._has_plain_answers: bool | None = None
-        """Since the pause, if there are any. A remembered one may cover other requests too."""
+        """Whether every answer since the pause was for one request alone. None if there is none.
+
+        An "always" or a "trust" may cover other requests too.
+        """
         self.round: dict[str, ToolCall] = {}
         """The calls of the latest reply, by key."""
         self.as_run: dict[str, ToolCall] = {}
@@ -162,7 +165,7 @@ class Calls:
                     self.crashes = {}
 
     def is_open(self, key: str | None, must_have_started: bool = False) -> bool:
-        """Here or in a child."""
+        """Whether the call still lacks its result, here or in a child."""
         if key in self.open:
             return key in self.started or not must_have_started
         return any(child.is_open(key, must_have_started) for child in self.children.values())
@@ -211,7 +214,7 @@ class Calls:
         return [self.closing(key, self._interruption(key)) for key in self.open]
 
     def unrepeatable(self, has_result: Container[str | None]) -> list[ToolMessage]:
-        """The same, for just the calls that were started and must not run a second time."""
+        """A result for each open call that was started and must not run a second time."""
         started = {k for k, s in self.started.items() if s.effect in ("write", "destructive")}
         lost = [r for r in self.interrupted() if r.call_key in started - self.parked.keys()]
         lost += [

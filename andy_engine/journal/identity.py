@@ -32,6 +32,8 @@ class Activation:
 
 @frozen
 class Naming:
+    """The agent was given a name, or its name was cleared."""
+
     name: str | None
     timestamp: float
     kind: Literal["naming"] = field(default="naming", kw_only=True)
@@ -41,7 +43,10 @@ Append = Callable[[Activation | Naming], object]
 
 
 class AgentIdentity:
-    """A lasting id, an optional name, and the history of both. A fold over the journal."""
+    """An agent's lasting id and its optional name. Get it from `agent.identity`.
+
+    Both are kept in the transcript, so a restored agent has the same ones.
+    """
 
     def __init__(self, append: Append, clock: Clock, entries: Iterable[object] = ()) -> None:
         self._clock = clock
@@ -49,18 +54,24 @@ class AgentIdentity:
 
     @property
     def history(self) -> tuple[Activation | Naming, ...]:
+        """Each time that the agent was created, restored or named, the oldest first."""
         return self._history
 
     @property
     def id(self) -> str:
+        """The random id that the agent was given when it was first created."""
         return self._id
 
     @property
     def name(self) -> str | None:
+        """The name that `set_name` last gave, or None."""
         return next((e.name for e in reversed(self.history) if isinstance(e, Naming)), None)
 
     def set_name(self, name: str | None) -> None:
-        """Name the agent. An empty name clears the label and keeps the history."""
+        """Name the agent. None or an empty name clears the name, and keeps the history.
+
+        Anything but one line of at most 200 characters raises ValueError.
+        """
         label = clean(name or "").strip() or None
         if label is not None and (len(label) > MAX_NAME_CHARS or not label.isprintable()):
             raise ValueError(f"A name is one line of at most {MAX_NAME_CHARS} characters.")

@@ -16,6 +16,8 @@ AboutChild = ChildEntry | Delegated | Reported | Received | Marked
 
 
 class Member:
+    """One sub-agent, as its parent's journal describes it."""
+
     def __init__(self, first: Delegated) -> None:
         self.id, self.type, self.task = first.child, first.type, first.text
         self.calls: dict[str | None, Delegated] = {}

@@ -18,6 +18,11 @@ UserInput = str | Image | File | Sequence[str | Image | File]
 
 @frozen
 class UserMessage:
+    """A message from the user, with any images and files.
+
+    In a `ModelRequest`, a checkpoint has this form too.
+    """
+
     text: str
     images: tuple[Image, ...] = ()
     files: tuple[File, ...] = ()
@@ -26,21 +31,25 @@ class UserMessage:
 
 @frozen
 class ToolCall:
+    """The model's request to run one tool."""
+
     name: str
+    """The tool's name."""
     arguments: str = "{}"
-    """JSON text. In the journal it is always a valid object."""
+    """The arguments, as JSON text. In a call that the engine gives you it is always an object."""
     _: KW_ONLY
     id: str = ""
-    """The id used on the wire. In the journal it is unique within any request."""
+    """The id that the provider knows the call by. It is unique only within one request."""
     key: str = ""
-    """Andy's own name for the call, unique everywhere. Set when the reply is journalled."""
+    """Andy's own id for the call, which is unique everywhere. A provider leaves it empty."""
     broken_arguments: str | None = None
     """What the model wrote, when that was not a JSON object."""
     extras: Mapping[str, Any] | None = None
+    """Opaque fields that the provider wants back with the call, such as a signature."""
 
     @property
     def readable_arguments(self) -> str:
-        """What the model wrote, with `\\u` escapes turned back into letters."""
+        """The arguments as the model wrote them, with Unicode escapes turned back into letters."""
         if self.broken_arguments is not None:
             return self.broken_arguments
         return (
@@ -61,7 +70,7 @@ class ReplyPart:
 
 @frozen
 class Citation:
-    """A source that a vendor's own tool gave the model."""
+    """A source that a tool of the vendor's, such as its web search, gave the model."""
 
     url: str
     title: str = ""
@@ -71,36 +80,55 @@ class Citation:
 
 @frozen
 class AssistantMessage:
-    """One reply of the model."""
+    """One reply of the model: its text, and the tools that it wants called.
+
+    To change one in a hook, use `dataclasses.replace`. `extras`, `parts` and `seal` belong to the
+    transports: what they hold may change in any release, so pass them on unread.
+    """
 
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     _: KW_ONLY
     finish: Finish = "stop"
+    """Why the reply ended.
+
+    - "stop": the model had finished, with an answer or with calls.
+    - "length": the output limit cut it off.
+    - "content_filter": the provider's filter stopped it.
+    - "paused": the vendor paused while its own tools worked, and the turn goes on.
+    - "interrupted": the user cancelled the run while it was being written.
+    """
     reasoning: str = ""
+    """As much of the model's reasoning as the provider shows."""
     extras: Mapping[str, Any] | None = None
     """Opaque provider fields, such as signed thinking blocks. Sent back only to `origin`."""
     origin: str = ""
+    """The endpoint that wrote the reply."""
     parts: tuple[ReplyPart, ...] = field(default=(), repr=False)
-    """The reply's blocks in their order, so that it goes back to `origin` as it came."""
+    """Opaque: the reply's blocks in order, so that it goes back to `origin` as it came."""
     citations: tuple[Citation, ...] = field(default=(), repr=False)
+    """The sources that `provider_tools` gave this reply."""
     seal: str = field(default="", repr=False)
-    """A digest of the text and, if the model's signatures cover that, of the request."""
+    """Opaque: a digest that tells whether the signed blocks in `parts` still hold."""
     kind: Literal["assistant"] = field(default="assistant", repr=False)
 
 
 @frozen
 class ToolMessage:
+    """The result of one tool call, as a message for the model."""
+
     call_key: str
+    """The `key` of the `ToolCall` that it answers."""
     result: ToolResult
     kind: Literal["tool"] = field(default="tool", kw_only=True, repr=False)
 
 
 @frozen
 class Notice:
-    """Something the engine tells the model."""
+    """Something that the engine or the host tells the model, such as that this is its last turn."""
 
     topic: str
+    """A short name for what it is about, such as "last_turn"."""
     text: str
     kind: Literal["notice"] = field(default="notice", kw_only=True, repr=False)
 

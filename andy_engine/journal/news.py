@@ -14,7 +14,7 @@ _MAX_EXPECTED = 1000
 
 
 class News(NamedTuple):
-    """A fold over a whole tree's journal. It is a value, so a copy costs nothing."""
+    """The jobs and arrivals of a whole tree's journal. It is a value, so a copy costs nothing."""
 
     jobs: Mapping[str, JobStarted] = {}
     expected: Mapping[str, ToolCall | None] = {}
@@ -29,13 +29,13 @@ class News(NamedTuple):
 
     @property
     def next_due(self) -> float | None:
-        """Infinite if there are only jobs with no timeout."""
+        """When the next job or timer is due. Infinite if there are only jobs with no timeout."""
         times = (math.inf if job.due is None else job.due for job in self.jobs.values())
         return min(times, default=None)
 
     @property
     def due_messages(self) -> dict[str, UserMessage]:
-        """Scheduled ones that had to wait, by id."""
+        """The scheduled messages that are due and that the model has yet to hear, by id."""
         return {id: a.message for id, a in self.unheard.items() if a.message.kind == "user"}
 
     def result_for(self, key: str) -> Arrived | None:

@@ -9,22 +9,34 @@ from andy_tools.support.frozen import frozen
 
 @frozen(kw_only=True)
 class PendingRequest:
-    """An approval or a question for `session.answer`, or a result for `session.complete`."""
+    """Something that a paused session waits for: an approval, an answer or a job's result.
+
+    Settle an approval or a question with `session.answer(request.id, ...)`. Deliver a result with
+    `session.complete(request.call_key, ...)`.
+    """
 
     id: str
-    """Derived from the call, its arguments and what is asked, so an answer fits nothing else."""
+    """What `session.answer` takes. It fits only this call, with these arguments."""
     call_key: str
+    """The `key` of the call that waits."""
     type: Literal["approval", "question", "result"]
+    """What is needed. A "result" comes from an outside job, or from a timer."""
     tool: str
+    """The name of the call's tool."""
     arguments: Mapping[str, Any]
+    """The call's arguments. A question has none."""
     text: str
     """The question, or why the call needs approval."""
     options: tuple[str, ...] = ()
+    """The answers that a question suggests."""
     form: Mapping[str, Any] | None = None
+    """A JSON Schema, when a question's answer should be a JSON object."""
     always_rules: tuple[str, ...] = ()
+    """The rules that `remember="always"` would store. If it is empty, do not offer that."""
     can_trust: bool = False
+    """Whether to offer `remember="trust"`, which trusts the working directory."""
     origin: tuple[str, ...] = ()
-    """The path to the child that asks. Empty for the root."""
+    """The path of ids to the sub-agent that waits. Empty for the session's own agent."""
     due: float | None = None
     """When it expires, or its timer fires, in seconds since the Unix epoch."""
     kind: Literal["request"] = field(default="request", repr=False)

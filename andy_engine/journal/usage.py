@@ -7,13 +7,18 @@ from andy_tools.support.frozen import frozen
 
 @frozen
 class Usage:
+    """The tokens and money that one or more requests used. Add two together with `+`."""
+
     input_tokens: int = 0
     """All input, including what was read from or written to the provider's cache."""
     output_tokens: int = 0
     """All output, including reasoning."""
     cache_read_tokens: int = 0
+    """The part of the input that was read from the provider's cache."""
     cache_write_tokens: int = 0
+    """The part of the input that was written to the provider's cache."""
     reasoning_tokens: int = 0
+    """The part of the output that was reasoning."""
     cost: Decimal | None = Decimal(0)
     """US dollars, or None when a model's price is unknown."""
     estimated: bool = False
@@ -21,6 +26,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
+        """The input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":

@@ -44,23 +44,38 @@ Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_se
 
 
 class ModelSettings(BaseModel):
-    """One model at one address."""
+    """One model at one address, with its key.
+
+        ModelSettings(model="openai/gpt-6-luna")
+        ModelSettings(model="qwen3", base_url="http://localhost:8000/v1")
+
+    Use it for a named instance in `Settings(models=...)`, or as a `RunScope`'s `model`.
+    """
 
     model_config = ConfigDict(
         extra="forbid", str_strip_whitespace=True, hide_input_in_errors=True, defer_build=True
     )
 
     model: str | None = None
+    """The model's name: "vendor/model", or what the server at `base_url` calls it."""
     provider: ProviderName | None = None
+    """How the model is reached. By default it follows from `model` and `base_url`."""
     base_url: str | None = None
+    """The address of the server, if it is not the vendor's own."""
     api_key: Given[SecretStr | None, str] = default(None)
+    """The key. By default a vendor's usual variable is read, for that vendor's own address."""
     api_key_env: str | None = None
-    """The name of the variable that holds the key."""
+    """The name of the variable that holds the key, if `api_key` is not set."""
     headers: Given[dict[str, SecretStr], Mapping[str, str | SecretStr]] = default({})
+    """Headers for every request. Their values are treated as secrets."""
     thinking: Thinking | None = None
+    """The reasoning effort. A model that lacks the level gets its nearest one."""
     context_window: int | None = Field(default=None, gt=0)
+    """The most tokens in one request. By default it comes from litellm's table of models."""
     prices: Given[Prices | None, Mapping[str, Any]] = default(None)
+    """What the model charges. By default it comes from litellm's table of models."""
     overflow_patterns: Given[list[re.Pattern[str]], Sequence[str | re.Pattern[str]]] = default([])
+    """Regular expressions for this server's own wording of a context overflow."""
     fallback: list[str] | None = None
     """Instances to try when this one stays down. By default, those listed after it."""
 
@@ -114,6 +129,7 @@ class ModelSettings(BaseModel):
 
     @property
     def model_name(self) -> str | None:
+        """The name in `model`, or the default local model's if `provider` is "local"."""
         return self.model or (DEFAULT_LOCAL_MODEL if self.provider == "local" else None)
 
 

@@ -59,7 +59,11 @@ _INPUT_PATTERNS = (
 
 
 class ProviderError(Exception):
-    """A failed attempt. `status` is None when no HTTP response came."""
+    """A request to a model failed. A run that it stops has it as `result.provider_error`.
+
+    A provider of your own raises it. With no `kind`, that is worked out from `status` and the
+    wording.
+    """
 
     def __init__(
         self,
@@ -72,13 +76,25 @@ class ProviderError(Exception):
         details: str = "",
     ) -> None:
         self.message = one_line(clean(message), MAX_MESSAGE_CHARS)
+        """What went wrong, on one line of at most 500 characters."""
         super().__init__(self.message)
         self.provider = provider
+        """The name of the provider, such as "anthropic"."""
         self.status = status
+        """The HTTP status, or None if no response came."""
         self.retry_after = retry_after
+        """The seconds that the provider asked to be left alone, if it said."""
         self.details = (details or message)[:4000]
         """The whole error object, with codes that the message may lack."""
         self.kind = kind or classify(status, self.details)
+        """What the failure means for the run.
+
+        - "transient": the request is sent again, and then to a fallback.
+        - "quota": the account has run out, so the request goes to a fallback.
+        - "overflow": the request was too long, so it is made smaller.
+        - "filtered": the provider's filter refused it.
+        - "rejected": the same request would fail again.
+        """
         self.usage: Usage | None = None
         """What the provider had reported before it failed."""
         self.may_be_billed = status is None and self.kind == "transient"

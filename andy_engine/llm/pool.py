@@ -30,6 +30,8 @@ class NoModelError(ValueError):
 
 
 class ProviderPool:
+    """The models of one container, by the names of their instances."""
+
     def __init__(
         self,
         endpoints: Mapping[str, Endpoint],
@@ -74,7 +76,10 @@ class ProviderPool:
         self._built = {n: p for n, p in [*before.items()] if n.partition("\0")[0] in unchanged}
 
     def get(self, name: str | None = None, thinking: str | None = None) -> LlmProvider:
-        """The instance called `name`, or the default one, at its own or another thinking level."""
+        """Return the instance called `name`, or the default one. An unknown name is a ValueError.
+
+        `thinking` gives the same model at another reasoning effort.
+        """
         built = self._built  # first, so that no thread files an old endpoint among the new
         if (key := self._key(name)) not in built:
             built[key] = _build(self.endpoints[key], self._clock)
@@ -87,7 +92,7 @@ class ProviderPool:
         return built[variant]
 
     async def list_models(self, name: str | None = None) -> list[str]:
-        """The names of the models that an instance's endpoint offers. Raises ProviderError."""
+        """Ask an instance's endpoint for the names of its models. It may raise ProviderError."""
         endpoint = self.endpoints[self._key(name)]
         if endpoint.provider == "local":
             return [endpoint.model]
@@ -109,7 +114,10 @@ class ProviderPool:
             await endpoint.load_facts()
 
     def fallbacks_for(self, provider: LlmProvider) -> list[LlmProvider]:
-        """None for a provider from elsewhere: a test's stand-in must not reach a real host."""
+        """The instances to try after `provider`.
+
+        A provider from elsewhere has none, since a test's stand-in must not reach a real host.
+        """
         name = next((name for name, built in self._built.items() if built is provider), None)
         if name is None:
             return []

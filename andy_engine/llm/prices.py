@@ -11,14 +11,19 @@ _MILLION = Decimal(1_000_000)
 
 @frozen
 class Prices:
-    """US dollars per million tokens. Cache prices default to the input price."""
+    """What a model charges, in US dollars per million tokens.
+
+    Each price may be given as a number or as text, as in `Prices("2.50", 10)`.
+    """
 
     input: Given[Decimal, str | float]
     output: Given[Decimal, str | float]
     cache_read: Given[Decimal | None, str | float] = default(None)
+    """For input that is read from the provider's cache. By default it is the input price."""
     cache_write: Given[Decimal | None, str | float] = default(None)
+    """For input that is written to the provider's cache. By default it is the input price."""
     above: "tuple[tuple[int, Prices], ...]" = ()
-    """Other prices for a request with more than so many input tokens, in rising order."""
+    """Pairs of a size and the prices for a request with more input tokens, in rising order."""
     search: Given[Decimal, str | float] = default(Decimal("0.01"))
     """US dollars for one web search that the vendor runs."""
 
@@ -30,6 +35,7 @@ class Prices:
                     raise ValueError(f"the {name} price must be zero or more")
 
     def cost(self, usage: Usage) -> Decimal:
+        """Return what the tokens of one request cost, in US dollars."""
         tier = self
         for threshold, prices in self.above:
             if usage.input_tokens > threshold:

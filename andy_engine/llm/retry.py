@@ -17,9 +17,11 @@ class RetryPolicy:
     """How often, and how soon, a request that failed for a passing reason is sent again."""
 
     max_retries: int = 3
+    """The most further attempts on one provider, before a fallback is tried."""
     base_delay: float = 1.0
+    """About how many seconds pass before the first retry. Each later wait doubles."""
     max_delay: float = 60.0
-    """Caps the backoff. A provider that asks for a longer wait counts as down."""
+    """The longest wait, in seconds. A provider that asks for a longer one counts as down."""
 
 
 async def with_retries(

@@ -46,7 +46,7 @@ class RunState:
         self.progress = progress
         self.agent: str | None = None
         self.prompts: dict[str | None, str] = {}
-        """By agent."""
+        """What each agent's `system_prompt` function gave for this run."""
         self.handoffs: Handoffs | None = None
         self.citations: dict[Citation, None] = {}
         self.is_answer_replaced = False

@@ -22,7 +22,7 @@ class Vectors:
             del self._by_passage[next(iter(self._by_passage))]
 
     def nearness(self, vector: Sequence[float]) -> dict[int, float]:
-        """Of the nearest passages: 1 for the first, and 0 for an average one."""
+        """Score the passages nearest to `vector`: 1 for the first, and 0 for an average one."""
         wanted = _unit(vector)
         cosines = [(sum(map(mul, wanted, v)), n) for n, v in [*self._by_passage.items()]]
         nearest = heapq.nlargest(_NEAREST, cosines)

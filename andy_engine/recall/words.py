@@ -6,7 +6,7 @@ import unicodedata
 from andy_tools.support.text import clean
 
 TOKENIZER = "porter unicode61 categories 'L* N* Co M*'"
-"""FTS5's."""
+"""How SQLite's FTS5 is to split text into words."""
 _ESCAPES = re.compile(r"(?:\\{1,4}u[0-9a-fA-F]{4})+")
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _ACCENTS = re.compile("[\u0300-\u036f]")

@@ -15,12 +15,21 @@ Period = Literal["day", "month"]
 
 
 class Budget:
-    """Each request reserves its worst case first, and settles for what it really used.
+    """A limit on tokens or money, for all the runs that are given it.
 
-    With no limits, a Budget is only a ledger. It is safe to share between threads.
+        budget = Budget(max_total_tokens=500_000, max_cost="2.50")
+        agent = container.agent(budget=budget)
 
-    With a `key`, the spending is kept in the container's store, and every Budget with that key
-    shares it, in any process. It starts afresh with each `period`, a day or a month in UTC.
+    Each request first reserves its worst case, and then settles for what it really used. A run
+    whose next request might pass the limit stops with `token_budget_exceeded` or
+    `cost_budget_exceeded`. With no limits, a budget only counts. Threads may share one.
+
+    Args:
+        max_total_tokens: The most input and output tokens together.
+        max_cost: The most US dollars. It needs models whose prices are known.
+        key: Keeps the spending in the container's store, where every budget with this key shares
+            it, in any process. With no key the spending lasts as long as this object.
+        period: "day" or "month", in UTC, after which the spending starts afresh. It needs a `key`.
     """
 
     def __init__(
@@ -38,10 +47,13 @@ class Budget:
         self._ledger = LocalLedger(Cap(None, None))
         self.max_total_tokens, self.max_cost = max_total_tokens, max_cost
         self.key = None if key is None else checked_name("A budget's key", key)
+        """The name under which the spending is stored, or None if it is only in memory."""
         self.period = period
+        """How often the stored spending starts afresh, or None for never."""
 
     @property
     def max_total_tokens(self) -> int | None:
+        """The limit on input and output tokens together, or None. You may assign a new one."""
         return self._ledger.cap.tokens
 
     @max_total_tokens.setter
@@ -52,6 +64,7 @@ class Budget:
 
     @property
     def max_cost(self) -> Decimal | None:
+        """The limit in US dollars, or None. You may assign a new one."""
         return self._ledger.cap.cost
 
     @max_cost.setter
@@ -66,11 +79,12 @@ class Budget:
 
     @property
     def by_model(self) -> dict[str, Usage]:
+        """The same spending as `usage`, by the model's name."""
         return self._ledger.by_model.copy()
 
     @property
     def by_agent(self) -> dict[str, Usage]:
-        """By an agent's name, or by its id if it has none."""
+        """The same spending as `usage`, by the agent's name, or by its id if it has none."""
         return self._ledger.by_agent.copy()
 
 

@@ -10,15 +10,26 @@ from andy_engine.runtime.options import AgentOptions, check_option_names
 
 
 class AgentDefinition(Generic[OutputT]):
-    """Pass it to `AndyContainer(agents=[...])`, and then to `container.agent` or `open`.
+    """An agent's options under a name, so that any process can build the same agent.
 
-    It takes what `container.agent` takes. A session stores only its name.
+        support = AgentDefinition("support", system_prompt="Be kind.", output_type=Verdict)
+        container = AndyContainer(agents=[support])
+        agent = container.agent(support)
+        session = await container.sessions().open("chat-1", agent=support)
+
+    It takes the options of `container.agent`. A session stores only the name, so register the
+    definition in every process that may run that session.
+
+    A misspelt option raises TypeError at once. The rest is checked when the container's lifespan is
+    entered.
     """
 
     def __init__(self, name: str, **options: Unpack[AgentOptions[OutputT]]) -> None:
         self.name = checked_name("An agent's name", name)
+        """What sessions store, and what another agent's `handoffs` call it."""
         check_option_names(options, AgentOptions.__annotations__)
         self.options: Mapping[str, Any] = MappingProxyType(options)
+        """The options as they were given. They cannot be changed."""
 
     def __repr__(self) -> str:
         return f"AgentDefinition({self.name!r})"
@@ -28,7 +39,7 @@ Agents = Iterable[AgentDefinition] | Mapping[str, Mapping[str, Any] | AgentDefin
 
 
 class Definitions:
-    """Those of one container."""
+    """The definitions of one container, by name."""
 
     def __init__(self, agents: Agents) -> None:
         self._agents = agents if isinstance(agents, Mapping) else _by_name(agents)

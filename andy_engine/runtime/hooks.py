@@ -16,19 +16,26 @@ from andy_tools.tool import Tool
 
 @frozen
 class RunInfo(Generic[DepsT]):
-    """What a hook, a scope or a `system_prompt` function knows of its run."""
+    """What a hook, a run scope or a `system_prompt` function is told about its run.
+
+    Write `RunInfo[Deps]` to give `deps` its type.
+    """
 
     run_id: str
+    """The id that the run's events and its result carry."""
     identity: AgentIdentity
+    """The id and name of the agent."""
     values: Mapping[str, Any]
+    """What the caller passed as `values`."""
     _: KW_ONLY
     scratch: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
-    """For hooks to keep things in. It is not stored, so a resumed run starts with an empty one."""
+    """A place for your hooks' own state. It is not stored, so a resumed run starts it empty."""
     owner: str | None = None
+    """The user that the run is for, if it has one."""
     session_id: str | None = None
-    """As its owner knows it."""
+    """The session's id, as its owner knows it. None outside a session."""
     agent: str | None = None
-    """The name of the agent's definition."""
+    """The name of the definition that holds the conversation, if there is one."""
     deps: DepsT = field(default=NO_DEPS, compare=False, repr=False)
     """What the run's scope built. The scope itself sees None."""
     _permissions: Permissions | None = field(default=None, compare=False, repr=False)
@@ -42,14 +49,42 @@ BeforeFinish = Callable[[str, RunInfo], MaybeAwaitable[Refuse | None]]
 
 @frozen(kw_only=True)
 class Hooks:
-    """Sync or async functions. Each returns None to go on, a replacement, or `Refuse`."""
+    """Functions that can change or refuse what a run does. Pass them as an agent's `hooks`.
+
+        def cap_refunds(call: Invocation) -> Refuse | None:
+            if call.name == "refund" and call.arguments["amount"] > 50:
+                return Refuse("That is over the limit.")
+            return None
+
+        agent = container.agent(hooks=Hooks(before_tool=cap_refunds))
+
+    Each is sync or async, and returns None to go on, a replacement, or `Refuse(reason)`. Sync ones
+    run on the event loop, so keep them quick. Several `Hooks` apply in order. To watch a run
+    without changing it, subscribe to its events.
+    """
 
     before_model: BeforeModel | None = None
+    """Gets each `ModelRequest` and the run, and may return another request.
+
+    A refusal stops the run with `content_filtered`.
+    """
     after_model: AfterModel | None = None
+    """Gets each `AssistantMessage` and the run, and may return another message.
+
+    A refusal stops the run with `content_filtered`. A stream has already shown the reply.
+    """
     before_tool: BeforeTool | None = None
+    """Gets each `Invocation`, and may return other arguments, which are validated again.
+
+    A refusal's reason goes to the model, and the call is not run.
+    """
     after_tool: AfterTool | None = None
+    """Gets each `Invocation` and its `ToolResult`, and may return another result.
+
+    A refusal withholds the output from the model.
+    """
     before_finish: BeforeFinish | None = None
-    """Sees the final answer. A refusal's reason goes to the model, which tries again."""
+    """Gets the final answer and the run. A refusal's reason goes to the model, which goes on."""
 
 
 class HookChains:

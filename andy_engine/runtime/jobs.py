@@ -24,7 +24,7 @@ def start_job(run: Run, key: str, job: Deferred) -> None:
 
 
 async def close_call(run: Run, arrived: Arrived) -> None:
-    """With the result that has arrived for it."""
+    """Close an open call with the result that has arrived for it."""
     assert isinstance(arrived.message, ToolMessage)
     calls, key = run.conversation.calls, arrived.message.call_key
     result = await _checked(run, calls.as_run[key], arrived.message.result)

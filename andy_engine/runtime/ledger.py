@@ -51,12 +51,14 @@ class Cap(NamedTuple):
 
 
 class Ledger(ABC):
+    """The account of one budget, against which each request reserves and settles."""
+
     def __init__(self, cap: Cap, account: Hashable = None) -> None:
         self.cap = cap
         self.account = account
         """Ledgers with the same one count the same spending."""
         self.usage = NO_USAGE
-        """As last seen."""
+        """The spending as this process last saw it."""
 
     def passed_by(self, worst: Usage) -> StopReason | None:
         return self.cap.passed_by(self.usage, worst.total_tokens, worst.cost)
@@ -89,7 +91,7 @@ class _Waiter:
 
 
 class LocalLedger(Ledger):
-    """In memory. Room that comes free is handed to waiters in order, so none wakes in vain."""
+    """A ledger in memory. Room that comes free goes to waiters in order, so none wakes in vain."""
 
     def __init__(self, cap: Cap) -> None:
         super().__init__(cap)

@@ -55,58 +55,100 @@ class _Common(TypedDict, Generic[OutputT], total=False):
     """`Annotated` holds an option's default, where that is not None."""
 
     system_prompt: Annotated[SystemPrompt, ""]
+    """The model's instructions: text, or a function of the run that is called once for each run."""
     max_turns: Annotated[int, 10]
+    """The most model requests in one window, 10 by default. With no policy a run has one window."""
     max_output_tokens: int | None
+    """The longest reply. If unset it starts at 4,096 tokens, and grows after a cut-off."""
     max_context_tokens: int | None
+    """The size that requests must fit in. By default the model's window, or 120,000 if unknown."""
     max_tool_result_chars: Annotated[int, MAX_RESULT_CHARS]
+    """A longer result is shown to the model as its head and tail. The default is 16,000."""
     working_directory: str | PathLike[str] | None
+    """The folder that tools work in. By default the setting, or else the current folder."""
     enable_prompt_caching: Annotated[bool, True]
+    """Whether requests ask for the vendor's prompt cache. It is on by default."""
     enable_planning: Annotated[bool, False]
+    """Offers the model `update_plan`, a tool for keeping a list of steps."""
     extra_body: Mapping[str, Any] | None
+    """More fields for each request, such as `{"temperature": 0}`."""
     continuation_policy: AgentContinuationPolicy | None
+    """Lets a run go on past `max_turns` in further windows, under the policy's limits."""
     budget: Budget | None
+    """A limit on tokens or money, which several agents may share."""
     hooks: Annotated[Hooks | Iterable[Hooks], ()]
+    """Functions that can change or refuse requests, replies, calls and the final answer."""
     output_type: "TypeForm[OutputT]"
+    """The type of `result.output`, such as a pydantic model. An invalid answer is sent back."""
     output_mode: Annotated[OutputMode, "tool"]
+    """How the typed answer is asked for: with a `final_answer` tool, or with `response_format`."""
     validate_output: Callable[[OutputT, RunInfo], MaybeAwaitable[OutputT | Refuse | None]] | None
+    """Gets the answer and the run. Returns None to accept it, a replacement, or `Refuse`."""
     provider_tools: Annotated[Sequence[str | Mapping[str, Any]], ()]
+    """Tools that the vendor runs: "web_search", or declarations in the vendor's own format."""
     tool_selection: Selection | None
+    """The tools that the agent may use, by name or pattern. By default it has them all."""
     permissions: Permissions | None
+    """Rules that are added to those of the settings."""
     core_tools: Selection | None
+    """If set, only these tools are declared. The model looks up the others with `find_tools`."""
     delegation: Callable[[], Feature] | None
+    """A `Delegation`, which gives the agent sub-agents. A container has `enable_delegation`."""
     fallbacks: Annotated[Sequence[LlmProvider], ()]
+    """Providers to try, in order, when the model stays down."""
     retry: RetryPolicy | None
+    """How a failed request is sent again. A container takes it from the settings."""
     clock: Annotated[Clock, SYSTEM_CLOCK]
+    """The source of time. Tests give a `FakeClock`."""
     enable_reminders: Annotated[bool, True]
+    """Shows the model hidden passages that bear on a new message or window. It is on by default."""
     enable_memory: Annotated[bool, False]
+    """Lets `recall` and reminders also reach the owner's other sessions."""
     enable_wait: Annotated[bool, False]
+    """In a session, offers a `wait` tool, with which the model sleeps on a stored timer."""
     enable_background: Annotated[bool, False]
+    """In a session, lets background commands and sub-agents outlive the run that started them."""
     approval_timeout: Duration | None
+    """In a session, how long an approval or a question stays open. By default it never expires."""
     max_wakes: Annotated[int, 25]
+    """In a session, the most runs that notices may start between user messages: 25 by default."""
     embedder: Embedder | None
+    """A function from texts to their vectors, with which `recall` also searches by meaning."""
     run_scope: ScopeFunction | None
+    """A function of the run that yields its `RunScope`. By default the container's."""
 
 
 class AgentOptions(_Common[OutputT], total=False):
     """What `container.agent`, a definition and a session take."""
 
     model: str | None
+    """The name of an instance in the settings' `models`. By default the default model."""
     thinking: Level | None
+    """The reasoning effort, in place of the instance's own."""
     enable_delegation: bool
+    """Lets the model give tasks to sub-agents."""
     handoffs: Sequence[str]
+    """The names of the definitions that may take the conversation over."""
     description: str
+    """What this agent is for. Agents that can hand off to it are told this."""
     summarizer: LlmProvider | str | bool | None
+    """The model that adds a summary to checkpoints.
+
+    It is a provider, an instance's name, True for the agent's own model, or False for none. By
+    default it is the `summary_model` setting.
+    """
 
 
 class PlainOptions(_Common[OutputT], total=False):
     """What `SimpleAgent` takes."""
 
     summarizer: LlmProvider | None
+    """The model that adds a summary to checkpoints. By default there is none."""
     _wiring: Annotated[Wiring, Wiring()]
 
 
 class Options(PlainOptions[Any]):
-    """Every option has a value."""
+    """An agent's parts and options, after `completed` has filled in the defaults."""
 
     llm: LlmProvider
     registry: ToolRegistry

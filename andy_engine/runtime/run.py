@@ -43,6 +43,8 @@ class Helpers(Protocol):
 
 
 class Run:
+    """One run in progress: its agent's setup, its conversation, and where it stands."""
+
     def __init__(
         self,
         setup: Setup,

@@ -16,16 +16,27 @@ from andy_tools.selection import ToolSelection
 
 @dataclass(frozen=True, kw_only=True)  # with slots, `RunScope[Deps](...)` would fail
 class RunScope(Generic[DepsT]):
-    """Yield one from the container's `run_scope`. It lasts until the run ends or pauses."""
+    """What one run has of its own: its dependencies, model, budget, permissions and tools.
+
+        @asynccontextmanager
+        async def run_scope(run):
+            async with database() as db:
+                yield RunScope(deps=Deps(db, run.owner))
+
+        container = AndyContainer(run_scope=run_scope)
+
+    The scope is entered whenever a run starts or resumes, in whichever process runs it, and is left
+    when the run ends or pauses. Every field is optional, and none is stored.
+    """
 
     deps: DepsT = field(default=NO_DEPS, repr=False)
-    """Reaches tools as `context.deps`, and hooks as `run.deps`."""
+    """Your own objects. Tools get them as `context.deps`, and hooks as `run.deps`."""
     model: ModelSettings | str | LlmProvider | None = None
-    """Replaces the agent's. It falls back only to the instances that its `fallback` names."""
+    """Replaces the agent's model. It falls back only to the instances that its `fallback` names."""
     budget: Budget | None = None
-    """Holds as well as the agent's."""
+    """A limit that holds as well as the agent's own."""
     permissions: Permissions | None = None
-    """Added to the agent's."""
+    """Rules that are added to the agent's."""
     tool_selection: ToolSelection | Iterable[str] | None = None
     """Narrows the agent's tools."""
 

@@ -55,6 +55,8 @@ _Folders = str | Path | Sequence[str | Path]
 
 
 class PluginSettings(BaseModel):
+    """One plugin that the container's lifespan loads."""
+
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, defer_build=True)
 
     source: str | Path
@@ -63,51 +65,101 @@ class PluginSettings(BaseModel):
 
 
 class Settings(BaseSettings, ModelSettings):
-    """The model fields at the top level describe the default instance, unless `model` names one."""
+    """The configuration of a container: its models, store, tools, permissions and limits.
+
+        Settings(model="openai/gpt-6-luna", store="sqlite:///andy.db")
+        Settings(model="fast", models={"fast": {"model": "anthropic/claude-haiku-4-5"}})
+
+    Each field comes from the first of these that sets it: an argument, an `ANDY_*` variable, the
+    current folder's `.env`, and its `andy.toml`. In a variable `__` nests, as in
+    `ANDY_MODELS__FAST__API_KEY`. Times are seconds or a `timedelta`.
+
+    The fields of `ModelSettings` describe the default model. Or `model` may name one of `models`.
+
+    Raises:
+        SettingsError: A setting is misspelt or invalid.
+    """
 
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
     )
 
     models: Given[dict[str, ModelSettings], Mapping[str, ModelSettings | _Table]] = default({})
+    """Named model instances. An agent chooses one with `model="name"`."""
     summary_model: str | None = None
+    """The instance that adds a summary to checkpoints. By default none is written."""
     reviewer_model: str | None = None
+    """The instance behind the `auto` edit mode. By default it is the default model."""
 
     agent_types: Given[dict[str, AgentType], Mapping[str, AgentType | _Table]] = default({})
+    """Your own kinds of sub-agent, and changes to the shipped ones, by name."""
     max_agents: int = Field(default=32, gt=0)
+    """The most tasks and messages that the models of one run may give to sub-agents."""
     max_concurrent_agents: int = Field(default=4, gt=0)
+    """The most sub-agents at work for one parent. Others wait their turn."""
     max_agent_depth: int = Field(default=2, gt=0, le=8)
+    """How deep sub-agents nest: 1 allows children, and 2 allows grandchildren."""
     max_retries: int = Field(default=3, ge=0)
+    """How often a request that failed for a passing reason is sent again."""
     retry_base_delay: Given[Seconds, timedelta] = default(1.0)
+    """The wait before the first retry. Each later wait doubles."""
     retry_max_delay: Given[Seconds, timedelta] = default(60.0)
+    """The longest wait before a retry."""
     stream_idle_timeout: Given[Seconds, timedelta] = default(Field(default=300.0, gt=0))
+    """The longest silence in a streamed reply, before its first piece too."""
     request_timeout: Given[Seconds, timedelta] = default(Field(default=600.0, gt=0))
+    """The longest wait for a reply that is not streamed."""
     working_directory: Given[Path | None, str] = default(None)
+    """The folder that tools work in. By default it is the current folder."""
     data_directory: Given[Path | None, str] = default(None)
+    """Where Andy stores things. By default it is the user's data folder."""
     store: Given[SecretStr | None, str] = default(None)
+    """The URL of the SQLite or PostgreSQL database for sessions.
+
+    By default it is `sessions.db` in the data folder.
+    """
     session_lease: Given[Seconds, timedelta] = default(Field(default=30.0, gt=0))
+    """How long a silent process keeps its claim on a session."""
     builtin_tools: bool | list[str] = False
+    """True for all the built-in tools, or a list of their names."""
     permissions: Given[Permissions, _Table] = default(Field(default_factory=Permissions))
+    """The rules that allow a call, refuse it, or put it to a person."""
     tool_timeout: Given[Seconds, timedelta] = default(Field(default=300.0, gt=0))
+    """How long a call may take, if its tool sets no timeout."""
     max_tool_threads: int = Field(default=32, gt=0)
+    """The most sync tools that run at once."""
     mcp_config: Given[
         McpSource | list[McpSource] | None, str | _Table | Sequence[str | Path | _Table]
     ] = default(Field(default=None, repr=False))
+    """The MCP servers: the path of an mcp.json, its content as a dict, or a list of those."""
     mcp_startup_timeout: Given[Seconds, timedelta] = default(Field(default=15.0, gt=0))
+    """How long the lifespan waits for MCP servers to start."""
     skills: Given[bool | list[Path], _Folders] = default(False)
+    """True for the skills in the usual folders, or a list of folders."""
     saved_prompts: Given[bool | list[Path], _Folders] = default(False)
+    """True for the saved prompts in the usual folders, or a list of folders."""
     project_instructions: bool = False
+    """Whether the project's AGENTS.md or CLAUDE.md files join the system prompt."""
     plugins: Given[list[PluginSettings], Sequence[PluginSettings | _Table]] = default([])
+    """The plugins to load, each with its `source`, and optionally `digest` and `settings`."""
 
     media: Given[dict[str, MediaSettings], Mapping[str, MediaSettings | _Table]] = default({})
+    """The service behind each media verb, by the verb's name."""
     media_tools: bool = False
+    """Whether the model is offered the media verbs as tools."""
 
     serve_token: Given[SecretStr | None, str] = default(None)
+    """The bearer token of `andy serve`. By default one is generated."""
     max_request_bytes: int = Field(default=1_000_000, gt=0)
+    """The largest HTTP body. A larger one gets status 413."""
     max_concurrent_runs: int = Field(default=500, gt=0)
+    """The most runs at once in one server or worker. Over HTTP, one more gets status 429."""
     drain_timeout: Given[Seconds, timedelta] = default(20.0)
+    """How long runs may go on at shutdown."""
     temporal_address: str | None = None
+    """The address of a Temporal server, through which runs are sent to workers."""
     temporal_task_queue: str = "andy"
+    """The Temporal task queue that the workers serve."""
 
     config_directory: Given[Path | None, str] = default(None)
     """A folder whose `.env` and `andy.toml` are read last."""
@@ -127,9 +179,13 @@ class Settings(BaseSettings, ModelSettings):
     def assuming(
         files: Mapping[Path, str], *, variables: bool = True
     ) -> AbstractContextManager[None]:
-        """Inside this block, Settings read the given text for each `andy.toml` in `files`.
+        """Try an edit of `andy.toml` before it is written.
 
-        That tries an edit before it is written. Without `variables`, none of `ANDY_*` is read.
+            with Settings.assuming({path: text}):
+                Settings()  # raises SettingsError if the edit is invalid
+
+        Inside the block, settings read the given text in place of the file at each path. With
+        `variables=False` they read no `ANDY_*` variable either.
         """
         return assumed(files, variables)
 
@@ -141,6 +197,7 @@ class Settings(BaseSettings, ModelSettings):
         *_: PydanticBaseSettingsSource,
         **__: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Tell pydantic-settings where to read from, and in what order. Do not call it."""
         sources = [init_settings, Variables(settings_cls, os.environ, "the environment")]
         switch = init_settings().get("local_files", os.environ.get("ANDY_LOCAL_FILES") or True)
         own = init_settings().get("config_directory", os.environ.get("ANDY_CONFIG_DIRECTORY"))

@@ -24,7 +24,7 @@ _reads_variables = ContextVar("reads_variables", default=True)
 
 
 class SettingsError(ValueError):
-    """Names each setting that is wrong, and never shows a key."""
+    """The settings are invalid. The message names each wrong one, and never shows a key."""
 
 
 @contextmanager

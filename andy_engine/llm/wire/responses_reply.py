@@ -17,7 +17,7 @@ class ResponsesDecoder(Decoder):
         self._response: Json = {}
         self._finished_items: list[Json] = []
         self._name = ""
-        """Of the call that is being written."""
+        """The tool's name in the call that is being written."""
 
     def feed(self, event: Json) -> bool:
         kind = event.get("type")

@@ -30,7 +30,7 @@ class Deltas:
         self._run_id, self._now, self._emit = run.id, run.setup.clock.now, run.listeners.emit
         self.chars = 0
         self.pieces: list[str] = []
-        """Of the text."""
+        """The reply's text so far, without its reasoning."""
         read = next((f.read_partial for f in run.setup.features if f.read_partial), None)
         self.output = None if read is None else PartialOutput(run, read)
         self.arguments = None if self.output is None else self.output.add

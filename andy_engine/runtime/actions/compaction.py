@@ -29,7 +29,7 @@ def record_limits(run: Run) -> tuple[int, int]:
 
 
 async def compact_now(run: Run) -> None:
-    """On the host's demand, between runs."""
+    """Write a checkpoint between runs, because the host asked for one."""
     if len(run.conversation.view.rows) > 1:
         run.conversation.settle(run.setup.clock.now())
         await in_scope(run, partial(write_checkpoint, run))
