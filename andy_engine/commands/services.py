@@ -9,7 +9,7 @@ from andy_engine.delegation.tools import Delegation
 from andy_engine.llm.config import instance_key
 from andy_engine.llm.pool import ProviderPool
 from andy_engine.runtime.scoping import in_scope
-from andy_engine.sessions import Session, Sessions
+from andy_engine.sessions import OwnedSessions, Session, Sessions
 from andy_engine.sessions.commands import CommandOutput
 from andy_engine.sessions.session import core_of, view_of
 from andy_engine.settings import Settings
@@ -84,7 +84,7 @@ def sessions_around(session: Session) -> Sessions:
 
 def _hosts_only(handler: Handler) -> Handler:
     async def handle(session: Session, argument: str) -> CommandOutput:
-        if sessions_around(session).owner is not None:
+        if isinstance(sessions_around(session), OwnedSessions):
             return Refuse("This command concerns the whole service, so only the host can use it.")
         return await handler(session, argument)
 

@@ -69,18 +69,13 @@ class Sessions:
     """Every stored session, from `container.sessions()`. `owned_by` gives one owner's."""
 
     def __init__(self, shared: InProcess, space: Space = EVERYTHING) -> None:
-        self._shared = shared
-        self._services, self._space = self._shared.services, space
-        self._store = self._services.store
-        self.commands = self._shared.commands
-
-    @property
-    def owner(self) -> str | None:
-        return self._space.owner
+        self._shared, self._space, self._owner = shared, space, space.owner
+        self._services, self._store = shared.services, shared.services.store
+        self.commands = shared.commands
 
     def owned_by(self, owner: Owner, *, namespace: str = DEFAULT_NAMESPACE) -> "OwnedSessions":
         """The same members, confined to one owner. `namespace` is that of a router."""
-        if self.owner not in (None, name := checked_owner(owner)):
+        if self._owner not in (None, name := checked_owner(owner)):
             raise ValueError("These sessions are confined to another owner.")
         return OwnedSessions(self._shared, space_of(name, namespace))
 
@@ -99,7 +94,7 @@ class Sessions:
             self._services.set_up(**{**self._services.definitions.options(name), **options})
         stored, code = stored_options.dump(options)
         config = Configured(name, stored, tuple(sorted(code)))
-        space = self._space if self.owner else space_around(key, DEFAULT_NAMESPACE) or EVERYTHING
+        space = self._space if self._owner else space_around(key, DEFAULT_NAMESPACE) or EVERYTHING
         token = await self._services.create(key, space.owner, [config])
         is_new = token is not None
         session = self._session(key, space) if is_new else await self._existing(key)
@@ -209,7 +204,7 @@ class Sessions:
 
     async def aclose(self) -> None:
         """Stop this process's runs, and leave each of them to be resumed."""
-        if self.owner is None:
+        if self._owner is None:
             self._services.stop_watching()
         going = [
             w for w, core in self._shared.work.items() if core.id.startswith(self._space.prefix)
@@ -218,12 +213,12 @@ class Sessions:
             for work in going:
                 work.leave()
             await asyncio.wait([work.task for work in going])
-        if self.owner is None:
+        if self._owner is None:
             await self._services.aclose()
 
     def _key(self, session_id: str) -> str:
         # From outside, an owner's id is longer by its prefix.
-        space = None if self.owner or not isinstance(session_id, str) else space_around(session_id)
+        space = None if self._owner or not isinstance(session_id, str) else space_around(session_id)
         checked_name("A session id", session_id.removeprefix(space.prefix) if space else session_id)
         if len((key := self._space.prefix + session_id).encode()) > _MAX_KEY_BYTES:
             raise ValueError("The owner and the session id are too long together.")
@@ -237,16 +232,16 @@ class Sessions:
             owner = await self._store.read(lambda db: db.owner(key))
         except NoSessionError:
             raise NoSessionError(f"There is no session {self._name(key)!r}.") from None
-        if owner is None and self.owner is not None:  # it was opened by its stored id
-            await self._store.write(lambda db: db.set_owner(key, self.owner))
-        return self._session(key, space_around(key) if owner or self.owner else None)
+        if owner is None and self._owner is not None:  # it was opened by its stored id
+            await self._store.write(lambda db: db.set_owner(key, self._owner))
+        return self._session(key, space_around(key) if owner or self._owner else None)
 
     def _session(self, key: str, space: Space | None) -> Session:
         if (core := self._shared.cores.get(key)) is None:
             core = self._shared.cores[key] = SessionCore(self._services, key, self._shared.work)
         core.loaded.space = space or EVERYTHING
         if (view := self._space.prefix) not in core.handles:
-            core.handles[view] = Session(core, self, self._name(key))
+            core.handles[view] = Session(core, self, self._name(key), is_confined=bool(self._owner))
         session: Session = core.handles[view]
         return session
 
@@ -286,7 +281,7 @@ class OwnedSessions(Sessions):
         while has_more:
             has_more = await self._store.write(lambda db: db.shelves.rewrite_some(False))
         await self._store.with_database(lambda database: database.scrub())
-        await self._services.forget_elsewhere(self.owner or "")
+        await self._services.forget_elsewhere(self._owner or "")
 
 
 async def waiting_in(
@@ -306,7 +301,7 @@ async def get_owned(sessions: Sessions, key: str) -> Session:
     shared = _shared_by(sessions)
     if (session := await Sessions(shared)._existing(key)).owner is None:
         return session
-    return Sessions(shared, space := core_of(session).loaded.space)._session(key, space)
+    return OwnedSessions(shared, space := core_of(session).loaded.space)._session(key, space)
 
 
 def supervisor_of(sessions: Sessions, space: Space, dispatcher: Dispatcher) -> Supervisor:

@@ -105,16 +105,13 @@ class View(Protocol):
 
     commands: "CommandRegistry[Session]"
 
-    @property
-    def owner(self) -> str | None: ...
-
 
 class Session(Generic[OutputT]):
     """Get one from `container.sessions().open(...)`."""
 
-    def __init__(self, core: SessionCore, view: View, id: str) -> None:
+    def __init__(self, core: SessionCore, view: View, id: str, *, is_confined: bool) -> None:
         self.id = id
-        self._core, self._view = core, view
+        self._core, self._view, self._is_confined = core, view, is_confined
         listeners = core.listeners
         self.events = Signal[Event](listeners, object)
         self.continuation_progress = Signal[ContinuationProgress](listeners, ContinuationProgress)
@@ -169,7 +166,7 @@ class Session(Generic[OutputT]):
         """
         if at is not None and values:
             raise ValueError("values are not stored, so `at` cannot take them. Use a run scope.")
-        are_handled = at is None and (self._view.owner is None if commands is None else commands)
+        are_handled = at is None and (not self._is_confined if commands is None else commands)
         if are_handled and isinstance(text, str) and (found := self._view.commands.match(text)):
             if commands is None:
                 warnings.warn(_COMMAND_BY_DEFAULT.format(found[0].name), stacklevel=2)
