@@ -18,7 +18,7 @@ class Transcript:
         self.typed_as: dict[str, str] = {}
         """What the person typed, by the text that is sent for it."""
         self.sender = ""
-        """Of the messages that the person did not type."""
+        """The name to show beside the messages that the person did not type."""
         self.thought: Thought | None = None
         self.reply: Reply | None = None
         self.calls: dict[str, Call] = {}

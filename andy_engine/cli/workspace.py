@@ -62,7 +62,7 @@ class Workspace:
         await self.container.mcp().reload(settings.mcp_config or ())
 
     def model_of(self, instance: str | None) -> Model:
-        """That instance's, or the default one's."""
+        """The model of that instance, or of the default one."""
         pool = self.container.llm_providers()
         if instance is None and self.container.llm_provider.overridden:
             name = self.container.llm_provider().profile.name

@@ -88,7 +88,7 @@ def _files(root: Path, problems: list[str]) -> Iterator[tuple[str, str, os.stat_
 
 
 def _read(file: Path) -> SavedPrompt | str:
-    """Or why it cannot be used."""
+    """The prompt in that file, or why it cannot be used."""
     try:
         header, body = read_document(file, needs_header=False)
     except ValueError as problem:

@@ -77,7 +77,7 @@ class Table:
 
 
 def sessions_around(session: Session) -> Sessions:
-    """All that its commands may see."""
+    """The sessions that this session's commands may see."""
     sessions: Sessions = view_of(session)
     return sessions
 
@@ -92,7 +92,7 @@ def _hosts_only(handler: Handler) -> Handler:
 
 
 def telling(handler: Handler) -> Handler:
-    """What the user got wrong is the command's output."""
+    """Wrap a handler, so that what the user got wrong is its refusal and not an exception."""
 
     async def handle(session: Session, argument: str) -> CommandOutput:
         try:
@@ -108,7 +108,7 @@ def telling(handler: Handler) -> Handler:
 
 
 async def use_tool(session: Session, name: str, **arguments: Any) -> ToolResult:
-    """Through the session's own hooks and gate."""
+    """Run a tool through the session's own hooks and gate."""
     run = await core_of(session).run_at_hand()
 
     async def use() -> ToolResult:

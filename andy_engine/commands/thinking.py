@@ -15,7 +15,7 @@ _WORTH_CACHING = 10_000
 
 def register(table: Table, services: CommandServices) -> None:
     async def endpoint_of(session: Session) -> Endpoint | None:
-        """At a level, since only then does it look up the levels that its model has."""
+        """The session's endpoint. It looks up its model's levels only once it is given one."""
         found = services.pool.endpoints.get(await services.instance(session))
         if found is not None:
             await found.at_level("low").load_facts()

@@ -48,7 +48,7 @@ class Activity:
         self.by_tool = defaultdict[str, ToolUse](ToolUse)
         self.by_type = defaultdict[str, TypeUse](TypeUse)
         self._types: dict[tuple[str, ...], str] = {}
-        """By session and path."""
+        """The type of each child, by its session and its path."""
 
     def add(self, rows: Sequence[Any]) -> None:
         for session, _, at, label, data, blob_bytes in rows:

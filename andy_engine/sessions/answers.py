@@ -27,7 +27,7 @@ class Reply(NamedTuple):
 
 
 def record_answers(conversation: Conversation, replies: Sequence[Reply], tools: Toolbox) -> None:
-    """All of them or, with LookupError or ValueError, none."""
+    """Record all the replies, or raise LookupError or ValueError and record none."""
     pending, checked = {request.id: request for request in conversation.calls.pending}, []
     for reply in replies:
         if (request := pending.pop(reply.request_id, None)) is None:

@@ -65,7 +65,7 @@ class StoredArchive:
                 return last
 
     async def _fill(self, shelf: Shelf, session: str, end: int | None) -> Shelf | None:
-        """None if another process is filling it too."""
+        """Index the entries up to `end`. Returns None if another process is doing so too."""
         async with aclosing(history.pages(self._store, session, shelf.indexed_to, end)) as pages:
             async for page in pages:
                 first_ref = shelf.indexed_to

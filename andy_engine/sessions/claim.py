@@ -40,7 +40,7 @@ class Claim:
         self._last_length: int | None = None
         self.is_held = False
         self.is_wanted = True
-        """Held, or about to be."""
+        """True while the claim is held, or is about to be."""
 
     async def acquire(self) -> None:
         self.is_held, now = True, self._clock.now()
@@ -60,7 +60,7 @@ class Claim:
         return [mail for mail in waiting if mail.id not in self.writer.taken]
 
     def deliver(self, mail: Sequence[Mail]) -> list[UserMessage]:
-        """They leave the queue in the transaction that writes as many further entries."""
+        """The messages to append now. They leave the queue in the transaction that writes them."""
         self.writer.taken |= dict.fromkeys((m.id for m in mail), self.writer.length + len(mail))
         return [*map(message_in, mail)]
 
@@ -75,12 +75,12 @@ class Claim:
         return [each.text for each in mail]
 
     async def commit_last(self) -> None:
-        """The same transaction ends the claim, unless another process has asked something of it."""
+        """Commit, and end the claim in the same transaction unless something waits for it."""
         self._last_length = self.writer.length
         await self.writer.commit()
 
     async def release(self, *, unless_mail: bool = False, unless_due: float | None = None) -> None:
-        """If the store cannot be reached, the lease simply runs out."""
+        """Give the claim up. If the store cannot be reached, the lease simply runs out."""
         if not self.is_held:
             return
         is_kept = False

@@ -103,7 +103,7 @@ class ClaimedWork:
         return self.loaded
 
     async def give_up_run(self, reason: StopReason = StopReason.CANCELLED) -> None:
-        """It needs no agent, so it works even if this process could not build the session's."""
+        """End the unfinished run. This works even if this process cannot build its agent."""
         await self.loaded.catch_up(self.claim, needs_agent=False)
         await end_tasks(self.loaded.workers)
         self.loaded.abandon_everything(reason)
@@ -125,7 +125,7 @@ class ClaimedWork:
         is_staged: bool = False,
         agent: str | None = None,
     ) -> Opening | None:
-        """Text that was queued for an earlier run, and never taken, goes first."""
+        """Prepare a run. Text that was queued for an earlier one, and never taken, goes first."""
         has_mail = self.claim.flags.has_mail or message is None
         mail = await self.claim.mail() if has_mail else []
         if message is None and not mail:

@@ -43,7 +43,7 @@ class Sent(NamedTuple):
     """What comes of the message is in the journal from here on."""
     mail_id: str
     work: ClaimedWork | None = None
-    """Its run's, if that was started here and now."""
+    """The work that runs it, if this call started that run."""
 
 
 class SessionCore:
@@ -64,7 +64,7 @@ class SessionCore:
 
     @property
     def work(self) -> ClaimedWork | None:
-        """That which holds the claim, or is about to."""
+        """The work that holds the claim, or is about to."""
         return self._work if self._work is not None and self._work.claim.is_wanted else None
 
     @property
@@ -114,7 +114,7 @@ class SessionCore:
         return work
 
     async def see_through(self, job: Job) -> SimpleAgentResult | None:
-        """Cancelling the wait cancels the job, as it does with an agent."""
+        """Start a job and wait for its result. Cancelling the wait cancels the job."""
         work = self.start(job)
         try:
             return await work.outcome()
@@ -182,7 +182,7 @@ class SessionCore:
                 await asyncio.sleep(POLL_SECONDS)
 
     async def answered_before(self, reply: Reply) -> Receipt | None:
-        """Raises LookupError if its request has had another answer."""
+        """The receipt of this very answer, if any. Raises LookupError if another was given."""
         key = receipt_key(reply.request_id)
         if receipt := await self.services.store.read(lambda db: db.post.receipt(self.id, key)):
             require_same(receipt, reply)
@@ -211,7 +211,7 @@ class SessionCore:
         await self.see_through(job)
 
     async def charge(self, spent: Sequence[Spent]) -> None:
-        """If another process holds the session, that or the next holder journals them."""
+        """Journal these charges, or leave them for the process that holds the session."""
 
         async def job(work: ClaimedWork) -> None:
             conversation = (await work.load()).conversation
@@ -232,7 +232,7 @@ class SessionCore:
         await self.services.store.write(lambda db: db.post.send(self.id, arrival, None))
 
     async def _is_stranded(self, mail: Mail) -> bool:
-        """Its first sender died, or its run stopped short, before a run took it."""
+        """Whether it is still queued with no run to take it, as after its first sender died."""
         now = self.services.clock.now()
         return await self.services.store.read(
             lambda db: db.info(self.id, now).status == "idle" and mail in db.post.mail(self.id)

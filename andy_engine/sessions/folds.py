@@ -58,7 +58,7 @@ class Whole:
         self.conversation = Conversation((), max_result_chars)
         self.identities: list[Activation | Naming] = []
         self.state = RunState(self.conversation.calls, None)
-        """The latest run's."""
+        """The state of the latest run."""
         self.snapshot_length = 0
 
     @property
@@ -93,7 +93,7 @@ async def standing(store: Store, session: str) -> Standing:
 
 
 async def whole(store: Store, session: str, max_result_chars: int | None) -> Whole:
-    """With no `max_result_chars`, the snapshot's will do."""
+    """Load all that a run needs. With no `max_result_chars`, the snapshot's own is kept."""
     fold = await snapshots.load(store, session, Whole, None)
     if fold is None or max_result_chars not in (None, fold.conversation.view.max_result_chars):
         fold = Whole(max_result_chars or MAX_RESULT_CHARS)

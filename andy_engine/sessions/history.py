@@ -26,7 +26,7 @@ Parts = Sequence[str | bytes | None]
 async def pages(
     store: Store, session: str, start: int = 0, end: int | None = None
 ) -> AsyncGenerator[Page, None]:
-    """Up to `end`, or to where the journal ended at the first read."""
+    """Read a journal in pages, up to `end` or to where it ended at the first read."""
     while end is None or start < end:
         rows, end = await _rows(store, session, start, end)
         if rows:
@@ -81,7 +81,7 @@ def _decode(session: str, rows: Sequence[StoredRow]) -> Page:
 
 
 def _with(entry: Entry, parts: Parts) -> Entry:
-    """With each part that is not None in its place."""
+    """The entry with each part that is not None put in its place."""
     if isinstance(entry, ChildEntry):
         return replace(entry, entry=_with(entry.entry, parts))
     if isinstance(entry, Arrived):

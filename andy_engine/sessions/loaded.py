@@ -65,7 +65,7 @@ class LoadedSession:
         """Options passed in this process, as objects. They include what cannot be stored."""
         self._unsaved: dict[str, Any] = {}
         self.space = EVERYTHING
-        """Its owner's."""
+        """The space of the session's owner, or everything if it has none."""
         self.created: tuple[str, Configured] | None = None
         """The token and only entry of a session that this process has just made."""
         self._spent_before_given = NO_USAGE
@@ -100,7 +100,7 @@ class LoadedSession:
 
     @property
     def workers(self) -> list[asyncio.Task[None]]:
-        """Those of the children that are at work."""
+        """The tasks of the children that are at work."""
         tasks = () if self._conversation is None else self._conversation.workers.values()
         return [task for task in tasks if not task.done()]
 
@@ -123,7 +123,7 @@ class LoadedSession:
         self._unsaved |= given
 
     def configure_later(self, given: Mapping[str, Any]) -> None:
-        """While a run has the claim. Listeners are told now, since `options` shows it at once."""
+        """Configure during a run. Listeners are told now, since `options` shows it at once."""
         self.configure(None, given)
         self._listeners.emit(OptionsChanged("", self._services.clock.now(), tuple(given)))
 
@@ -243,7 +243,7 @@ class LoadedSession:
         return self._reopened(latest, terms, values, False)
 
     def unprompted(self, values: Values) -> RunOptions:
-        """For a run that no user starts. It may do no more than the latest one might."""
+        """The options of a run that no user starts. It may do no more than the latest might."""
         scope = (
             {} if self._summary.terms is None else stored_options.load(self._summary.terms.scope)
         )
@@ -288,7 +288,7 @@ class LoadedSession:
         return run, begin
 
     def share_deltas(self, run: Run) -> Callable[[], None]:
-        """With followers in other processes, until the returned function is called."""
+        """Pass deltas to followers in other processes, until the returned function is called."""
         if not (run.streamed and self._services.store.is_networked):
             return lambda: None
         peers, tag = self._services.peers, tag_of(self._session)
@@ -296,7 +296,7 @@ class LoadedSession:
         return self._listeners.add(share, object)
 
     def idle_run(self, values: Values = None) -> Run:
-        """For the host's own work. It cannot pause, since nothing would resume it."""
+        """A run for the host's own work. It cannot pause, since nothing would resume it."""
         (setup := self._setup()).fallback_prompt = None
         return self._run(setup, self._listeners, RunOptions(values), streamed=True)
 

@@ -46,13 +46,15 @@ T = TypeVar("T", default=Any)
 
 @frozen
 class WaitingRequest:
-    """A pending request, and the session that waits for its answer."""
+    """A pending approval or question, with the session that waits for its answer."""
 
     owner: str | None
+    """The session's owner, if it has one."""
     session_id: str
+    """Its id among the `Sessions` that listed it. A router's rule gets the owner's own id."""
     request: PendingRequest
     since: float
-    """Seconds since the Unix epoch."""
+    """When it was asked, in seconds since the Unix epoch."""
 
 
 class InProcess:
@@ -66,15 +68,30 @@ class InProcess:
 
 
 class Sessions:
-    """Every stored session, from `container.sessions()`. `owned_by` gives one owner's."""
+    """The sessions in a container's store. Get it from `container.sessions()`.
+
+        async with container.lifespan():
+            session = await container.sessions().open("customer-7")
+            result = await session.run("Where is my order?")
+
+    This view sees every owner's sessions. To act for one user, call `owned_by` first.
+    """
 
     def __init__(self, shared: InProcess, space: Space = EVERYTHING) -> None:
         self._shared, self._space, self._owner = shared, space, space.owner
         self._services, self._store = shared.services, shared.services.store
         self.commands = shared.commands
+        """The slash commands that `Session.submit` runs. Add your own with `register`."""
 
     def owned_by(self, owner: Owner, *, namespace: str = DEFAULT_NAMESPACE) -> "OwnedSessions":
-        """The same members, confined to one owner. `namespace` is that of a router."""
+        """Return a view with the same methods that sees only one owner's sessions.
+
+        Its ids are the owner's own, so two owners can each have a `chat-1`.
+
+        Args:
+            owner: A `str`, an `int` or a `UUID`.
+            namespace: The one that your router was given, if you share sessions with it.
+        """
         if self._owner not in (None, name := checked_owner(owner)):
             raise ValueError("These sessions are confined to another owner.")
         return OwnedSessions(self._shared, space_of(name, namespace))
@@ -86,7 +103,15 @@ class Sessions:
         agent: AgentDefinition[T] | str | None = None,
         **options: Unpack[AgentOptions[T]],
     ) -> Session[T]:
-        """Create or load a session. `agent` is a definition or its name; `options` go over it."""
+        """Return the session with this id, and create it if there is none.
+
+        Args:
+            session_id: From 1 to 200 printable characters. By default, a new random id.
+            agent: A definition that the container has, or its name.
+            **options: Agent options, such as `max_turns`, which go over the definition's. They are
+                stored, and replace those that were stored before. Code, such as `hooks`, cannot be
+                stored: put it in a definition, or pass it again in each process.
+        """
         key = self._key(new_id() if session_id is None else session_id)
         name = self._services.definitions.name_of(agent)
         if options or name:
@@ -107,13 +132,19 @@ class Sessions:
         return session
 
     async def get(self, session_id: str) -> Session:
-        """Like `open`, but raises LookupError rather than create one."""
+        """Return the session with this id. Raises LookupError if there is none."""
         return await self._existing(self._key(session_id))
 
     async def list(
         self, limit: int | None = 100, *, prefix: str = "", folder: Path | None = None
     ) -> Sequence[SessionInfo]:
-        """The most recently used first."""
+        """List sessions, the most recently used first.
+
+        Args:
+            limit: How many at most. None lists them all.
+            prefix: Only those whose id starts so. One with exactly this id comes first.
+            folder: Only those that were opened with this `working_directory`.
+        """
         place = None if folder is None else str(folder.expanduser().resolve())
         found = await self._store.read(
             lambda db: db.find(self._space, self._services.clock.now(), prefix, limit, place)
@@ -121,7 +152,10 @@ class Sessions:
         return [replace(info, id=self._name(info.id)) for info in found]
 
     async def find(self, prefix: str) -> SessionInfo:
-        """The session with this id, or else the only one whose id starts so."""
+        """Describe the session with this id, or else the only one whose id starts so.
+
+        Raises LookupError if none fits, or several do.
+        """
         if not (found := await self.list(6, prefix=self._name(self._key(prefix)))):
             raise LookupError(f"No session's id starts with {prefix!r}.")
         if len(found) > 1 and found[0].id != prefix:
@@ -131,14 +165,22 @@ class Sessions:
         return found[0]
 
     async def waiting(self, limit: int = 100, *, offset: int = 0) -> Sequence[WaitingRequest]:
-        """The approvals and questions that wait for an answer, the oldest first."""
+        """List the approvals and questions that these sessions wait on, the oldest first."""
         found = await waiting_in(self._store, self._space, None, offset, limit)
         return [replace(each, session_id=self._name(each.session_id)) for each in found]
 
     async def fork(
         self, session_id: str, *, at: int | None = None, copy_id: str | None = None
     ) -> Session:
-        """Copy a session up to and including the message with ref `at`. This is also rewind."""
+        """Copy a session, and return the copy. To rewind, fork at an earlier message.
+
+        The original is not changed, and the copy has no run to resume.
+
+        Args:
+            at: The last message to copy, as its ref in `Session.messages()`. The results of its
+                tool calls are copied with it. By default, everything is.
+            copy_id: The id for the copy, which must be free. By default one is made up.
+        """
         original = core_of(await self.get(session_id))
         entries, space = await original.entries(), original.loaded.space
         now, config = self._services.clock.now(), await original.configuration()
@@ -154,11 +196,18 @@ class Sessions:
         return copy
 
     async def delete(self, session_id: str) -> None:
+        """Delete a session, with all that is stored for it.
+
+        Raises LookupError if there is none, and SessionBusyError if it has a run going.
+        """
         await self._delete(self._key(session_id))
         await self._empty_shelves()
 
     async def prune(self, older_than: Duration) -> Sequence[str]:
-        """Delete the idle sessions that have gone unused so long. Returns their ids."""
+        """Delete the idle sessions that have gone unused so long, and return their ids.
+
+        `older_than` is a `timedelta` or seconds. A session that waits for anything is spared.
+        """
         if not to_seconds(older_than) >= 0:
             raise ValueError("older_than cannot be negative.")
         before = (now := self._services.clock.now()) - to_seconds(older_than)
@@ -179,6 +228,13 @@ class Sessions:
         until: datetime | None = None,
         period: Period = "day",
     ) -> Statistics:
+        """Add up the tokens, cost and tool calls of the sessions that are still stored.
+
+        Args:
+            since: Count from this time on.
+            until: Count only what came before this time.
+            period: How `by_period` is divided: by `hour`, `day`, `week` or `month`.
+        """
         if period not in FORMATS:
             raise ValueError(f"period must be one of {', '.join(FORMATS)}.")
         span = since.timestamp() if since else 0, until.timestamp() if until else math.inf
@@ -191,9 +247,13 @@ class Sessions:
 
     @asynccontextmanager
     async def supervise(self) -> AsyncIterator[None]:
-        """While it is entered, this process resumes interrupted runs and fires timers.
+        """Resume interrupted runs, fire timers and send scheduled messages while it is entered.
 
-        Any number of processes may. On leaving, its runs are left to be resumed.
+            async with container.lifespan(), container.sessions().supervise():
+                await serve()
+
+        Any number of processes may supervise one store, and the router and the workers already do.
+        On leaving, the runs that it has going are stopped, and left to be resumed.
         """
         dispatcher = InThisProcess(self._services.max_runs, self._services.clock)
         try:
@@ -203,7 +263,10 @@ class Sessions:
             await dispatcher.drain(0)
 
     async def aclose(self) -> None:
-        """Stop this process's runs, and leave each of them to be resumed."""
+        """Stop the runs that these sessions have in this process, and leave them to be resumed.
+
+        The container's lifespan calls this as it ends.
+        """
         if self._owner is None:
             self._services.stop_watching()
         going = [
@@ -261,10 +324,19 @@ class Sessions:
 
 
 class OwnedSessions(Sessions):
-    """One owner's sessions, whose ids are its own."""
+    """One owner's sessions, from `container.sessions().owned_by(owner)`.
+
+        session = await container.sessions().owned_by("ada").open("chat-1")
+
+    It has the methods of `Sessions`, and none of them reaches another owner's. Slash commands
+    are plain text here, unless `submit` is given `commands=True`.
+    """
 
     async def forget(self) -> None:
-        """End the owner's runs, and delete its sessions, remembered permissions and MCP logins."""
+        """End the owner's runs, and delete its sessions, remembered permissions and MCP logins.
+
+        This cannot be undone. Stored budgets stay, since they hold only numbers.
+        """
         # A tool may call this, and so cancel its own run.
         await asyncio.shield(self._services.in_background(self._forget()))
 
@@ -287,7 +359,7 @@ class OwnedSessions(Sessions):
 async def waiting_in(
     store: Store, space: Space, request_id: str | None, offset: int, limit: int
 ) -> Sequence[WaitingRequest]:
-    """Each with the id that its session is stored under."""
+    """The pending requests in a space, each with the id that its session is stored under."""
     rows = await store.read(lambda db: db.waiting(space, request_id, offset, limit))
     return [
         WaitingRequest(owner, key, request, since)

@@ -76,7 +76,7 @@ class Position:
         self.path, self.length = path, 0
         self.view = View(result_chars)
         self.view_before: tuple[Message, ...] = ()
-        """Before the conversation's latest entry."""
+        """What the model could see before the conversation's latest entry."""
         self.turn: Turn | None = None
         self.turn_before: Turn | None = None
         self.is_in_turn = False

@@ -44,7 +44,7 @@ class SessionServices:
         self.feeds = Feeds(self.store, self.peers)
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Closing waits for it."""
+        """Start a task that closing waits for."""
         self._background.add(task := asyncio.create_task(work, context=Context()))
         task.add_done_callback(self._background.discard)
         return task

@@ -59,45 +59,60 @@ _COMMAND_BY_DEFAULT = (
 
 @frozen
 class Submission(Generic[OutputT]):
-    """What became of the text that `submit` was given."""
+    """The receipt from `Session.submit`, which says what became of the text."""
 
     status: Literal["started", "queued", "handled", "scheduled"]
+    """`started`: it began a run. `queued`: it waits for the run that is going.
+    `handled`: it was a slash command. `scheduled`: it is stored for a later time.
+    """
     output: str = ""
-    """What a command said."""
+    """What a slash command answered. It is empty for anything else."""
     failed: bool = False
-    """The command could not do what was asked, and `output` says why."""
+    """True if a slash command refused, in which case `output` says why."""
     _outcome: Callable[[], Awaitable[SimpleAgentResult | None]] | None = field(
         default=None, repr=False
     )
 
     async def result(self) -> SimpleAgentResult[OutputT] | None:
-        """Wait for the run that was started, if one was. Giving up the wait does not stop it."""
+        """Wait for the run that the text started, and return its result.
+
+        Returns None unless `status` is `started`. Giving up the wait does not stop the run.
+        """
         return None if self._outcome is None else await self._outcome()
 
 
 @frozen
 class ScheduledMessage:
-    """Text that `submit(at=...)` has stored, and that no run has yet taken."""
+    """A message that `Session.submit(at=...)` has stored, and that no run has taken yet."""
 
     key: str
+    """What `Session.unschedule` takes: the key given to `submit`, or else a random one."""
     at: float
+    """When it is due, in seconds since the Unix epoch."""
     text: str
 
 
 @frozen
 class SessionState:
-    """Where a session stands."""
+    """Where a session stands, as `Session.state` reads it from the store."""
 
     status: Status
+    """`idle`, `running`, `awaiting_input`, or `interrupted` if its run needs `resume`."""
     pending: tuple[PendingRequest, ...]
+    """The approvals, questions and results that a paused run waits for."""
     plan: Plan | None
     usage: Usage
+    """All that the session has spent, children and side questions included."""
     queued: tuple[str, ...]
+    """Text that was submitted, and that no run has taken yet."""
     max_total_tokens: int | None
+    """The token limit of the `budget` that is stored with the session, if there is one."""
     max_cost: Decimal | None
+    """That budget's limit in dollars."""
     jobs: tuple[PendingRequest, ...] = ()
     """Every job and timer that is going, whether or not a run is paused for it."""
     scheduled: tuple[ScheduledMessage, ...] = ()
+    """The messages that wait for their time."""
 
 
 class View(Protocol):
@@ -107,19 +122,39 @@ class View(Protocol):
 
 
 class Session(Generic[OutputT]):
-    """Get one from `container.sessions().open(...)`."""
+    """An agent whose conversation is stored, so that any process can carry it on.
+
+    Get one from `container.sessions().open(...)`:
+
+        session = await container.sessions().open("customer-7", max_turns=10)
+        result = await session.run("Refund A-1042")
+        if result.stop_reason == "awaiting_input":  # also days later, in another process
+            result = await session.answer(result.pending[0].id, approve=True)
+
+    A session has one run at a time. `run` and `stream` start one, and `submit` also adds to one
+    that is going. `answer`, `complete`, `resume` and `retry` carry on one that has stopped.
+
+    A run's `values` are never stored. Pass them again to whichever method carries the run on,
+    or it raises ValueError.
+    """
 
     def __init__(self, core: SessionCore, view: View, id: str, *, is_confined: bool) -> None:
         self.id = id
+        """Its id among the `Sessions` that it came from."""
         self._core, self._view, self._is_confined = core, view, is_confined
         listeners = core.listeners
         self.events = Signal[Event](listeners, object)
+        """Every event of its runs in this process. `follow` also hears other processes."""
         self.continuation_progress = Signal[ContinuationProgress](listeners, ContinuationProgress)
+        """The events about windows, checkpoints and the end of each run."""
         self.plan_changed = Signal[PlanChanged](listeners, PlanChanged)
+        """An event for each change to the plan."""
         self.tool_called = Signal[ToolCalled](listeners, ToolCalled)
+        """An event for each tool call that has its result."""
 
     @property
     def owner(self) -> str | None:
+        """The owner whom this session belongs to, or None if it has none."""
         return self._core.loaded.space.owner
 
     async def run(
@@ -131,7 +166,22 @@ class Session(Generic[OutputT]):
         permissions: Permissions | None = None,
         tool_choice: str | None = None,
     ) -> SimpleAgentResult[OutputT]:
-        """Like `process_message`. Raises SessionBusyError if a run is going anywhere."""
+        """Send a message, run the agent until it stops, and return the result.
+
+        A limit, a provider's failure or a pause is a result, with its `stop_reason`. A new message
+        ends a paused or an interrupted run, and voids its approvals and questions. Cancelling this
+        call cancels the run.
+
+        Args:
+            message: Text, or a list of text, images and files.
+            values: Data for this run's tools and hooks. The model does not see it.
+            tool_selection: Narrows the tools that this run is offered.
+            permissions: Further permission rules for this run.
+            tool_choice: `"required"` or a tool's name, to force a call in the first request.
+
+        Raises:
+            SessionBusyError: A run is going, in any process. `submit` would join it.
+        """
         options = RunOptions(values, tool_selection, permissions, tool_choice=tool_choice)
         job = _starting(message, options, streamed=False)
         return _begun(await self._core.see_through(job))
@@ -145,7 +195,14 @@ class Session(Generic[OutputT]):
         permissions: Permissions | None = None,
         tool_choice: str | None = None,
     ) -> EventStream[OutputT]:
-        """Yields a run's events. Leaving the stream does not stop the run; `cancel` does."""
+        """Start a run as `run` does, and yield its events. The last one carries the result.
+
+            async for event in session.stream("Where is my order?"):
+                if isinstance(event, TextDelta):
+                    print(event.text, end="")
+
+        Leaving the stream does not stop the run. `cancel` does.
+        """
         options = RunOptions(values, tool_selection, permissions, tool_choice=tool_choice)
         job = _starting(message, options, streamed=True)
         return EventStream(lambda reader: self._core.start(job, without_asides(reader)).outcome())
@@ -159,10 +216,24 @@ class Session(Generic[OutputT]):
         key: str | None = None,
         at: Moment | None = None,
     ) -> Submission[OutputT]:
-        """Handle a command, start a run, or queue the text for the one that is going.
+        """Send a message whether or not a run is going, and return once it is stored.
 
-        Unless `commands` says, they are handled only outside `owned_by`, and with a warning.
-        The same `key` never sends twice. `at` schedules the message, which needs `supervise`.
+        The message starts a run, or is queued for the one that is going. The receipt says which,
+        and `await receipt.result()` waits for a run that it started.
+
+        Args:
+            text: Text, or a list of text, images and files.
+            values: As for `run`. Only a run that this message starts gets them.
+            commands: Whether text such as `/help` runs as a slash command. Pass False unless you
+                trust the sender with every session. By default it does, with a warning, except
+                under `owned_by`.
+            key: An idempotency key. A message is never sent twice with the same one.
+            at: When to send it: a `datetime`, a Unix time, or a `timedelta` from now. Some process
+                must then be supervising the store (see `Sessions.supervise`).
+
+        Raises:
+            SessionBusyError: The session's queue is full.
+            ValueError: `key` has been used for another message.
         """
         if at is not None and values:
             raise ValueError("values are not stored, so `at` cannot take them. Use a run scope.")
@@ -201,7 +272,10 @@ class Session(Generic[OutputT]):
         return Submission("started", _outcome=outcome)
 
     async def unschedule(self, key: str) -> bool:
-        """Take back a scheduled message. False if it has been sent, or never was scheduled."""
+        """Take back the scheduled message with this key, and free the key.
+
+        Returns False if it has already been sent, or was never scheduled.
+        """
         session, id, store = self._core.id, message_key(key), self._core.services.store
 
         async def job(work: ClaimedWork) -> None:
@@ -221,7 +295,11 @@ class Session(Generic[OutputT]):
     async def notify(
         self, text: str, *, values: Values = None
     ) -> SimpleAgentResult[OutputT] | None:
-        """Tell the model something, as the host. Returns the result if this starts a run."""
+        """Give the model a notice, which comes from your program and not from the user.
+
+        It joins the run that is going, or starts one. Returns the result of a run that it starts,
+        and otherwise None.
+        """
         await self._core.send.notice("host", user_message(text).text)
         return await self._attend(values)
 
@@ -230,14 +308,25 @@ class Session(Generic[OutputT]):
     ) -> SimpleAgentResult[OutputT] | None:
         """Deliver the result of a call that returned `Deferred`, and carry the session on.
 
-        `result` is whatever a tool may return, or an exception. Only the first for a call counts.
-        Returns None if no run was called for, or the one that is going will take it.
+        Returns the result of the run that follows. Returns None if no run is called for, or if one
+        that is already going will take the call's result.
+
+        Args:
+            call_key: The `context.call_key` that the tool had.
+            result: Whatever a tool may return, or an exception. Only the first for a call counts.
+
+        Raises:
+            LookupError: No such call expects a result.
         """
         await self._core.send.result(call_key, result)
         return await self._attend(values)
 
     async def retry(self, *, values: Values = None) -> SimpleAgentResult[OutputT] | None:
-        """Carry on a run that an outage or a budget stopped. None if there is none."""
+        """Carry on a run that a provider's failure or a spent budget stopped, with no new message.
+
+        Raise the budget first, if that was the cause. An interrupted run is resumed. Returns None
+        if there is nothing to carry on.
+        """
 
         async def job(work: ClaimedWork) -> Opening | None:
             return (await work.load()).retried_run(values)
@@ -245,7 +334,11 @@ class Session(Generic[OutputT]):
         return await self._core.see_through(job)
 
     async def resume(self, *, values: Values = None) -> SimpleAgentResult[OutputT] | None:
-        """Carry on an interrupted run. None if there is none."""
+        """Carry on a run that a crash or a shutdown interrupted. Returns None if there is none.
+
+        A read or an idempotent call that was cut short runs again. A write does not: the model is
+        told that its outcome is unknown. Raises SessionBusyError if a run is going.
+        """
 
         async def job(work: ClaimedWork) -> Opening | None:
             return (await work.load()).resumed_run(values, False)
@@ -263,12 +356,23 @@ class Session(Generic[OutputT]):
         arguments: Mapping[str, Any] | None = None,
         by: Owner | None = None,
     ) -> SimpleAgentResult[OutputT]:
-        """Answer a pending request and carry on. The same answer again changes nothing.
+        """Answer a pending approval or question, carry the run on, and return its result.
+
+        If the session is busy, this waits its turn. The same answer again changes nothing, and
+        returns the latest result.
 
         Args:
+            request_id: The `id` of a request in `result.pending` or `state().pending`.
+            approve: Whether the call may run. False also declines a question.
             text: A question's reply, a refusal's reason, or a note with an approval.
+            remember: `"always"` keeps the request's `always_rules`. `"trust"` trusts the folder.
+            values: Those that the run began with.
             arguments: Approves the call with these in place of all its own.
             by: Who decided, for the record.
+
+        Raises:
+            LookupError: No such request is pending, or it has had another answer.
+            ValueError: The answer does not suit the request, which stays pending.
         """
         reply = Reply(request_id, approve, text, remember, arguments, by)
 
@@ -292,9 +396,13 @@ class Session(Generic[OutputT]):
                 await asyncio.sleep(POLL_SECONDS)
 
     async def cancel(self, *, keep_text: bool = False) -> list[str]:
-        """End the run, wherever it is and even if it is paused. Returns the text left queued.
+        """End the run, in whichever process it is and even if it is paused.
 
-        With `keep_text`, what a reply has streamed in this process is stored, as interrupted.
+        Returns the messages that were still queued, which are now dropped.
+
+        Args:
+            keep_text: Store what a reply has streamed so far, marked as interrupted. This works
+                only if the run is in this process and the agent has no `after_model` hook.
         """
         handed_back: list[str] = []
 
@@ -319,19 +427,25 @@ class Session(Generic[OutputT]):
                 await self._core.services.clock.sleep(POLL_SECONDS)
 
     async def options(self) -> Mapping[str, Any]:
-        """The options of the agent's next run: those that are stored, over its definition's."""
+        """Return the options of the next run: the stored ones, over those of the definition."""
         waiting, _ = stored_options.dump(self._core.loaded.unsaved)
         config = await self._core.configuration()
         definition = self._core.services.definitions.options(config.agent)
         return {**definition, **stored_options.load({**config.options, **waiting})}
 
     async def configure(self, **options: Unpack[AgentOptions[Any]]) -> None:
-        """Change the agent's options, such as `model`, from the next run on."""
+        """Change and store agent options, such as `model`, from the next run on.
+
+        The conversation is kept. Raises SessionBusyError if a run is going.
+        """
         self._core.services.set_up(**options)  # so that a mistake is never stored
         await self._core.store_options(options)
 
     async def clear(self) -> None:
-        """Empty the model's context and plan, and end any unfinished run. The record is kept."""
+        """Empty the model's context and plan, and end a paused or an interrupted run.
+
+        The journal keeps what was said. Raises SessionBusyError if a run is going.
+        """
 
         async def job(work: ClaimedWork) -> None:
             await work.give_up_run()
@@ -340,7 +454,10 @@ class Session(Generic[OutputT]):
         await self._core.see_through(job)
 
     async def import_history(self, messages: Iterable[Any]) -> None:
-        """Add a conversation in OpenAI's or Anthropic's format. No call in it is run."""
+        """Add a list of messages in OpenAI's or Anthropic's format to the conversation.
+
+        No tool call in it is run. Raises SessionBusyError if a run is going or unfinished.
+        """
         history = await asyncio.to_thread(read_history, messages)
 
         async def add(run: Run) -> None:
@@ -349,25 +466,32 @@ class Session(Generic[OutputT]):
         await self._core.while_idle(None, add)
 
     async def compact(self) -> None:
-        """Write a checkpoint now, unless a run is unfinished."""
+        """Shrink the model's context now, by writing a checkpoint in place of older messages.
+
+        Raises SessionBusyError if a run is going or unfinished.
+        """
         await self._core.while_idle(None, compact_now)
 
     @property
     def children(self) -> Children:
+        """The session's sub-agents, which you can list, start, write to and stop."""
         return Children(self._core.live_run, self._core.while_idle, self._core.conversation)
 
     @property
     def tasks(self) -> Tasks:
-        """Its shell commands and children."""
+        """The session's shell commands and sub-agents, to watch, stop or move to the background."""
         return Tasks(self._core, self.children)
 
     async def side_question(
         self, text: str, *, earlier: Sequence[tuple[str, str]] = (), values: Values = None
     ) -> SimpleAgentResult:
-        """Ask a read-only copy of the session, even during a run. Only its cost is kept.
+        """Ask a read-only copy of the session a question, even during a run.
 
-        `earlier` holds the questions and answers that this one follows on from. Its events go to
-        `events` alone, with the origin `("aside",)`.
+        The conversation keeps nothing but the cost. Its events have the origin `("aside",)`, and go
+        only to `events`, not to `stream` or `follow`.
+
+        Args:
+            earlier: The pairs of question and answer that this one follows on from.
         """
         beside = await self._core.run_at_hand(values)
         spent: list[Spent] = []
@@ -379,9 +503,13 @@ class Session(Generic[OutputT]):
     async def follow(
         self, after: int | None = None
     ) -> AsyncGenerator[tuple[int | None, Event], None]:
-        """Every stored event after the one with id `after`, then new ones from any process.
+        """Yield `(id, event)` for the stored events, and then for new ones from any process.
 
-        Deltas and tool progress have no id. They can be missed.
+        It goes on until the session is deleted or the container closes. Deltas and tool progress
+        are not stored, so their id is None and they can be missed.
+
+        Args:
+            after: The id of the last event that you have. By default it starts at the beginning.
         """
         feeds, position = self._core.services.feeds, self._core.live_length
         async with aclosing(feeds.follow(self._core.id, self.events, position, after)) as events:
@@ -389,13 +517,19 @@ class Session(Generic[OutputT]):
                 yield number, await self._typed(event)
 
     async def history(self) -> Sequence[Event]:
-        """What `follow` would give so far, and a `ModelCalled` for each request that was paid."""
+        """Return the stored events so far, to draw a session that has been reopened.
+
+        They are those of `follow`, with a `ModelCalled` for each request that was paid for.
+        """
         services = self._core.services
         events = await recap(services.store, self._core.id, services.clock.now())
         return [await self._typed(event) for event in events]
 
     async def context_size(self, *, values: Values = None) -> tuple[int, int]:
-        """The tokens that the next request would hold, as Andy estimates them, and the limit."""
+        """Return the estimated tokens of the next request, and the size of the context window.
+
+        No request is sent. Pass `values` if the run scope or the prompt's function needs them.
+        """
         run = await self._core.run_at_hand(values)
 
         async def measure() -> tuple[int, int]:
@@ -407,6 +541,7 @@ class Session(Generic[OutputT]):
         return run.context_size() if run.is_live else await in_scope(run, measure)
 
     async def state(self) -> SessionState:
+        """Return the session's status, plan and usage, and all that it is waiting for."""
         store, key = self._core.services.store, self._core.id
         standing, info = await folds.standing(store, key), await self.info()
         mail, rows = await store.read(
@@ -433,30 +568,38 @@ class Session(Generic[OutputT]):
         )
 
     async def messages(self) -> dict[int, UserMessage | AssistantMessage]:
-        """What was said, by the refs that `fork` takes."""
+        """Return the user's messages and the model's replies, in order and by ref.
+
+        A ref is a place in the journal. `Sessions.fork` and `request_at` take one.
+        """
         entries = await self._core.entries()
         return {
             ref: e for ref, e in enumerate(entries) if isinstance(e, UserMessage | AssistantMessage)
         }
 
     async def request_at(self, ref: int) -> ModelRequest:
-        """The request behind the reply with this ref in `messages()`, as it was sent."""
+        """Return the request that the model was sent for the reply with this ref in `messages()`.
+
+        Raises ValueError if the ref is not that of a reply, or the reply was imported.
+        """
         return await self._core.rebuilder.request_at(ref)
 
     async def export(
         self, format: ExportFormat = "json", *, turns: int | None = None, child: str | None = None
     ) -> str:
-        """The JSON form is a transcript that any agent can restore.
+        """Return the conversation as text.
 
         Args:
-            turns: For Markdown, only so many of the latest messages, with what came of them.
+            format: `json` is a transcript that any agent can restore. `markdown` is for reading.
+                `full-markdown` adds arguments, results, reasoning and the system prompt.
+            turns: For Markdown, only so many of the user's latest messages, and what followed them.
             child: Only this child's conversation. A grandchild is `agent-1/agent-1`.
         """
         entries = await self._core.entries()
         return await asyncio.to_thread(exported, self.id, entries, format, turns, child)
 
     async def info(self) -> SessionInfo:
-        """Its status and title. It costs less than `state`."""
+        """Return the session's title, status and times. This costs less than `state`."""
         services = self._core.services
         info = await services.store.read(lambda db: db.info(self._core.id, services.clock.now()))
         return replace(info, id=self.id)
@@ -493,6 +636,7 @@ class Session(Generic[OutputT]):
 
 
 def core_of(session: Session) -> SessionCore:
+    """The inside of a session, for the engine's other layers."""
     return session._core
 
 

@@ -16,15 +16,19 @@ FORMATS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "week": "%G-W%V", "month
 
 @dataclass(slots=True)
 class ToolCount:
+    """How often one tool was called, and how many of those calls failed."""
+
     calls: int = 0
     failures: int = 0
 
 
 @dataclass(slots=True)
 class Statistics:
+    """What stored sessions have used, as `Sessions.statistics` adds it up."""
+
     total: Usage = NO_USAGE
     by_period: dict[str, Usage] = field(default_factory=dict)
-    """In UTC."""
+    """By the hour, day, week or month in UTC, such as `2026-03-14`, the earliest first."""
     by_model: dict[str, Usage] = field(default_factory=dict)
     by_agent: dict[str, Usage] = field(default_factory=dict)
     """By the name of the session's agent definition, or "default"."""

@@ -37,7 +37,7 @@ class Summary:
         self.length = 0
         self.run_status: Status = "idle"
         self.ending: StopReason | None = None
-        """The latest run's, if nothing has been cleared since."""
+        """How the latest run ended, if nothing has been cleared since."""
         self.usage = NO_USAGE
         self.news = News()
         self.background: dict[str, bool] = {}
@@ -45,13 +45,13 @@ class Summary:
         self.title = ""
         self.config = Configured(None, {})
         self.terms: RunTerms | None = None
-        """The latest run's."""
+        """The terms that the latest run began under."""
         self.has_open_run = False
         self.budget_since = 0
         self._spent_under_budget = NO_USAGE
         self.unsettled: dict[str | None, Reserved] = {}
         self.asked: dict[str, PendingRequest] = {}
-        """By call."""
+        """The pending approvals and questions, by the key of their call."""
         self._tool_names: dict[str, str] = {}
 
     def copy(self) -> "Summary":
@@ -113,7 +113,7 @@ class Summary:
         self.length += 1
 
     def batch(self, entries: Sequence[Entry], times: Sequence[float]) -> Batch:
-        """Applies them. Raises ValueError for one that could not be read back."""
+        """Apply the entries, and make their rows. Raises ValueError for one that is unreadable."""
         first_ref, before, heading, rows = self.length, self.asked, self._heading, []
         receipts: list[Receipt] = []
         for entry, at in zip(entries, times, strict=True):

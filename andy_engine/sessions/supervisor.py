@@ -97,7 +97,7 @@ class Supervisor:
         self._services, self._space, self._get = services, space, get
         self._dispatcher = dispatcher
         self._tried: set[tuple[str, int]] = set()
-        """Since the last sweep, with their lengths. One that has not moved on must wait."""
+        """Sessions woken since the last sweep, with their lengths. One that is stuck must wait."""
         self.is_stopping = False
 
     @asynccontextmanager

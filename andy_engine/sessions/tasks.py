@@ -24,25 +24,32 @@ _OUTPUT_BYTES = 1_000_000
 
 @frozen(kw_only=True)
 class TaskInfo:
-    """A shell command or a child of a session."""
+    """A shell command or a sub-agent of a session, as `session.tasks.list()` gives it."""
 
     id: str
+    """What the other methods of `session.tasks` take."""
     type: Literal["command", "agent"]
     title: str
-    """The command, or the child's task."""
+    """The command line, or the sub-agent's task."""
     status: Literal["running", "awaiting_input", "finished", "failed", "stopped"]
     is_background: bool
+    """False while a tool call is waiting for it."""
     exit_code: int | None = None
+    """A command's exit code, once it has ended."""
 
 
 class Tasks:
-    """`session.tasks`. A command is known only to the process that started it."""
+    """The shell commands and sub-agents of one session. Get it from `session.tasks`.
+
+    A command is known only to the process that started it. The methods that take an id raise
+    LookupError if there is no such task.
+    """
 
     def __init__(self, core: SessionCore, children: Children) -> None:
         self._core, self._children, self._running = core, children, core.loaded.commands
 
     async def list(self) -> Sequence[TaskInfo]:
-        """Commands that are running or in the background, and then children."""
+        """List the commands that are running or were put in the background, then the sub-agents."""
         members = (await self._core.conversation()).children.values()
         return [
             *map(_of_command, self._commands),
@@ -50,7 +57,7 @@ class Tasks:
         ]
 
     async def output(self, task_id: str) -> str:
-        """A command's last megabyte, or a child's report."""
+        """Return the last megabyte that a command has printed, or a sub-agent's report."""
         if (command := self._command(task_id)) is None:
             return (await self._member(task_id)).report
         _, data = command.process.output_from(0, _OUTPUT_BYTES)
@@ -58,7 +65,11 @@ class Tasks:
         return redact(clean(data.decode(errors="replace")), secrets)
 
     async def stop(self, task_id: str) -> None:
-        """The model is told, and cannot start it again before the user's next message."""
+        """Stop a task, and let the model know.
+
+        The model cannot repeat that command before the user's next message, or make that sub-agent
+        go on.
+        """
         if (command := self._command(task_id)) is None:
             await self._children.stop((await self._member(task_id)).id)
         elif command.is_running:
@@ -67,7 +78,10 @@ class Tasks:
             await command.stop()
 
     async def move_to_background(self, task_id: str) -> None:
-        """Its call returns at once, and the task goes on."""
+        """Let the tool call that waits for a task return at once, while the task goes on.
+
+        For a sub-agent this needs `enable_background=True`, and otherwise raises ValueError.
+        """
         if (command := self._command(task_id)) is not None:
             return command.let_go.set()
         member, run = await self._member(task_id), self._core.live_run()
@@ -78,7 +92,7 @@ class Tasks:
         team_of(run).move_to_background(member)
 
     async def delete(self, task_id: str) -> None:
-        """Stop it, and take it off the list. A child's journal is kept."""
+        """Stop a task and take it off the list. A sub-agent's journal is kept."""
 
         async def mark(run: Run) -> None:
             run.record(Marked(task_id, "deleted"))

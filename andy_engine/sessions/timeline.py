@@ -31,7 +31,7 @@ class _Section:
 
     parts: "list[str | _Section]" = field(default_factory=list)
     title: str = ""
-    """With one, it is folded."""
+    """A section that has a title is folded."""
 
     def text(self) -> Iterator[str]:
         if self.title:
@@ -51,7 +51,7 @@ class Timeline:
             lambda: Timeline(is_full=is_full, sender="Message")
         )
         self._stretches = deque[_Section]()
-        """A child's: one for each message that it has been sent and has not yet taken."""
+        """For a child, a section for each message that it has been sent and has not yet taken."""
         self._prompt, self._is_prompt_shown = "", False
 
     def text(self) -> Iterator[str]:

@@ -18,7 +18,7 @@ Send = Callable[[Batch, Callable[[Flags | Exception], None]], None]
 
 
 class Writer:
-    """A conversation's sink."""
+    """Takes the entries that are appended to a conversation, and writes them to the store."""
 
     def __init__(
         self,
@@ -31,16 +31,16 @@ class Writer:
         self._look = look
         self._conversation: Conversation | None = None
         self._times: list[float] = []
-        """Of the entries yet to be written."""
+        """When each entry that is yet to be written was appended."""
         self._waiters: list[asyncio.Future[None]] = []
         self._is_writing = False
         self._timer: asyncio.TimerHandle | None = None
         self.summary = Summary()
-        """Of what is written."""
+        """It covers only the entries that have been written."""
         self.taken: dict[str, int] = {}
         """Queued messages, by the journal length at which each is delivered."""
         self.arrived: dict[str, int] = {}
-        """Arrivals, likewise."""
+        """Arrivals, by the journal length at which each is delivered."""
         self.failure: StoreError | None = None
         self.is_closing = self.has_mail = False
 
@@ -50,7 +50,7 @@ class Writer:
 
     @property
     def length(self) -> int:
-        """With the entries yet to be written."""
+        """The length of the journal, counting the entries yet to be written."""
         return 0 if self._conversation is None else self._conversation.length
 
     def attach(self, conversation: Conversation, summary: Summary) -> None:

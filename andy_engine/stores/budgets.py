@@ -23,14 +23,17 @@ _POLL_SECONDS = (0.02, 0.5)  # least and most, while other processes' reservatio
 
 @frozen(kw_only=True)
 class Balance:
-    """Where a budget stands. What is left is None if it has no such limit."""
+    """What has been spent under a budget, and what is left of it."""
 
     spent: Usage
     reserved: Usage
     """The worst case of the requests that are under way. It is not taken off what is left."""
     tokens_left: int | None
+    """None if the budget has no limit on tokens."""
     cost_left: Decimal | None
+    """In dollars, or None if the budget has no limit on cost."""
     resets_at: datetime | None
+    """When its day or month ends, in UTC. None if it has no `period`."""
 
 
 class _Line:
@@ -46,13 +49,17 @@ class _Line:
 
 
 class Budgets:
-    """Get it from `container.budgets()`."""
+    """Tells where budgets stand. Get it from `container.budgets()`."""
 
     def __init__(self, books: "Books") -> None:
         self._books = books
 
     async def balance(self, budget: Budget) -> Balance:
-        """What every process has spent under the budget's key in this period, and what is left."""
+        """Return what has been spent under a budget, and what is left.
+
+        With a `key`, that is what every process has spent in the present period. Without one, it is
+        what this object has counted.
+        """
         now, spent, reserved = self._books.clock.now(), budget.usage, NO_USAGE
         period, resets_at = _period(budget.period, now)
         if budget.key is not None:

@@ -69,7 +69,7 @@ class Database(ABC):
                 return result
 
     def version(self) -> int | None:
-        """That of the schema, which this leaves as it is. None if there is no store yet."""
+        """Read the schema's version without upgrading it. None if there is no store yet."""
         try:
             return self._stored_version()
         except self._errors as error:

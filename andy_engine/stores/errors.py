@@ -4,11 +4,11 @@ RETRY_SECONDS = 10
 
 
 class StoreError(RuntimeError):
-    """The store could not be opened, read or written."""
+    """The database that holds the sessions could not be opened, read or written."""
 
 
 class StoreDownError(StoreError):
-    """It has been out of reach for as long as anything waits."""
+    """The database has been out of reach for longer than anything waits for it."""
 
 
 class DamagedError(StoreError):
@@ -24,11 +24,14 @@ class ClaimLostError(StoreError):
 
 
 class SessionBusyError(RuntimeError):
-    """The session has a run going, here or in another process."""
+    """The session has a run going, here or in another process, or its queue is full.
+
+    `Session.submit` adds to a run that is going, and `Session.cancel` ends it.
+    """
 
 
 class NoSessionError(LookupError):
-    """It was never made, or has been deleted."""
+    """The session was never made, or has been deleted."""
 
 
 def busy(session: str) -> SessionBusyError:

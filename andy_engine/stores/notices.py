@@ -27,7 +27,7 @@ def announce(sql: Sql, kind: str, sessions: Sequence[str]) -> None:
 
 
 def send(sql: Sql, kind: str, items: Sequence[object]) -> None:
-    """They go out when the transaction commits."""
+    """Notify the other processes, when the transaction commits."""
     for packed in _packed(items):
         sql.run("SELECT pg_notify(channel, ?) FROM andy_meta", f'["{kind}",[{packed.decode()}]]')
 

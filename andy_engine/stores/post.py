@@ -96,7 +96,7 @@ class Post:
         return (row := self._sql.one(query, session, key)) and Receipt(*row)
 
     def receipts(self, space: Space, key: str) -> list[Any]:
-        """In any session: its id, and the receipt's content."""
+        """The id of each session that has a receipt with this key, and that receipt's content."""
         where, values = within(space, "s.id")
         joined = "andy_receipts JOIN andy_sessions s ON s.id = session_id"
         return self._sql.all(

@@ -34,6 +34,8 @@ class Heading(NamedTuple):
 
 
 class Receipt(NamedTuple):
+    """Proof that something was sent to a session, so that sending it again does nothing."""
+
     key: str
     content: str
     """What was sent, or a digest of it."""
@@ -43,6 +45,8 @@ class Receipt(NamedTuple):
 
 
 class Arrival(NamedTuple):
+    """An entry from outside the session, which its holder journals once it is due."""
+
     id: str
     due: float
     data: str
@@ -65,6 +69,8 @@ class Batch(NamedTuple):
 
 
 class Append(NamedTuple):
+    """A batch for one session, which is written only if `token` still holds its claim."""
+
     session: str
     token: str
     batch: Batch
@@ -81,6 +87,8 @@ class StoredRow(NamedTuple):
 
 
 class Mail(NamedTuple):
+    """A user's message that is queued until a run takes it."""
+
     id: str
     text: str
     agent: str | None
@@ -105,13 +113,19 @@ NO_FLAGS = Flags(False, False, None)
 
 @frozen
 class SessionInfo:
+    """A session's entry in a listing, from `Sessions.list` or `Session.info`."""
+
     id: str
     title: str
-    """The start of its first message."""
+    """The start of its first message. It is empty until there is one."""
     agent: str | None
+    """The name of its agent definition, if it has one."""
     status: Status
+    """`idle`, `running`, `awaiting_input`, or `interrupted` if its run needs `resume`."""
     created: float
+    """In seconds since the Unix epoch."""
     updated: float
+    """When its journal last grew, in seconds since the Unix epoch."""
     folder: str | None
     """Its `working_directory`, if it was opened with one."""
     owner: str | None = None

@@ -25,7 +25,7 @@ def space_of(owner: str, namespace: str) -> Space:
 
 
 def space_around(key: str, namespace: str | None = None) -> Space | None:
-    """That of the owner whom a stored id names, if it has the form of an owner's."""
+    """The space of the owner whom a stored id names, or None if the id names no owner."""
     first, owner, *rest = (*key.split("/", 2), "")
     space = space_of(unquote(owner), unquote(first) if namespace is None else namespace)
     return space if owner and rest and rest[0] and key.startswith(space.prefix) else None

@@ -31,7 +31,15 @@ def check_url(url: str) -> str:
 
 
 class Store:
-    """Nothing is imported, opened or created until the first use."""
+    """The SQLite or PostgreSQL database that holds sessions and stored budgets.
+
+    A container makes one from `Settings(store=...)`. To give it your own:
+
+        AndyContainer(store=Store("postgresql://user@host/name"))
+
+    `url` may also be like `sqlite:///andy.db`, and any other kind raises ValueError. Nothing is
+    opened or created until the first use. Its members are for the engine, and may change.
+    """
 
     def __init__(self, url: str) -> None:
         self._url = check_url(url)
@@ -43,32 +51,35 @@ class Store:
 
     @property
     def is_networked(self) -> bool:
+        """True for PostgreSQL, and False for SQLite."""
         return not self._is_sqlite
 
     @property
     def file(self) -> Path | None:
-        """A SQLite store's."""
+        """The path of a SQLite store, or None for PostgreSQL."""
         from sqlalchemy import make_url
 
         return Path(make_url(self._url).database or "").expanduser() if self._is_sqlite else None
 
     def read(self, work: Callable[["Tables"], T]) -> asyncio.Future[T]:
+        """Run `work` in a transaction that only reads, on one of the store's threads."""
         return self._start(work, writes=False)
 
     def write(self, work: Callable[["Tables"], T]) -> asyncio.Future[T]:
-        """It is whole or nothing, and may share a transaction. Cancelling does not stop it."""
+        """Run `work` whole or not at all, even if cancelled. It may share a transaction."""
         return self._start(work, writes=True)
 
     def append(self, append: Append, on_done: Callable[[Flags | Exception], None]) -> None:
-        """Appends that come together share a statement and a commit."""
+        """Add entries to a journal. Appends that come together share a statement and a commit."""
         self._queue.add(Job(append, True, on_done))
 
     def write_later(self, work: Callable[["Tables"], T]) -> Future[T]:
-        """For code that has no event loop to wait in. `aclose` waits for it."""
+        """Start a write from code that has no event loop to wait in. `aclose` waits for it."""
         asked = time.monotonic()
         return self._later(lambda: self.opened().run(work, writes=True, asked=asked))
 
     async def with_database(self, use: Callable[["Database"], T]) -> T:
+        """Run `use` on one of the store's threads, outside any transaction."""
         return await asyncio.wrap_future(self._later(lambda: use(self.opened())))
 
     async def aclose(self) -> None:
@@ -108,7 +119,7 @@ class Store:
         self._threads.submit(work)
 
     def opened(self) -> "Database":
-        """It blocks."""
+        """Return the database, and open it if need be. This blocks, so call it in a thread."""
         with self._lock:
             self._database = self._database or _open(self._url)
             return self._database

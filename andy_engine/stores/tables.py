@@ -86,7 +86,7 @@ class Tables:
     def claim(
         self, session: str, token: str, process: str, now: float, until: float
     ) -> tuple[Flags, str | None]:
-        """Also returns the token of the claim before, or of the session's creation."""
+        """Claim a session. Returns its flags, and the token of its last claim or its creation."""
         row = self._locked(session)
         if row.token != token and row.is_held(now):
             raise busy(session)

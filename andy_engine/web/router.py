@@ -48,16 +48,31 @@ def create_router(
     max_runs_per_owner: int | None = None,
     may_complete: Callable[..., Any] | None = None,
 ) -> APIRouter:
-    """The routes of a container's sessions.
+    """Return a FastAPI router that serves a container's sessions, each to its own user.
+
+        def current_user(request: Request) -> str | None:
+            return request.session.get("user_id")
+
+        app.include_router(create_router(container, authenticate=current_user), prefix="/agent")
+
+    It has routes for messages, answers and event streams, and for AG-UI, CopilotKit and the Vercel
+    AI SDK. While the app runs, it holds the container's lifespan, resumes interrupted runs and
+    fires timers.
 
     Args:
-        authenticate: A FastAPI dependency that gives the caller's id, which owns its sessions.
-        agent: A definition or its name; or a dependency that gives one for each message.
+        authenticate: A FastAPI dependency that gives the caller's id: a `str`, an `int` or a
+            `UUID`. That is the owner of the caller's sessions. None is answered with 401.
+        agent: The definition of new sessions, or its name. It may also be a dependency that gives
+            one for each message.
+        namespace: Keeps this router's sessions apart from those of another on the same store.
+        session_budget: Each new session gets these limits for itself.
+        show_errors: Let clients see the text of exceptions and of providers' errors, tools'
+            metadata, and the prompts and options in a transcript.
         may_approve: A dependency that gives the caller's rule, a function from a `WaitingRequest`
             to whether the caller may see and answer it. By default each owner answers its own.
         max_runs_per_owner: How many of one owner's sessions may be running, on all replicas.
-        may_complete: A dependency that gives True if the caller may deliver the results of jobs.
-            Without it there is no route for them.
+        may_complete: A dependency that gives True if the caller may deliver the results of
+            `Deferred` calls. Without it there is no route for them.
     """
     if max_runs_per_owner is not None:
         require_count("max_runs_per_owner", max_runs_per_owner)

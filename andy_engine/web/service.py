@@ -161,7 +161,7 @@ class Service:
         agent: str | None,
         options: Callable[[], Awaitable[RunOptions]],
     ) -> Started:
-        """It gets a run of its own, or raises SessionBusyError."""
+        """Give the message a run of its own, or raise SessionBusyError."""
 
         async def stage(session: Session) -> staging.Staged:
             if staged := await staging.stage_own_run(session, message, agent, options):
@@ -234,7 +234,7 @@ class Service:
         return await self._admit(user, name, open_and_stage)
 
     async def _pending(self, session: Session, request_id: str) -> WaitingRequest:
-        """Or one that has been answered, since the same answer may come again."""
+        """The request with that id. An answered one counts, since an answer may come again."""
         space, store = self._space(session.owner or ""), self._shared.store
         for waiting in await waiting_in(store, space, clean(request_id), 0, 1):
             return replace(waiting, session_id=waiting.session_id.removeprefix(space.prefix))

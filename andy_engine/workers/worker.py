@@ -21,7 +21,12 @@ _DEPLOY_SECONDS = 1800
 
 
 async def run_worker(container: AndyContainer, stop: asyncio.Event) -> None:
-    """Work until `stop` is set. Runs then get `drain_timeout`, and the rest move elsewhere."""
+    """Carry on the stored runs that Temporal hands to this process, until `stop` is set.
+
+    The container needs `temporal_address` in its settings, and the same store and agent definitions
+    as the router that sends the work. This enters its lifespan. Once `stop` is set, runs get
+    `drain_timeout` to end, and those that do not are left to another worker.
+    """
     settings = container.settings()
 
     runs: set[asyncio.Task[None]] = set()

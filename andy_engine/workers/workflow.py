@@ -22,7 +22,7 @@ class Assignment:
     session_id: str
     user_id: str
     trace: dict[str, str] | None = None
-    """That of the request which this activity serves."""
+    """The trace context of the request that this activity serves."""
 
 
 # It does no I/O, so the sandbox, which would import the whole engine again, is not needed.

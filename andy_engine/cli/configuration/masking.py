@@ -26,7 +26,7 @@ def hint(secret: str) -> str:
 
 
 def may_be_secret(name: str, value: str) -> bool:
-    """Of a header or a variable. `DEBUG=1` and `Bearer ${TOKEN}` are not."""
+    """Whether a header or a variable may hold one. `DEBUG=1` and `Bearer ${TOKEN}` do not."""
     written = _REFERENCE.sub(lambda found: found[0][:-1].partition(":-")[2], value)
     written = written.removeprefix("Bearer").strip()
     is_named = re.search(_NAME, name, re.IGNORECASE)
@@ -34,7 +34,7 @@ def may_be_secret(name: str, value: str) -> bool:
 
 
 def secrets_in(line: str) -> set[str]:
-    """In a command line or an address."""
+    """The secrets in a command line or an address."""
     return {found[found.lastindex or 0] for found in _IN_A_LINE.finditer(line)}
 
 

@@ -23,7 +23,7 @@ class Draft:
 
     def __init__(self) -> None:
         self.last_id = ""
-        """That of the latest whole reply, which its text has too."""
+        """The id of the latest whole reply, which its block of text has too."""
         self._begin()
 
     def follow(self, event: events.Event) -> Iterator[Piece]:

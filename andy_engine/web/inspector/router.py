@@ -49,12 +49,19 @@ def create_inspector(
     namespace: str = DEFAULT_NAMESPACE,
     allow_forks: bool = True,
 ) -> APIRouter:
-    """The inspector, to include under a prefix. It shows system prompts and errors whole.
+    """Return a FastAPI router with the inspector, a page that shows what stored sessions did.
+
+        app.include_router(create_inspector(container, authorize=is_staff), prefix="/inspector")
+
+    It shows each request as the model got it, with system prompts and errors whole. Give it only
+    to people who may read those.
 
     Args:
-        authorize: A FastAPI dependency. It gives True to show every session, or an owner's id to
-            show only that owner's. None and False are refused.
-        namespace: That of the router whose owners it names.
+        authorize: A FastAPI dependency that guards every route. It gives True to show every
+            session, or an owner's id to show only that owner's. None and False are answered with
+            403. A browser must be able to pass it, so base it on a cookie or a proxy's header.
+        namespace: The one that `create_router` was given. It matters only for an owner's id.
+        allow_forks: False switches off forking, which is the only write that the page can make.
     """
 
     async def visible(given: Annotated[Any, Depends(authorize)]) -> Space:

@@ -76,7 +76,7 @@ class Page(Vertical):
         self._turn = asyncio.Lock()
 
     def read(self) -> None:
-        """From the files."""
+        """Read the entries from the files."""
         raise NotImplementedError
 
     def labels(self) -> Mapping[str, str]:

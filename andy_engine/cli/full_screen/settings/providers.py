@@ -38,7 +38,7 @@ _ASKING = "Asking the endpoint for its models…"
 class ProvidersPage(Page):
     TITLE = "Providers"
     _kind: Kind | None = None
-    """Of the one that is being added."""
+    """The kind of the provider that is being added."""
 
     def read(self) -> None:
         self._settings, self._kind = Draft(self.workspace).settings, None
