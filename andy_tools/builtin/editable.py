@@ -22,6 +22,8 @@ EDITING = threading.Lock()
 Change = tuple[int, int, str]
 _MAX_ALIGNED_LINES = 500
 _NEWLINE = re.compile(r"\r\n|\r|\n")
+# Windows has neither flag, so there the check before opening is the only one.
+_CAREFULLY = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
 def open_regular(path: Path) -> BinaryIO:
@@ -31,7 +33,7 @@ def open_regular(path: Path) -> BinaryIO:
         raise OSError(errno.EISDIR, "It is a folder; use list_directory")
     if not stat.S_ISREG(mode):
         raise OSError(errno.EINVAL, "It is not a regular file")
-    return os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb")
+    return os.fdopen(os.open(path, os.O_RDONLY | _CAREFULLY), "rb")
 
 
 @frozen

@@ -143,6 +143,11 @@ class Shell:
         return number
 
     def _start(self, context: ToolContext, command: str) -> Command:
+        if not hasattr(os, "killpg"):  # nothing could end the command's process group
+            raise ToolError(
+                "The command was not run: run_shell needs a POSIX system, such as Linux, macOS "
+                "or WSL."
+            )
         watcher: Watcher | None = state_of(context).watcher
         if watcher is not None and watcher.was_stopped(command):
             raise ToolError(_STOPPED)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import posixpath
 import re
 from functools import partial
 from pathlib import Path
@@ -122,7 +123,7 @@ def _text(file: Path, path: str | None) -> str:
         return (
             f"{body}\n\n[The skill's other files, in {file.parent}: {listed}]" if others else body
         )
-    if (name := os.path.normpath(path)) not in others:
+    if (name := posixpath.normpath(path)) not in others:
         raise ValueError(f"The skill has no file {one_line(path, 200)!r}. It has: {listed}.")
     try:
         text = read_text(file.parent / name, MAX_FILE_BYTES)

@@ -24,7 +24,7 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes], mode: int = 0
         with os.fdopen(descriptor, "wb") as file:
             file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
-            if existing is not None:
+            if existing is not None and hasattr(os, "fchown"):  # Windows has no owner or mode bits
                 with suppress(PermissionError):
                     os.fchown(descriptor, existing.st_uid, existing.st_gid)
                 os.fchmod(descriptor, stat.S_IMODE(existing.st_mode))

@@ -3,12 +3,16 @@
 import asyncio
 import os
 import signal
+import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 MAX_LINE_BYTES = 32_000_000
-_INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER")
+_INHERITED = ["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER"]
+if sys.platform == "win32":  # many programs cannot start without these
+    _INHERITED += ["APPDATA", "COMSPEC", "LOCALAPPDATA", "PATHEXT", "SYSTEMDRIVE", "SYSTEMROOT"]
+    _INHERITED += ["TEMP", "USERNAME", "USERPROFILE"]
 _KEPT_ERROR_BYTES = 20_000
 _GRACE_SECONDS = 1.0
 
@@ -37,7 +41,7 @@ class Child(asyncio.subprocess.SubprocessStreamProtocol):
     def process_exited(self) -> None:
         super().process_exited()
         self.exited.set()
-        self._signal(signal.SIGKILL)  # whatever it left behind
+        self._end(by_force=True)  # whatever it left behind
 
     @property
     def last_words(self) -> str:
@@ -46,9 +50,9 @@ class Child(asyncio.subprocess.SubprocessStreamProtocol):
         telling = [line for line in lines if "error" in line.lower()][-2:] or lines[-2:]
         return f"it exited with code {self._process.get_returncode()}. {' '.join(telling)}".strip()
 
-    async def wait(self, seconds: float = _GRACE_SECONDS) -> bool:
+    async def wait(self) -> bool:
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(_GRACE_SECONDS):
                 await self.exited.wait()
         return self.exited.is_set()
 
@@ -56,17 +60,20 @@ class Child(asyncio.subprocess.SubprocessStreamProtocol):
         try:
             self.stdin.close()
             if not await self.wait():
-                self._signal(signal.SIGTERM)
+                self._end(by_force=False)
                 await self.wait()
         finally:
             if not self.exited.is_set():
-                self._signal(signal.SIGKILL)
+                self._end(by_force=True)
                 await self.wait()
             self._process.close()
 
-    def _signal(self, number: int) -> None:
+    def _end(self, *, by_force: bool) -> None:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.get_pid(), number)
+            if hasattr(os, "killpg"):
+                os.killpg(self._process.get_pid(), signal.SIGKILL if by_force else signal.SIGTERM)
+            else:  # on Windows this is always by force, and spares what the program has started
+                self._process.terminate()
 
 
 @asynccontextmanager
