@@ -26,28 +26,37 @@ _SIGNATURES = {
 
 @frozen
 class Image:
-    """A PNG, JPEG, GIF or WebP image. The bytes decide the type, whatever the label says."""
+    """An image for a message or a tool's result: PNG, JPEG, GIF or WebP, of up to 5 MB.
+
+    The bytes decide the type, whatever `media_type` says.
+    """
 
     data: bytes = field(repr=False)
     media_type: str = ""
 
     @classmethod
     def from_path(cls, path: str | PathLike[str]) -> Self:
+        """Read an image from a file. Its type and size are checked when it is used."""
         with Path(path).open("rb") as file:
             return cls(file.read(MAX_IMAGE_BYTES + 1))
 
 
 @frozen
 class File:
-    """A document or a recording. It goes wherever an `Image` does."""
+    """A document or a recording of up to 20 MB. It goes wherever an `Image` does."""
 
     data: bytes = field(repr=False)
     media_type: str
+    """Its type, such as `application/pdf` or `audio/wav`."""
     name: str = ""
+    """The name that the model is shown."""
 
     @classmethod
     def from_path(cls, path: str | PathLike[str], media_type: str = "") -> Self:
-        """The name's ending gives the type, unless `media_type` does."""
+        """Read a file from disk. The ending of its name gives the type, unless `media_type` does.
+
+        Raises ValueError if the type is not given and cannot be told from the name.
+        """
         name = Path(path).name
         if not (media_type := media_type or type_by_name(name)):
             raise ValueError(f"The type of {name!r} is not known. Pass media_type.")

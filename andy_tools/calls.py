@@ -15,6 +15,8 @@ MaybeAwaitable: TypeAlias = T | Awaitable[T]
 
 @frozen
 class Invocation:
+    """A tool call whose arguments are valid, as `before_tool` and `after_tool` hooks see it."""
+
     tool: Tool
     arguments: Mapping[str, Any]
     """The keyword arguments that the function will get: validated, with defaults filled in."""
@@ -24,14 +26,16 @@ class Invocation:
 
     @property
     def name(self) -> str:
+        """The name of the tool that is called."""
         return self.tool.name
 
 
 @frozen
 class Refuse:
-    """Return one from a hook to refuse what it was shown."""
+    """Return one from a hook or a prompt callback to say no."""
 
     reason: str
+    """Why it is refused, in words for the model or the user to read."""
 
 
 class CallDeferred(BaseException):

@@ -16,12 +16,15 @@ class Identity(Protocol):
     """The agent on whose behalf a tool runs."""
 
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """The agent's lasting id."""
 
     @property
-    def name(self) -> str | None: ...
+    def name(self) -> str | None:
+        """The agent's name, or None if it has none."""
 
-    def set_name(self, name: str | None) -> None: ...
+    def set_name(self, name: str | None) -> None:
+        """Name the agent, or remove its name with None."""
 
 
 @dataclass(slots=True)
@@ -41,25 +44,37 @@ class CallState:
 
 @dataclass(slots=True, kw_only=True)
 class ToolContext(Generic[DepsT]):
-    """Annotate a tool's parameter with this class to receive it. The model never sees it."""
+    """What a tool knows about the call that it serves.
+
+    Annotate a tool's parameter with this class to receive it. The model never sees that parameter.
+    """
 
     call_key: str = field(default_factory=lambda: uuid4().hex)
-    """Unique to this call, whatever id the model gave it. Use it as an idempotency key."""
+    """A key unique to this call, which stays the same on resuming. Use it for idempotency."""
     run_id: str | None = None
+    """The id of the run, or None for a call outside any agent."""
     working_directory: Path = field(default_factory=Path.cwd)
     identity: Identity | None = None
+    """The agent that made the call, or None for a call outside any agent."""
     values: Mapping[str, Any] = field(default_factory=dict)
     """What the host passed for this run, such as the current user."""
     deps: DepsT = NO_DEPS
     """What the run's scope built. `ToolContext[Deps]` gives it a type."""
     owner: str | None = None
+    """The owner for whom the run works, if it has one."""
     session_id: str | None = None
+    """The id of the session, if the run is in one."""
     on_progress: Callable[[str, float | None], None] | None = None
+    """The callback to which `report_progress` passes its arguments."""
     output: list[str] = field(default_factory=list)
+    """The pieces that `keep_output` has saved."""
     _state: CallState = field(default_factory=CallState, repr=False)
 
     def report_progress(self, message: str, fraction: float | None = None) -> None:
-        """Tell the host's listeners how the call is going. Safe to call from a thread."""
+        """Tell the host's listeners how the call is going. It is safe to call from a thread.
+
+        `fraction` is the share that is done, from 0 to 1.
+        """
         if self.on_progress is not None:
             self.on_progress(message, fraction)
 

@@ -49,6 +49,8 @@ class Scope:
 
 @dataclass(slots=True)
 class ToolStatistics:
+    """Counts of one tool's calls, and the time that they took in all."""
+
     successes: int = 0
     failures: int = 0
     seconds: float = 0.0
@@ -59,7 +61,26 @@ class _NotRunError(Exception):
 
 
 class ToolExecutor:
-    """Runs calls. Whatever goes wrong comes back as an error result; only cancellation raises."""
+    """Runs tool calls: it validates the arguments, checks permission and applies the timeout.
+
+    Whatever goes wrong comes back as an error result. Only cancellation raises.
+
+        executor = ToolExecutor(ToolRegistry([order_status]))
+        result = await executor.execute("order_status", {"order_id": "A-1042"})
+
+    Args:
+        registry: The tools that may be called.
+        permissions: The rules for every call. An agent or a run may add its own.
+        prompt: Puts a `PermissionRequest` or a `Question` to a person, and returns the answer.
+        reviewer: Decides in the `auto` edit mode. True allows the call, `Refuse` refuses it, and
+            False leaves it to a person.
+        data_directory: Where "always" answers and trust are stored. The default is the user's.
+        working_directory: The folder for calls that bring no context of their own.
+        timeout: Seconds for a tool that sets no timeout itself. None means no limit.
+        max_threads: How many sync tools may run at once.
+        secrets: Strings to hide from results. Those under 12 characters are ignored.
+        clock: The source of time for timeouts and statistics.
+    """
 
     def __init__(
         self,
@@ -89,6 +110,7 @@ class ToolExecutor:
 
     @property
     def working_directory(self) -> Path:
+        """The folder that was given, or else the process's current one."""
         return self._folder or Path.cwd()
 
     async def execute(
@@ -100,7 +122,15 @@ class ToolExecutor:
         scope: Scope | None = None,
         on_start: Callable[[Invocation], Awaitable[None]] | None = None,
     ) -> ToolResult:
-        """Run one call. `arguments` is a mapping or the JSON text that a model wrote."""
+        """Run one call, and return its result. A failure is a result with `is_error` set.
+
+        Args:
+            name: The tool's name.
+            arguments: A mapping, or the JSON text that a model wrote.
+            context: What the tool is told about the call. The default is a new one.
+            scope: An agent's own tools, hooks and permissions. Agents pass it; hosts need not.
+            on_start: Awaited once the call is permitted, just before the tool runs.
+        """
         scope = scope or Scope(self.registry.toolbox)
         secrets = [*self._secrets, *scope.secrets] if scope.secrets else self._secrets
         try:
@@ -127,6 +157,7 @@ class ToolExecutor:
         return sanitised(result, secrets)
 
     def close(self) -> None:
+        """Release the threads of sync tools. A later call starts new ones."""
         self._runner.close()
 
     def _edits(self, call: Invocation, scope: Scope, secrets: Sequence[str]) -> "Edits":

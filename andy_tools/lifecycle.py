@@ -8,7 +8,15 @@ from andy_tools.registry import ToolRegistry
 
 
 class Toolset:
-    """Decorates an async generator that opens a resource, yields its tools, then closes it."""
+    """Decorates an async generator that opens a resource, yields its tools and then closes it.
+
+    Pass the result in `AndyContainer(tools=...)`. Its tools exist while `lifespan()` is open.
+
+        @Toolset
+        async def database():
+            async with connect() as db:
+                yield [partial(find_order, db)]
+    """
 
     def __init__(
         self, generator: Callable[[], AsyncIterator[Iterable[Callable[..., Any]]]]

@@ -14,25 +14,33 @@ ALLOWING_ANSWERS = ("once", "always", "always-prefix", "trust")
 
 @frozen(kw_only=True)
 class PermissionRequest:
-    """Answer "once", "always", "always-prefix", "trust", "deny", or `Refuse(reason)`."""
+    """Asks the host's prompt callback whether a tool call may run.
+
+    Answer "once", "always", "always-prefix" or "trust" to allow the call. Answer "deny" or
+    `Refuse(reason)` to refuse it.
+    """
 
     tool: str
+    """The tool's name."""
     arguments: Mapping[str, Any]
+    """The arguments as the model wrote them, with any hook's changes."""
     reasons: tuple[str, ...]
     """Why this call needs a person, one line for each thing that does."""
     always_rules: tuple[str, ...]
-    """The rules that "always" would store. Empty if none would be honest: do not offer it."""
+    """The rules that "always" would store. Do not offer that answer if there are none."""
     can_trust: bool
     """Whether to offer "trust", which allows this call and trusts the working directory."""
     context: ToolContext
     prefix_rules: tuple[str, ...] = ()
-    """What "always-prefix" would store: `always_rules`, with everyday commands widened to any
-    arguments, as in `run_shell(git commit *)`. Empty if none can be widened: do not offer it."""
+    """The rules that "always-prefix" would store. Do not offer that answer if there are none.
+
+    They are `always_rules` with everyday commands widened, as in `run_shell(git commit *)`.
+    """
 
     async def diff(self) -> str:
-        """A unified diff of what the call would do to the files as they are now.
+        """Return a unified diff of what the call would do to the files as they are now.
 
-        Empty if it edits no file, or would fail.
+        It is empty if the call edits no file, or would fail.
         """
         if (edits := state_of(self.context).edits) is None:
             return ""
@@ -43,10 +51,14 @@ class PermissionRequest:
 
 @frozen(kw_only=True)
 class Question:
-    """From `ask_user` or an MCP server. Answer with text, or `Refuse(reason)`."""
+    """A question for the host's prompt callback, as from `ask_user` or an MCP server.
+
+    Answer with text, or decline with `Refuse(reason)`.
+    """
 
     text: str
     options: tuple[str, ...] = ()
+    """Answers to offer the person. It is empty for an open question."""
     form: Mapping[str, Any] | None = None
     """A JSON Schema, when the answer should be a JSON object."""
     context: ToolContext

@@ -70,31 +70,43 @@ class Toolbox:
 
 
 class ToolRegistry:
-    """Tools by name. Changes reach running agents at their next model request."""
+    """Holds tools by name. A change reaches running agents at their next model request.
+
+    It can be iterated over for its tools, and `name in registry` works.
+
+    Args:
+        tools: Tools, or plain functions to make tools of.
+        reserved: Names in lower case that MCP servers and plugins may not take.
+    """
 
     def __init__(
         self, tools: Iterable[Callable[..., Any]] = (), *, reserved: Iterable[str] = ()
     ) -> None:
-        """`reserved` names are kept from MCP servers and plugins."""
         self._reserved = frozenset(reserved)
         self.toolbox = Toolbox()
         for tool in tools:
             self.register(tool)
 
     def register(self, function: Callable[..., Any]) -> Tool:
+        """Add a tool or a plain function, and return it as a `Tool`.
+
+        Raises ValueError if its name is in use.
+        """
         tool = as_tool(function)
         self.toolbox = self.toolbox.extended([tool])
         return tool
 
     def unregister(self, name: str) -> None:
+        """Remove the tool of that name, if there is one."""
         self.toolbox = Toolbox(tool for tool in self if tool.name != name)
 
     def replace(self, old: Iterable[Tool], new: Iterable[Tool]) -> None:
-        """Swap one source's tools in a single step, so that no run sees half of them."""
+        """Remove the `old` tools and add the `new` in one step, so that no run sees half of it."""
         leaving = set(old)
         self.toolbox = Toolbox(tool for tool in self if tool not in leaving).extended(new)
 
     def get(self, name: str) -> Tool | None:
+        """Return the tool of that name, or None."""
         return self.toolbox.by_name.get(name)
 
     def __contains__(self, name: object) -> bool:

@@ -25,13 +25,15 @@ _URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s]{1,500}@")
 
 @frozen
 class ToolResult:
-    """Return one from a tool to give more than a value."""
+    """The outcome of a tool call. Return one from a tool to give more than a plain value."""
 
     text: str = ""
+    """What the model reads."""
     _: KW_ONLY
     images: Sequence[Image] = ()
     files: Sequence[File] = ()
     is_error: bool = False
+    """Whether the model is told that the call failed."""
     outcome_unknown: bool = False
     """The call failed, but may have taken effect or may still do so."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
@@ -39,7 +41,7 @@ class ToolResult:
     ends_run: bool = False
     """The text is the run's final answer, so the model is not asked again."""
     raised: str = field(default="", compare=False)
-    """The type of an exception that the tool did not mean to show. `text` quotes its message."""
+    """The type name of an unexpected exception, or "". Andy sets it; `text` has the message."""
 
     def __post_init__(self) -> None:
         if self.images != () or self.files != ():
@@ -81,7 +83,10 @@ class Deferred:
 
 
 class ToolError(Exception):
-    """Raise from a tool to give the model this message, and the output so far, as a failure."""
+    """Raise one from a tool to fail the call with a message for the model.
+
+    `output` is what the tool produced before it failed. The model gets that too.
+    """
 
     def __init__(self, message: str, *, output: str = "") -> None:
         super().__init__(message)

@@ -10,7 +10,10 @@ from andy_tools.support.text import did_you_mean
 
 @dataclass(frozen=True, slots=True, init=False)
 class ToolSelection:
-    """Tool names or patterns such as `orders_*`. With no `include`, every tool is included."""
+    """Narrows the tools that an agent or a run may use, by names or patterns like `orders_*`.
+
+    With no `include`, every tool is included. `exclude` wins over `include`.
+    """
 
     include: tuple[str, ...] | None
     exclude: tuple[str, ...]
@@ -20,6 +23,7 @@ class ToolSelection:
         object.__setattr__(self, "exclude", _names(exclude))
 
     def allows(self, name: str) -> bool:
+        """Return whether a tool of that name is included and not excluded."""
         included = self.include is None or any(fnmatchcase(name, p) for p in self.include)
         return included and not any(fnmatchcase(name, p) for p in self.exclude)
 

@@ -55,7 +55,11 @@ class ToolOptions(TypedDict, total=False):
 
 
 class Tool(Generic[P, R]):
-    """A function that a model may call. Calling it from Python calls the function unchanged."""
+    """A function that a model may call, with its name, description, schema and effect.
+
+    Make one with `@tool`, which lists the options. Calling it from Python calls the function
+    directly, with no validation and no permission check.
+    """
 
     _guidance = ""
     """Its source's words for the system prompt of an agent that is offered it."""
@@ -74,6 +78,7 @@ class Tool(Generic[P, R]):
         self._options = options
         self.description = options.get("description", self._signature.description)
         self.parameters = self._signature.parameters
+        """The JSON Schema of its arguments, as the model gets it."""
         self.context_parameter = self._signature.context_parameter
         self.effect: Effect = options.get("effect", "write")
         self.polling = options.get("polling", False)
@@ -123,13 +128,16 @@ class Tool(Generic[P, R]):
 
     @cached_property
     def declaration(self) -> bytes:
-        """Name, description and parameters as JSON, encoded once for every request."""
+        """The name, description and parameters as JSON, encoded once and reused by each request."""
         return to_json(
             {"name": self.name, "description": self.description, "parameters": self.parameters}
         )
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the keyword arguments for the function, or raise ArgumentError."""
+        """Check a model's arguments, and return the keyword arguments for the function.
+
+        Raises a ValueError that says what is wrong with them.
+        """
         try:
             return self._signature.validate(arguments)
         except ArgumentError:
@@ -163,15 +171,26 @@ def tool(
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a tool of a typed sync or async function.
 
+    The type hints give the schema, and the docstring describes the tool to the model.
+
+        @tool(effect="read")
+        async def order_status(order_id: str) -> str:
+            '''Look up an order.'''
+
     Args:
         name: Defaults to the function's name.
         description: Defaults to the docstring.
-        effect: `read`, `idempotent`, `write` (the default) or `destructive`.
+        effect: `read`, `idempotent`, `write` (the default) or `destructive`. Reads run side by
+            side. Only reads and idempotent calls run again after a crash. A destructive call
+            needs a permission rule or an approval.
         polling: Repeating the call with the same outcome is expected, not a lack of progress.
         needs_approval: A person must approve each call.
         parallel: It may run beside other calls although it is not a read.
-        timeout: Seconds or a timedelta. Defaults to the executor's.
+        timeout: Seconds or a timedelta, or `math.inf` for none. Defaults to the executor's.
         parameters: A ready JSON Schema, for a `**kwargs` function.
+
+    Raises:
+        TypeError, ValueError: The function or an option cannot be used. The message says why.
     """
     if function is None:
         return lambda function: tool(function, **options)

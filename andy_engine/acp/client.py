@@ -36,7 +36,18 @@ class _FailedError(Exception):
 
 
 class AcpAgent:
-    """Each prompt starts `command`, and ends it. `tools` are the names or patterns to lend it."""
+    """Runs another program's agent over ACP, as a tool (`as_tool`) or as an agent's model.
+
+    Each prompt starts the program afresh, and ends it. Its requests for permission are judged by
+    the run's own permissions.
+
+    Args:
+        command: The program and its arguments, as a list or one line. No shell reads it.
+        name: The name of the tool or the model.
+        env: Its environment, besides a few harmless variables such as PATH and HOME.
+        tools: Names or patterns of the run's tools to lend it.
+        timeout: Seconds that it may take over one prompt.
+    """
 
     def __init__(
         self,
@@ -60,6 +71,10 @@ class AcpAgent:
         self._prompted: WeakKeyDictionary[Run, int] = WeakKeyDictionary()
 
     def as_tool(self, *, description: str, needs_approval: bool = False) -> Tool:
+        """Return a tool that gives the agent a `task`, and returns its answer.
+
+        `description` tells the model what the agent is good for.
+        """
         name = self.profile.name
 
         async def delegate(task: str) -> ToolResult:
@@ -87,7 +102,10 @@ class AcpAgent:
         )
 
     async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
-        """No outcome is one that the engine would try again: not cut off, empty or transient."""
+        """Send the conversation to the agent as one prompt, and return its answer.
+
+        The agent acts on its own, so a failure is a `ProviderError` that is never retried.
+        """
         name, run = self.profile.name, current_run()
         try:
             if run is None or request.purpose != "turn":
@@ -116,7 +134,7 @@ class AcpAgent:
         return ModelReply(message, Usage(used.input_tokens, used.output_tokens) if used else None)
 
     async def aclose(self) -> None:
-        pass
+        """Do nothing, since no process outlives its prompt."""
 
     async def _prompt(self, run: Run, relay: Relay, text: str) -> schema.PromptResponse:
         folder, session_id, process = run.setup.working_directory, None, None

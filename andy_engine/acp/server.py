@@ -36,7 +36,11 @@ _ASKING: ContextVar["_Thread"] = ContextVar("andy_acp_thread")
 
 
 async def serve_acp(workspace: Workspace) -> None:
-    """`workspace` gives the container for an editor's folder, and the options of its sessions."""
+    """Serve an editor over ACP on standard input and output, until the input closes.
+
+    `workspace` takes a folder that the editor has opened. It returns the container for that
+    folder, and the options for its sessions. Anything printed goes to stderr.
+    """
     with os.fdopen(os.dup(1), "w") as wire:
         os.dup2(2, 1)  # whatever a tool or a library prints must miss the protocol
         with redirect_stdout(wire):

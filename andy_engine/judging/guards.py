@@ -27,7 +27,14 @@ def tool_guard(
     tools: Iterable[str] | None = None,
     on_error: OnError = "closed",
 ) -> Hooks:
-    """Fails closed. When the judge is unsure a person is asked; with none, the call is refused."""
+    """Return hooks that let a tool call run only if the judge answers yes to `question`.
+
+    If the judge is unsure, a person is asked. With nobody to ask, the call is refused.
+
+    Args:
+        tools: Names or patterns of the tools to guard. The default is all but the engine's own.
+        on_error: If the judge fails, "closed" refuses the call and "open" lets it through.
+    """
     covered = _covered(tools, on_error)
 
     async def check(call: Invocation) -> Refuse | None:
@@ -51,7 +58,12 @@ def content_guard(
     refusal: str = "I cannot help with that.",
     on_error: OnError = "closed",
 ) -> Hooks:
-    """Fails closed. It judges new user messages, and each reply's text; only a yes passes."""
+    """Return hooks that judge new user messages and each reply's text. Only a yes passes.
+
+    Args:
+        refusal: What is said in place of an answer when the text does not pass.
+        on_error: If the judge fails, "closed" refuses the text and "open" lets it through.
+    """
     _covered(None, on_error)
 
     async def check(text: str) -> Refuse | None:
@@ -74,7 +86,12 @@ def result_filter(
     tools: Iterable[str] | None = None,
     on_error: OnError = "closed",
 ) -> Hooks:
-    """Fails closed. A result that does not get a yes is withheld from the model."""
+    """Return hooks that withhold a tool's result from the model unless the judge answers yes.
+
+    Args:
+        tools: Names or patterns of the tools to filter. The default is all but the engine's own.
+        on_error: If the judge fails, "closed" withholds the result and "open" lets it through.
+    """
     covered = _covered(tools, on_error)
 
     async def check(call: Invocation, result: ToolResult) -> Refuse | None:
@@ -92,7 +109,11 @@ def completion_check(
     *,
     on_error: OnError = "open",
 ) -> Hooks:
-    """Fails open. Only a clear no sends the model back, and at most twice in a run."""
+    """Return hooks that send the model back to work if the judge says no to its final answer.
+
+    Only a clear no does so, and at most twice in a run. If the judge fails, `on_error="open"`
+    accepts the answer, and "closed" counts as a no.
+    """
     _covered(None, on_error)
 
     async def check(text: str, run: RunInfo) -> Refuse | None:

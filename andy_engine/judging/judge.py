@@ -43,7 +43,23 @@ _INSTRUCTIONS = (
 
 
 class Judge:
-    """Inside a run, what it spends is the run's. A failure is an uncertain answer with `error`."""
+    """Asks a model small questions about a state, and returns typed answers.
+
+    A failure does not raise: it gives an uncertain answer whose `error` says why. Inside a run,
+    what the judge spends counts as the run's.
+
+        answer = await Judge(llm).ask(message, "Is this a complaint?")
+        if answer.band == "yes": ...
+
+    Args:
+        llm: The model that answers.
+        bands: A value up to the first number is "no", and one from the second up is "yes".
+        budget: A budget of the judge's own.
+        timeout: Seconds for one request, its retries included.
+        max_output_tokens: The limit on a reply, to which a little is added for each question.
+        retry: How a failed request is retried.
+        clock: The source of time for the timeout and the retries.
+    """
 
     def __init__(
         self,
@@ -67,12 +83,16 @@ class Judge:
         self._clock = clock
 
     async def ask(self, state: object, question: Question | str) -> Answer:
-        """`state` is text, or anything that can be JSON. Plain text is a yes/no question."""
+        """Ask one question about `state`, which is text or anything that can be JSON.
+
+        A question that is a plain string is a `YesNo`.
+        """
         return (await self.ask_all(state, {"answer": question}))["answer"]
 
     async def ask_all(
         self, state: object, questions: Mapping[str, Question | str]
     ) -> dict[str, Answer]:
+        """Ask several questions about one state in one request. The answers have the same keys."""
         asked = {name: YesNo(q) if isinstance(q, str) else q for name, q in questions.items()}
         try:
             given = await self._request(state, asked) if asked else {}
@@ -85,7 +105,7 @@ class Judge:
     async def ask_each(
         self, states: Iterable[object], questions: Mapping[str, Question | str]
     ) -> list[dict[str, Answer]]:
-        """A request for each state, several at a time. The answers are in order."""
+        """Ask the same questions about each state, eight at a time, and answer in their order."""
         slots = asyncio.Semaphore(_CONCURRENT_STATES)
 
         async def one(state: object) -> dict[str, Answer]:
@@ -97,7 +117,10 @@ class Judge:
         return [task.result() for task in tasks]
 
     async def gate(self, state: object, question: str, prompt: Prompt | None) -> bool:
-        """Yes or no. When the model is unsure or fails, a person decides; with none, it is no."""
+        """Ask a yes/no question, and return whether the answer is yes.
+
+        If the model is unsure or fails, a person decides through `prompt`. With None, it is no.
+        """
         if (answer := await self.ask(state, question)).band != "uncertain" or prompt is None:
             return answer.band == "yes"
         text = f"{question}\n{one_line(_as_json(state), 2000)}"

@@ -13,27 +13,35 @@ _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0, "unsure": 0.5, "unce
 
 @frozen
 class Answer:
+    """A judge's answer to one question."""
+
     band: Band
+    """Where `value` falls among the judge's `bands`. For a `Choice` it is never "no"."""
     value: float | None = None
     """From 0 to 1: the chance of yes, the score, or the confidence in `choice`."""
     choice: str | None = None
+    """The option that was chosen, for a `Choice`."""
     error: str | None = None
     """Why there is no answer. The band is then uncertain."""
 
 
 @frozen
 class YesNo:
+    """A question whose answer is yes or no. A plain string means the same."""
+
     text: str
 
 
 @frozen
 class Score:
+    """A question whose answer is a number from 0, for not at all, to 1, for entirely."""
+
     text: str
 
 
 @frozen
 class Choice:
-    """`options` are names, or names with their descriptions."""
+    """A question whose answer is one of `options`: a list of names, or names and descriptions."""
 
     text: str
     options: Sequence[str] | Mapping[str, str]

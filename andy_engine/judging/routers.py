@@ -21,7 +21,10 @@ from andy_tools.tool import Tool
 
 
 def tool_relevance(judge: Judge) -> Hooks:
-    """Leaves out the tools that a request clearly does not need. That is no refusal."""
+    """Return hooks that leave out of a request the tools that the user clearly does not need.
+
+    This saves tokens and forbids nothing. If the judge fails or is unsure, a tool stays.
+    """
     unneeded_by = partial(_unneeded, judge, "tool")
 
     async def narrow(request: ModelRequest, run: RunInfo) -> ModelRequest | None:
@@ -35,7 +38,10 @@ def tool_relevance(judge: Judge) -> Hooks:
 
 
 def skill_relevance(judge: Judge, skills: Skills) -> Hooks:
-    """Leaves out of the catalogue the skills that a request clearly does not need."""
+    """Return hooks that leave out of the catalogue the skills that are clearly not needed.
+
+    If the judge fails or is unsure, a skill stays.
+    """
     unneeded_by = partial(_unneeded, judge, "skill")
 
     async def narrow(request: ModelRequest, run: RunInfo) -> ModelRequest | None:
@@ -53,7 +59,10 @@ def skill_relevance(judge: Judge, skills: Skills) -> Hooks:
 
 
 def agent_router(judge: Judge) -> Hooks:
-    """Chooses the type of a child whose parent named none."""
+    """Return hooks that choose a sub-agent's type when its parent names none.
+
+    If the judge fails or is unsure, the call is left as it is.
+    """
 
     async def choose(call: Invocation) -> Mapping[str, Any] | None:
         run = current_run()
@@ -71,7 +80,11 @@ def agent_router(judge: Judge) -> Hooks:
 
 
 def model_router(judge: Judge, routes: Mapping[str, LlmProvider]) -> Hooks:
-    """Chooses a run's model. Each key of `routes` says what its model is for."""
+    """Return hooks that choose each run's model from `routes`.
+
+    Each key of `routes` says what its model is for. If the judge fails or is unsure, the agent
+    keeps its own model.
+    """
     options = {str(number): use for number, use in enumerate(routes, 1)}
     question = Choice("Which model suits this request?", options)
 

@@ -14,7 +14,11 @@ _MAX_REQUEST_CHARS = 20_000
 
 
 def user_request() -> str:
-    """The user's words for this run, after the last few that give a bare "yes" its meaning."""
+    """Return what the user asked for in the current run, as text for a judge. Call it in a hook.
+
+    The last few earlier messages come first, so that a bare "yes" has a meaning. In a sub-agent,
+    its task comes last. Outside a run it returns "".
+    """
     run, texts = current_run(), list[str]()
     while run is not None:
         view, above = run.conversation.view, run.parent
@@ -30,7 +34,10 @@ def user_request() -> str:
 
 
 def unanswered_text() -> str:
-    """What the user has said in this run that the model has not yet replied to."""
+    """Return what the user has said in this run that the model has not yet replied to.
+
+    Call it in a hook. Outside a run it returns "".
+    """
     if (run := current_run()) is None:
         return ""
     view = run.conversation.view
@@ -39,7 +46,14 @@ def unanswered_text() -> str:
 
 
 class Approval:
-    """Lets a `before_tool` hook put a call to a person. With no prompt, a session pauses."""
+    """Lets a `before_tool` hook ask a person whether a call may run.
+
+    The question goes to the host's prompt callback. With none, a session pauses. An answer is
+    bound to `reason`, so give the same one each time that the hook sees the call.
+
+        async def guard(call: Invocation) -> Refuse | None:
+            return await Approval(call, "It spends money.").ask()
+    """
 
     def __init__(self, call: Invocation, reason: str) -> None:
         self._run, self._prompt = current_run(), state_of(call.context).prompt
@@ -56,16 +70,19 @@ class Approval:
 
     @property
     def is_possible(self) -> bool:
-        """There is someone to ask."""
+        """Whether there is anyone to ask."""
         return self._prompt is not None
 
     @property
     def is_under_way(self) -> bool:
-        """The run was resumed after this was asked or the call began, so only `ask` may decide."""
+        """Whether the run has resumed since this was asked, or since the call started.
+
+        If so, do not decide afresh: return what `ask` gives.
+        """
         return self._has_passed or was_put_off(self._request)
 
     async def ask(self) -> Refuse | None:
-        """What the hook should return."""
+        """Ask, and return what the hook should: None if the call may run, or else a `Refuse`."""
         if self._has_passed:
             return None
         if self._prompt is None:

@@ -11,6 +11,8 @@ MAX_BYTES = 500_000_000
 
 
 class MediaError(RuntimeError):
+    """A media job failed. If `outcome_unknown` is set, the service may still charge for it."""
+
     def __init__(
         self, message: str, *, outcome_unknown: bool = False, _may_pass: bool = False
     ) -> None:
@@ -21,14 +23,17 @@ class MediaError(RuntimeError):
 
 
 class JobFailedError(MediaError):
-    """The service itself says so."""
+    """The service reports that the job failed, so there is nothing to cancel."""
 
 
 @frozen
 class MediaResult:
+    """What a media job produced: a file's bytes in `data`, or a transcript in `text`."""
+
     data: bytes = field(default=b"", repr=False)
     text: str = ""
     cost: Decimal | None = None
+    """What it cost in dollars, or None if that is not known."""
 
 
 class Pending(NamedTuple):

@@ -20,6 +20,8 @@ from andy_tools.tool import Tool
 
 
 class Media:
+    """Runs the media verbs, such as `generate_image`, that the `media` setting configures."""
+
     def __init__(
         self, verbs: Mapping[str, MediaSettings], *, environment: Mapping[str, str], clock: Clock
     ) -> None:
@@ -30,6 +32,7 @@ class Media:
 
     @cached_property
     def tools(self) -> list[Tool]:
+        """A tool for each configured verb."""
         return [tool_of(verb) for verb in self._verbs.values()]
 
     async def run(
@@ -41,7 +44,19 @@ class Media:
         on_progress: OnProgress | None = None,
         **inputs: Any,
     ) -> MediaResult:
-        """A file input is a path. Raises MediaError if the job fails."""
+        """Submit one job, wait for it, and return its result.
+
+        Args:
+            verb: A key of the `media` setting.
+            budget: A budget to charge for the job.
+            on_progress: Called after each poll with the job's status, and the share that is done
+                or None.
+            inputs: The verb's inputs, such as `prompt`. For a file, pass its path.
+
+        Raises:
+            ValueError: There is no such verb, or an input is wrong.
+            MediaError: The job failed or timed out, or the budget does not cover it.
+        """
         if (chosen := self._verbs.get(verb)) is None:
             raise ValueError(
                 f"The `media` setting has no {verb!r}.{did_you_mean(verb, self._verbs)}"

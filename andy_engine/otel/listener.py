@@ -63,7 +63,16 @@ class _Invocation:
 
 
 class OpenTelemetryListener:
-    """It makes each span current in the task that does the work, so a tool's own spans nest."""
+    """A listener that turns events into OpenTelemetry spans and metrics.
+
+    It follows the GenAI semantic conventions. Spans that a tool makes nest under its call's span.
+
+    Args:
+        tracer_provider: The default is the global one.
+        meter_provider: The default is the global one.
+        agent_name: The agent's name in spans and metrics. Sub-agents' names are added to it.
+        capture_content: Also record prompts, replies, and tools' arguments and results.
+    """
 
     def __init__(
         self,

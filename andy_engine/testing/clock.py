@@ -22,7 +22,10 @@ class _Timer:
 
 
 class FakeClock(Clock):
-    """`advance` and `sleep` move the time at once, and fire the timeouts that fall due."""
+    """A clock for tests, whose time moves only through `advance` and `sleep`.
+
+    Neither really waits, and both fire the timeouts that fall due.
+    """
 
     def __init__(self) -> None:
         self._elapsed = 0.0
@@ -32,24 +35,31 @@ class FakeClock(Clock):
         """Every wait that was asked for, such as those between retries."""
 
     def now(self) -> float:
+        """Return the fake seconds since the Unix epoch. They start at 1,700,000,000."""
         return _START + self._elapsed
 
     def monotonic(self) -> float:
+        """Return the seconds by which the clock has moved."""
         return self._elapsed
 
     def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
+        """Call `callback` once the clock has moved on by `seconds`."""
         self._timers.append(timer := _Timer(self._elapsed + seconds, callback, self._timers))
         if seconds <= 0:  # it is due already
             asyncio.get_running_loop().call_soon(self.advance, 0)
         return timer
 
     def advance(self, seconds: float) -> None:
+        """Move the clock on by `seconds`, and call the timers that fall due, in order."""
         until = self._elapsed + seconds
         while self._fire_next(until):
             pass
 
     async def sleep(self, seconds: float) -> None:
-        """Sleepers overlap as in real time: the clock moves on only once other tasks are still."""
+        """Move the clock on by `seconds` once other tasks are still, and note it in `sleeps`.
+
+        Several sleepers overlap, as they would in real time.
+        """
         self.sleeps.append(seconds)
         until = self._elapsed + seconds
         self._wake_times.append(until)

@@ -51,10 +51,10 @@ class _Exchange:
 
 
 class RecordingProvider:
-    """Passes requests to `provider`, and writes each with its outcome as a line of `path`.
+    """Passes requests to `provider`, and records each with its outcome for `ReplayProvider`.
 
-    `varying` lists text that will differ on replay, such as a temporary folder. The current
-    folder is always treated so. Keys and headers never reach the file.
+    The file at `path` is overwritten. Keys and headers never reach it. `varying` lists text that
+    will differ on replay, such as a temporary folder. The current folder always counts as such.
     """
 
     def __init__(
@@ -69,6 +69,7 @@ class RecordingProvider:
         self._append(_Header("andy.recording", 2, self.profile))
 
     async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
+        """Pass the request on, and record its reply, its failure or its cancellation."""
         try:
             reply = await self._provider.complete(request, deltas)
         except ProviderError as e:
@@ -82,6 +83,7 @@ class RecordingProvider:
         return reply
 
     async def aclose(self) -> None:
+        """Close the provider that is being recorded."""
         await self._provider.aclose()
 
     def _append(self, line: _Header | _Exchange) -> None:
@@ -90,7 +92,11 @@ class RecordingProvider:
 
 
 class ReplayProvider(ScriptedProvider):
-    """Answers from a recording, and fails on the first request that differs from it."""
+    """Answers from a recording, offline, and fails on the first request that differs from it.
+
+    `varying` gives today's values for what the `RecordingProvider` listed, in the same order.
+    Raises ValueError if `path` is not a recording that this version can read.
+    """
 
     def __init__(self, path: str | PathLike[str], *, varying: Iterable[object] = ()) -> None:
         self._placeholders = _placeholders(varying)
@@ -114,6 +120,7 @@ class ReplayProvider(ScriptedProvider):
         self.profile = header.profile
 
     async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
+        """Answer as the model did. Raises ScriptError if the request is not the recorded one."""
         if not (self._is_first_version and request.purpose == "summary"):
             return await super().complete(request, deltas)
         if not self._summaries:

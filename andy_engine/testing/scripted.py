@@ -20,25 +20,35 @@ class ScriptError(AssertionError):
 
 
 def call(name: str, /, **arguments: Any) -> ToolCall:
-    """A step that calls a tool. A list of them is one round."""
+    """Return a script step that calls a tool. A list of them is one reply with several calls."""
     return ToolCall(name, json.dumps(arguments))
 
 
 def cut_off(text: str = "", *calls: ToolCall) -> AssistantMessage:
-    """A step that hits the output limit."""
+    """Return a script step whose reply is cut off by the output limit."""
     return AssistantMessage(text, calls, finish="length")
 
 
 async def hang(_: ModelRequest) -> NoReturn:
-    """A step that never answers."""
+    """Never answer. Put the function itself in a script, to test timeouts and cancellation."""
     while True:
         await asyncio.Event().wait()
 
 
 class ScriptedProvider:
-    """Each step is text, calls, a message, an exception, or a function of the request.
+    """A model for tests, which answers each request with the next step of a script.
 
-    As a context manager it calls `assert_finished` on the way out.
+    `requests` lists what it was sent. As a context manager, it calls `assert_finished` on leaving.
+
+        llm = ScriptedProvider([call("order_status", order_id="A-1"), "It has shipped."])
+        container = AndyContainer(tools=[order_status], llm_provider=llm)
+
+    Args:
+        steps: Each is text, a `call`, a list of calls, an `AssistantMessage`, a `ModelReply`, an
+            exception to raise, or a function from the request to one of those.
+        name: The model's name.
+        context_window: Its window in tokens.
+        prices: Its prices, for testing costs and budgets.
     """
 
     def __init__(
@@ -55,6 +65,7 @@ class ScriptedProvider:
         self._failure: AssertionError | None = None
 
     async def complete(self, request: ModelRequest, deltas: DeltaSink | None = None) -> ModelReply:
+        """Answer with the next step. Raises ScriptError if there is none left."""
         self.requests.append(request)
         try:
             if len(self.requests) > len(self._steps):
@@ -76,7 +87,7 @@ class ScriptedProvider:
         return reply
 
     async def aclose(self) -> None:
-        pass
+        """Do nothing, since there is nothing to close."""
 
     def assert_finished(self) -> None:
         """Fail if there was a request too many or too few, or a step's own assertion failed."""

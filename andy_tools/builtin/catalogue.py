@@ -23,7 +23,17 @@ def check_names(names: Iterable[str]) -> list[str]:
 
 
 class BuiltinTools:
-    """`names` may hold "*": all but `edit_notebook`, and `web_search` only with a provider."""
+    """Builds the built-in tools for files, commands and the web, and lists them in `tools`.
+
+    With a container, use the `builtin_tools` setting instead.
+
+    Args:
+        names: The tools to build. "*" means all but `edit_notebook`, and includes `web_search`
+            only if there is a provider for it.
+        web_search: An async function from a query to its results.
+        resolver: An async function from a host name to its addresses, in place of DNS.
+        clock: The source of time for commands' timeouts.
+    """
 
     def __init__(
         self,
@@ -64,6 +74,6 @@ class BuiltinTools:
         self.tools: list[Tool] = [tool for tool in found if tool.name in chosen]
 
     async def aclose(self) -> None:
-        """End every background command."""
+        """End every command that is still running."""
         if self._end_tasks is not None:
             await self._end_tasks()

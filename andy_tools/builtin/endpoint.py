@@ -23,10 +23,18 @@ def http_tool(
     headers: Mapping[str, str] | None = None,
     **options: Unpack[ToolOptions],
 ) -> Tool:
-    """`{name}` in the URL's path takes that argument. The rest go in the query, or a JSON body.
+    """Make a tool that calls one of your own HTTP endpoints.
 
-    `options` are those of `@tool`, and `name` is required. The effect defaults to read for GET,
-    destructive for DELETE, and write otherwise. Header values never reach the model.
+        http_tool("GET", "https://shop.example.com/orders/{order_id}", name="order")
+
+    Args:
+        method: The HTTP method. The effect defaults to `read` for GET and HEAD, `destructive`
+            for DELETE, and `write` otherwise.
+        url: `{name}` in its path takes that argument. The other arguments go in the query for
+            GET, HEAD and DELETE, and otherwise in a JSON body.
+        headers: Sent with each request. The model is not shown them.
+        options: Those of `@tool`. `name` is required, and `parameters` declares any arguments
+            that are not in the path.
     """
     method, parts, sent = method.upper(), urlsplit(url), dict(headers or {})
     if (

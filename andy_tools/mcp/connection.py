@@ -57,7 +57,7 @@ class Link:
         self.tokens: deque[str] = deque(maxlen=8)
         self.process: child.Child | None = None
         self.status: int | None = None
-        """Of the latest POST."""
+        """The HTTP status of the latest POST."""
 
     def end(self) -> None:
         self.is_over = True

@@ -30,7 +30,29 @@ Sources = config.Source | Iterable[config.Source]
 
 
 class McpConnections:
-    """While entered, keeps the tools of the servers in `sources` in `registry`."""
+    """Connects to MCP servers, and keeps their tools in a registry while it is entered.
+
+    A container does this for its `mcp_config` setting. `changed` signals each new `McpStatus`.
+
+        async with McpConnections("mcp.json", registry) as servers:
+            print(servers.status)
+
+    Args:
+        sources: The path of an mcp.json file, its content as a mapping, or a list of those.
+        registry: Where the servers' tools go.
+        skills: Where the skills that the servers publish go.
+        credentials: For `perUser` servers: a function of a server's name and a user's id, which
+            returns a bearer token or None.
+        token_store: The SDK's `OAuthStore`, in place of files in `data_directory`.
+        working_directory: What `${workspaceFolder}` stands for.
+        launch_directory: Where stdio servers start. The default is `working_directory`.
+        data_directory: Where OAuth tokens are stored. The default is the user's.
+        environment: What `${VAR}` is read from. The default is this process's.
+        startup_timeout: Seconds that entering waits. A slower server's tools come later, unless
+            it is required.
+        timeout: Seconds for a call to a server that sets no `timeout` itself.
+        clock: The source of time for timeouts and backoff.
+    """
 
     def __init__(
         self,
@@ -83,6 +105,7 @@ class McpConnections:
 
     @property
     def status(self) -> dict[str, McpStatus]:
+        """The present status of each configured server, by its name."""
         return {
             name: self._remotes[name].status
             if name in self._remotes
@@ -91,10 +114,10 @@ class McpConnections:
         }
 
     async def reload(self, sources: Sources | None = None) -> None:
-        """Read the configuration again, and restart what has changed or is down.
+        """Read the configuration again, and restart the servers that have changed or are down.
 
-        `sources` replace the present ones until this is closed. If the configuration is
-        malformed, nothing changes.
+        `sources` replace the present ones until this is closed. Raises McpError if a required
+        server fails, or if the configuration is malformed, in which case nothing changes.
         """
         closings = self._closings
         async with self._reloading:
@@ -123,7 +146,10 @@ class McpConnections:
             await self._wait_for_starts()
 
     async def client(self, name: str, user_id: str | None = None) -> "Client":
-        """The SDK's client, for resources, prompts and tasks. Borrow it afresh for each use."""
+        """Return the SDK's client for a server, to reach its resources, prompts and tasks.
+
+        Its calls bypass the permissions. Ask again for each use, since reconnecting replaces it.
+        """
         return (await self._remote(name).connection(user_id).borrow()).client
 
     async def login(
@@ -133,7 +159,10 @@ class McpConnections:
         *,
         open_url: Callable[[str], MaybeAwaitable[object]] | None = None,
     ) -> None:
-        """Log in with this machine's browser, or with whatever `open_url` does."""
+        """Log in to a server with OAuth, in this machine's browser or through `open_url`.
+
+        `user_id` is for a `perUser` server. Raises McpError if the login fails.
+        """
         opener: Callable[[str], Awaitable[object]] | None = open_url and (
             lambda url: resolved(open_url(url))
         )
@@ -141,11 +170,15 @@ class McpConnections:
         await self._remote(name).connection(user_id).borrow(is_urgent=True)
 
     async def finish_login(self, name: str, callback_url: str, user_id: str | None = None) -> None:
-        """For a host that serves the redirect itself. Any process with the token store will do."""
+        """Finish an OAuth login whose redirect you serve yourself.
+
+        `callback_url` is the address that the browser was sent to. Any process that shares the
+        token store can call this.
+        """
         await self._remote(name).logins.finish(user_id, callback_url)
 
     async def logout(self, user_id: str) -> None:
-        """Close a user's connections, and delete their stored tokens for every server."""
+        """Close a user's connections to the `perUser` servers, and delete their stored tokens."""
         for remote in list(self._remotes.values()):
             await remote.forget(user_id)
 

@@ -2,7 +2,7 @@
 
 
 class McpError(RuntimeError):
-    """A configuration is wrong, or a server cannot be used. It never shows a secret."""
+    """An MCP configuration is wrong, or a server cannot be used. The message holds no secret."""
 
 
 class LoginRequiredError(McpError):

@@ -106,12 +106,15 @@ def _digest(name: bytes) -> str:
 
 
 def is_trusted(folder: Path, data_directory: Path | None = None) -> bool:
-    """Whether a person has trusted this real folder."""
+    """Return whether a person has trusted this folder. Links in its path are resolved first."""
     return GrantStore(data_directory).load(folder.resolve()).trusted
 
 
 def trust(folder: Path, data_directory: Path | None = None) -> None:
-    """Remember it as a prompt's answer "trust" does."""
+    """Trust a folder from now on, as the answer "trust" to a `PermissionRequest` does.
+
+    Raises ValueError for the root of the file system, or if the trust cannot be stored.
+    """
     if (real := folder.resolve()) == real.parent:
         raise ValueError("The root of the file system cannot be trusted.")
     (store := GrantStore(data_directory)).add(real, trusted=True)
@@ -122,14 +125,18 @@ def trust(folder: Path, data_directory: Path | None = None) -> None:
 
 
 def granted(folder: Path, data_directory: Path | None = None) -> Sequence[str]:
-    """The rules that people's "always" answers have stored for this real folder, oldest first."""
+    """Return the rules that "always" answers have stored for this folder, oldest first.
+
+    Those stored for an owner's runs are not among them.
+    """
     return GrantStore(data_directory).load(folder.resolve()).allow
 
 
 def revoke(folder: Path, rule: str | None, data_directory: Path | None = None) -> bool:
     """Take back one of the `granted` rules or, with None, all of them and the folder's trust.
 
-    It holds from the next call, in running agents too. False if there was nothing to take back.
+    It holds from the next call, in running agents too. Returns False if there was nothing to take
+    back, and raises ValueError if the change cannot be stored.
     """
     held = (store := GrantStore(data_directory)).load(real := folder.resolve())
     if not (held.trusted or held.allow if rule is None else rule in held.allow):

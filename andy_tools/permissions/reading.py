@@ -13,6 +13,6 @@ class Reading:
     paths: Sequence[str]
     is_recursive: bool = False
     follows_links: bool = False
-    """Those that it meets below `paths`."""
+    """Whether it follows the links that it meets below `paths`."""
     git_folder: str | None = None
     """Where git starts to look for a repository."""

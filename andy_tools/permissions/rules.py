@@ -56,7 +56,13 @@ EditMode = Annotated[Literal["always-ask", "accept-edits", "auto"], BeforeValida
 
 
 class Permissions(BaseModel):
-    """A rule is a tool-name pattern with an optional subject. Deny beats ask; ask beats allow."""
+    """Says which tool calls may run, which need a person's approval, and which are refused.
+
+    A rule is a pattern for a tool's name, with an optional path, command or URL in brackets.
+    Deny beats ask, and ask beats allow.
+
+        Permissions(allow=["run_shell(git status *)"], deny=["read_file(secrets/**)"])
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -66,16 +72,23 @@ class Permissions(BaseModel):
     allowed_paths: Given[Sequence[Path], Sequence[str | Path]] = default(())
     """Folders that count as inside the boundary, besides the working directory."""
     processes: bool = True
+    """False refuses `run_shell`."""
     network: bool = True
+    """False refuses the tools that use the network, such as the web tools and `http_tool`."""
     private_hosts: Sequence[str] = ()
     """Names, addresses or networks that the web tools may reach although they are not public."""
     trusted: bool = False
     """Trust the working directory without asking anyone."""
     edit_mode: EditMode = "accept-edits"
+    """Who approves edits in a trusted folder: nobody, a person, or (`auto`) a reviewer model."""
     sandbox: bool = False
+    """On Linux, confine `run_shell`: no network, and writes only inside the boundary."""
 
     def plus(self, other: "Permissions | None") -> "Permissions":
-        """Add an agent's or a run's permissions. They cannot lift a denial or a switch."""
+        """Return these permissions with an agent's or a run's added.
+
+        `other` can allow more. It cannot lift a denial, an ask, a switch or the sandbox.
+        """
         if other is None:
             return self
         lists = ("allow", "ask", "deny", "allowed_paths", "private_hosts")

@@ -30,7 +30,7 @@ _Words = Annotated[
 
 
 class PluginError(RuntimeError):
-    """A plugin was not loaded, and nothing has changed."""
+    """A plugin could not be read, approved, loaded or unloaded. Nothing has changed."""
 
 
 class _Manifest(BaseModel):
@@ -62,13 +62,16 @@ class Origin(NamedTuple):
 
 @frozen(kw_only=True)
 class Plugin:
+    """Describes a plugin: what its manifest says, where it is, and a hash of its content."""
+
     name: str
     version: str
     description: str
     tools: tuple[str, ...]
+    """The names of the tools that its manifest declares."""
     folder: Path
     digest: str
-    """Of every file's name and content. An approval holds for this alone."""
+    """A hash of every file's name and content. An approval holds for this digest alone."""
     _origin: Origin = field(repr=False)
 
 

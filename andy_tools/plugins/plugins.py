@@ -23,7 +23,15 @@ from andy_tools.tool import Tool
 
 
 class Plugins:
-    """A plugin is not sandboxed. What is enforced is the decision to load it."""
+    """Loads and unloads plugins, whose tools then join or leave a registry.
+
+    A plugin is not sandboxed: once approved, it runs with all the rights of this process.
+
+    Args:
+        registry: Where the plugins' tools go.
+        prompt: Asked to approve a plugin that is loaded without a `digest`.
+        data_directory: Where its "always" answers are stored. The default is the user's.
+    """
 
     def __init__(
         self,
@@ -39,14 +47,15 @@ class Plugins:
 
     @property
     def loaded(self) -> list[Plugin]:
+        """The plugins that are loaded now, oldest first."""
         return [plugin for plugin, _ in self._loaded.values()]
 
     def installed(self) -> list[str]:
-        """The names of the installed packages' plugins. None is loaded unasked."""
+        """Return the names of the plugins that installed packages offer. It loads none of them."""
         return manifest.installed()
 
     def inspect(self, source: str | PathLike[str]) -> Plugin:
-        """Read an installed plugin's or a folder's manifest and hash. None of its code runs."""
+        """Describe a plugin without running any of its code. `source` is as for `load`."""
         return manifest.examine(source)[0]
 
     async def load(
@@ -56,7 +65,17 @@ class Plugins:
         digest: str | None = None,
         settings: Mapping[str, Any] | None = None,
     ) -> Plugin:
-        """`digest` is the host's approval. Without one, the prompt is asked."""
+        """Approve a plugin, start it and register its tools.
+
+        Args:
+            source: An installed plugin's name, or a folder.
+            digest: The digest of the content that you have reviewed. Without one, the plugin
+                needs a stored approval or a yes from the prompt.
+            settings: Passed to the plugin.
+
+        Raises:
+            PluginError: It is not approved, a name is in use, or it failed to start.
+        """
         plugin, files = await asyncio.to_thread(manifest.examine, source)
         self._check_names(plugin)
         await self._approve(plugin, digest)
@@ -81,12 +100,16 @@ class Plugins:
         return plugin
 
     async def unload(self, name: str) -> None:
-        """Its tools leave running agents at their next request. Its process, if any, ends."""
+        """Remove a plugin's tools, and end its process if it has one.
+
+        Running agents lose the tools at their next request. Raises PluginError if it is not loaded.
+        """
         if name not in self._loaded:
             raise PluginError(f"No plugin {name!r} is loaded.{did_you_mean(name, self._loaded)}")
         await self._loaded.pop(name)[1].aclose()
 
     async def aclose(self) -> None:
+        """Unload every plugin, the newest first."""
         async with AsyncExitStack() as stack:
             for name in list(self._loaded):
                 stack.push_async_callback(self.unload, name)

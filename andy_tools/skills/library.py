@@ -29,7 +29,13 @@ _PAGE_CHARS = 15_000
 
 
 class Skills:
-    """`folders` are nearest first. While there are skills, `registry` holds the `skill` tool."""
+    """Finds the skills in some folders and offers them to the model. Iterate over it for them.
+
+    Args:
+        folders: Where to look for SKILL.md files. Of two skills with one name, the one in the
+            earlier folder wins.
+        registry: It holds the `skill` tool for as long as there is a skill for the model.
+    """
 
     def __init__(
         self, folders: Iterable[str | PathLike[str]], registry: ToolRegistry | None = None
@@ -60,7 +66,10 @@ class Skills:
         self._merge()
 
     async def read(self, name: str) -> str:
-        """A skill's instructions, also of one that is kept from the model."""
+        """Return a skill's instructions, even if it is kept from the model.
+
+        Raises LookupError if there is no such skill.
+        """
         if (skill := self._by_name.get(name.lower())) is None:
             raise LookupError(f"There is no skill {name!r}.{did_you_mean(name, self._by_name)}")
         return (await skill._read(ToolContext(), None)).text

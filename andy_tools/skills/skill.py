@@ -11,8 +11,11 @@ from andy_tools.support.frozen import frozen
 
 @frozen(kw_only=True)
 class Skill:
+    """Describes one skill: instructions that a model loads when a task calls for them."""
+
     name: str
     description: str
+    """When to use it. The model sees this before it loads the skill."""
     source: str
     """Its file, or the server that publishes it."""
     for_model: bool = True

@@ -22,23 +22,32 @@ def to_timestamp(moment: Moment, now: float) -> float:
 
 
 class Timer(Protocol):
-    def cancel(self) -> None: ...
+    """A callback that `Clock.call_later` has scheduled."""
+
+    def cancel(self) -> None:
+        """Keep the callback from being called, if it has not been yet."""
 
 
 class Clock:
-    """Real time."""
+    """The source of time for deadlines, timeouts and retries. This one tells the real time.
+
+    In tests, pass `andy_engine.testing.FakeClock` in its place.
+    """
 
     def now(self) -> float:
-        """Seconds since the Unix epoch."""
+        """Return the seconds since the Unix epoch."""
         return time.time()
 
     def monotonic(self) -> float:
+        """Return a count of seconds that never goes back, for measuring durations."""
         return time.monotonic()
 
     def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
+        """Call `callback` on the running event loop after `seconds`."""
         return asyncio.get_running_loop().call_later(seconds, callback)
 
     async def sleep(self, seconds: float) -> None:
+        """Wait for `seconds`."""
         await asyncio.sleep(seconds)
 
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 MAX_ITEMS = 1_000_000
-"""Of an iterator, which may have no end."""
+"""The most items that are read from an iterator, which may have no end."""
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _KNOWN_TO_JSON = (str, int, float, bytes, bytearray, Enum, date, time, timedelta, re.Pattern)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")

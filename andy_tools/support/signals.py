@@ -86,6 +86,8 @@ class Listeners:
 
 
 class Signal(Generic[E]):
+    """A source of events of one kind, to which listeners can subscribe."""
+
     __slots__ = ("_kinds", "_listeners")
 
     def __init__(self, listeners: Listeners, kinds: type) -> None:

@@ -35,12 +35,18 @@ async def rehearse(
     same_call: SameCall | None = None,
     **options: Unpack[AgentOptions[Any]],
 ) -> Rehearsal:
-    """Play a session's user messages to its agent with `options` changed. No tool runs.
+    """Play a session's user messages to a changed agent, and report where it acts differently.
+
+    The model is really asked, but none of your tools runs: calls get their recorded results. The
+    session is not changed.
 
     Args:
+        session: The stored session to play.
         agent: A definition or its name, in place of the session's own.
+        values: The run's values for hooks and scopes, since those are not stored.
         same_call: Given a recorded call and a new one to the same tool with other arguments, says
             whether the recorded result answers the new one.
+        options: The agent's options to change, such as `system_prompt` or `model`.
     """
     check_option_names(options, AgentOptions.__annotations__)
     core = core_of(session)

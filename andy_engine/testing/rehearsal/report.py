@@ -20,22 +20,24 @@ class Take:
     """None if the run did not end, or was stopped at a call that the record cannot answer."""
     turns: int
     usage: Usage
-    """Without its children's, which a rehearsal does not run."""
+    """What it used, without its sub-agents, which a rehearsal does not run."""
 
 
 @frozen
 class Difference:
-    """The first place at which the two takes part."""
+    """The first place at which the rehearsed run differs from the recorded one."""
 
     kind: Literal["call", "missing_call", "stop_reason", "output", "wording", "unchecked"]
     ref: int
-    """That of the recorded reply, or of the message if it has none."""
+    """The ref of the recorded reply, or of the message if it got no reply."""
     recorded: str
     rehearsed: str
 
 
 @frozen
 class Exchange:
+    """One user message, with what the recorded agent and the changed agent did about it."""
+
     ref: int
     message: str
     recorded: Take
@@ -45,32 +47,36 @@ class Exchange:
 
 @frozen
 class Rehearsal:
-    """From `rehearse`. Print it to read it."""
+    """The report that `rehearse` returns. Print it for a readable summary."""
 
     session_id: str
     exchanges: tuple[Exchange, ...]
+    """One item for each run that a user began."""
     problem: str = ""
-    """Why it could not be played to its end."""
+    """Why it could not be played to its end, or "" if it was."""
     notes: tuple[str, ...] = ()
-    """Where the change did not reach."""
+    """Remarks on where your options did not apply, as after a handoff."""
 
     @property
     def differences(self) -> tuple[Difference, ...]:
+        """The first difference of each exchange that has one."""
         return tuple(each.difference for each in self.exchanges if each.difference)
 
     @property
     def passed(self) -> bool:
-        """It was played to its end, and the two did the same as far as the record goes."""
+        """Whether it was played to its end, with no difference but `wording` or `unchecked`."""
         return not self.problem and all(
             d.kind in ("wording", "unchecked") for d in self.differences
         )
 
     @property
     def recorded_usage(self) -> Usage:
+        """The tokens and cost of the recorded runs, in total."""
         return sum((each.recorded.usage for each in self.exchanges), NO_USAGE)
 
     @property
     def rehearsed_usage(self) -> Usage:
+        """The tokens and cost of the rehearsed runs, in total."""
         return sum((each.rehearsed.usage for each in self.exchanges), NO_USAGE)
 
     def __str__(self) -> str:

@@ -19,18 +19,29 @@ _CLOCK_SKEW_SECONDS = 5
 
 @frozen
 class Caller:
+    """Who is calling an `McpServer`. A tool finds it in `context.values["caller"]`."""
+
     id: str
     scopes: Set[str] = frozenset()
     claims: Mapping[str, Any] = field(default_factory=dict)
+    """The claims of the caller's token, or whatever your `authenticate` put here."""
 
 
 Authenticate = Callable[[Request], MaybeAwaitable[Caller | None]]
 
 
 class JwtAuth:
-    """Verifies another server's access tokens. `scopes` maps tool-name patterns to what they need.
+    """Authenticates the callers of an `McpServer` by the JWTs of your authorization server.
 
-    `resource` is this server's public URL, and the audience unless `audience` is given.
+    Args:
+        issuer: The issuer that a token must name.
+        resource: This server's public URL.
+        jwks_url: Where the issuer publishes its keys. Give this or `key`.
+        key: The key that verifies tokens.
+        audience: The audience that a token must name. The default is `resource`.
+        algorithms: The signatures that are accepted. By default all are public-key ones.
+        scopes: The scopes that a caller needs, by pattern of tool names. Every request needs
+            those under "*".
     """
 
     def __init__(

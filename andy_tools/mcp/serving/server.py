@@ -30,7 +30,23 @@ _LEAST_PROGRESS = 0.001
 
 
 class McpServer:
-    """An ASGI app, or use `run_stdio`. Every call passes the executor's gate."""
+    """Serves tools to MCP clients. Mount it as an ASGI app, or call `run_stdio`.
+
+    Every call is validated and checked against the executor's permissions.
+
+    Args:
+        tools: An executor, a registry, or a list of tools.
+        name: The name that clients are shown.
+        instructions: Advice for the clients' models on using the tools.
+        authenticate: A `JwtAuth`, or a function from a request to a `Caller`, or to None to refuse.
+        tools_for: A function from the caller to the names or the `ToolSelection` that they get.
+        confirm: Names or patterns of tools whose calls the client's user must confirm.
+        caller_approves: Let the client's user approve any call that the permissions ask about.
+            Otherwise they can approve only the tools that have `needs_approval`.
+        skills: Skills to publish.
+        allowed_hosts: The host names that requests may use. With none and no `authenticate`,
+            only loopback names are accepted.
+    """
 
     def __init__(
         self,
@@ -70,7 +86,7 @@ class McpServer:
         await self._http(scope, receive, send)
 
     async def run_stdio(self) -> None:
-        """Serve until the input closes. Meanwhile, anything printed goes to stderr."""
+        """Serve on standard input and output until the input closes. Prints go to stderr."""
         async with sdk.stdio_server() as (incoming, outgoing):
             await self._server.run(incoming, outgoing, self._server.create_initialization_options())
 
