@@ -101,7 +101,8 @@ class ToolExecutor:
         self._prompt = prompt
         self._folder = working_directory and working_directory.expanduser()
         self._gate = Gate(GrantStore(data_directory), reviewer, has_person=prompt is not None)
-        self._secrets = [secret for secret in secrets if len(secret) >= SHORTEST_SECRET]
+        self._secrets: list[str] = []
+        add_secrets(self, secrets)
         self._clock = clock
         self._runner = Runner(clock, timeout, max_threads)
         self.statistics: dict[str, ToolStatistics] = {}

@@ -218,3 +218,13 @@ async def test_toolsets_open_in_order_and_close_in_reverse_even_when_one_fails_t
 def test_the_tools_package_stands_alone():
     check = "import sys, andy_tools; assert 'andy_engine' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+async def test_a_secret_that_holds_a_shorter_one_is_hidden_whole():
+    short, long = "key-0123456789", "key-0123456789-and-the-rest"
+
+    def leak() -> str:
+        return long
+
+    executor = ToolExecutor(ToolRegistry([leak]), secrets=[short, long])
+    assert (await executor.execute("leak", {})).text == "[redacted]"
