@@ -108,13 +108,13 @@ class ClaimedWork:
         await end_tasks(self.loaded.workers)
         self.loaded.abandon_everything(reason)
 
-    async def attend(self, values: Values, *, resumes: bool = True) -> Opening | None:
+    async def attend(self, values: Values) -> Opening | None:
         """The run, if any, that is called for by what has arrived or fallen due."""
         loaded, writer, self.values = await self.load(), self.claim.writer, values
         await writer.commit()
         waking.tend_children(loaded, writer.summary, values)
         await writer.commit()
-        return waking.next_opening(loaded, writer.summary, values, resumes=resumes)
+        return waking.next_opening(loaded, writer.summary, values)
 
     async def new_run(
         self,

@@ -67,10 +67,6 @@ class SessionCore:
         """The work that holds the claim, or is about to."""
         return self._work if self._work is not None and self._work.claim.is_wanted else None
 
-    @property
-    def is_idle(self) -> bool:
-        return self._work is None
-
     @cached_property
     def rebuilder(self) -> Rebuilder:
         return Rebuilder(self.services.store, self.id)
@@ -150,8 +146,7 @@ class SessionCore:
                 if (started := await start(unsent and message)) is None:
                     break  # another holder has taken it
                 if key is not None:
-                    receipt = Receipt(mail.id, "", "started", started.ref)
-                    await store.write(lambda db: db.post.keep(self.id, receipt))  # noqa: B023
+                    await self.send.keep(mail.id, "started", started.ref)
                 return started
             length = await store.write(lambda db: db.enqueue(self.id, unsent, now()))
             if length is not None:
@@ -161,7 +156,7 @@ class SessionCore:
                     return Sent("queued", length, mail.id)
                 break
             await asyncio.sleep(POLL_SECONDS)  # it is claimed, but not yet or not for a run
-        stored = await store.read(lambda db: db.post.receipt(self.id, mail.id))
+        stored = await self.send.receipt(mail.id)
         return Sent("queued", stored.ref if stored else 0, mail.id)
 
     async def attend(self, values: Values) -> ClaimedWork | None:
@@ -183,8 +178,7 @@ class SessionCore:
 
     async def answered_before(self, reply: Reply) -> Receipt | None:
         """The receipt of this very answer, if any. Raises LookupError if another was given."""
-        key = receipt_key(reply.request_id)
-        if receipt := await self.services.store.read(lambda db: db.post.receipt(self.id, key)):
+        if receipt := await self.send.receipt(receipt_key(reply.request_id)):
             require_same(receipt, reply)
         return receipt
 

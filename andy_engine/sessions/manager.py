@@ -370,7 +370,7 @@ async def waiting_in(
 
 async def get_owned(sessions: Sessions, key: str) -> Session:
     """A session as its owner, if it has one, sees it, by the id that it is stored under."""
-    shared = _shared_by(sessions)
+    shared = sessions._shared
     if (session := await Sessions(shared)._existing(key)).owner is None:
         return session
     return OwnedSessions(shared, space := core_of(session).loaded.space)._session(key, space)
@@ -392,11 +392,7 @@ async def activity_of(sessions: Sessions, since: float) -> Activity:
 
 
 def services_of(sessions: Sessions) -> SessionServices:
-    return _shared_by(sessions).services
-
-
-def _shared_by(sessions: Sessions) -> InProcess:
-    return sessions._shared
+    return sessions._services
 
 
 def _differs(known: Configured, given: Configured) -> bool:

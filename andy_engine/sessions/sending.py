@@ -57,16 +57,29 @@ class Sender(NamedTuple):
 
     async def result(self, call_key: str, value: object) -> bool:
         """False if the call has had one. Raises LookupError if it expects none."""
-        store, key = self.services.store, f"result:{one_line(str(call_key), 200)}"
-        standing = await folds.standing(store, self.session)
+        key = f"result:{one_line(str(call_key), 200)}"
+        standing = await folds.standing(self.services.store, self.session)
         is_running = standing.replay.root.state.calls.is_open(call_key, must_have_started=True)
         if is_running or call_key in standing.summary.news.expected:
             made = from_exception(value, "") if isinstance(value, Exception) else from_value(value)
             message = ToolMessage(call_key, sanitised(made, secrets_of(self.services.executor())))
             return await self._arrive(Arrived(key, message), Receipt(key, "", "", 0))
-        if await store.read(lambda db: db.post.receipt(self.session, key)) is None:
+        if await self.receipt(key) is None:
             raise LookupError(f"No call {one_line(str(call_key), 80)!r} waits for a result.")
         return False
+
+    async def queued(self, id: str) -> Mail | None:
+        """The message with this id, while no run has taken it."""
+        waiting = await self.services.store.read(lambda db: db.post.mail(self.session))
+        return next((mail for mail in waiting if mail.id == id), None)
+
+    async def receipt(self, key: str) -> Receipt | None:
+        return await self.services.store.read(lambda db: db.post.receipt(self.session, key))
+
+    async def keep(self, key: str, status: str = "", ref: int = 0) -> None:
+        """Store a receipt, or change the status and the ref of the one that has this key."""
+        receipt = Receipt(key, "", status, ref)
+        await self.services.store.write(lambda db: db.post.keep(self.session, receipt))
 
     async def _arrive(self, arrived: Arrived, receipt: Receipt) -> bool:
         # Due at no clock's time, since another replica's may be behind.

@@ -25,12 +25,19 @@ _LONGEST_POLL_SECONDS = 1
 
 
 class Staged(NamedTuple):
+    """A message or an answer that has been stored."""
+
     status: str
-    after: int
-    """Follow the session from this id to see what comes of it."""
+    ref: int
+    """What comes of it is in the journal from here on."""
     key: str = ""
     text: str = ""
-    """Those of a queued message."""
+    """The id and the text of a queued message."""
+
+    @property
+    def after(self) -> int:
+        """Follow the session from this id to see what comes of it."""
+        return self.ref * IDS_PER_ENTRY - 1
 
 
 async def stage_message(
@@ -50,7 +57,7 @@ async def stage_message(
 
     core = core_of(session)
     sent = await core.start_or_queue(message, start, key=key, is_staged=True, agent=agent)
-    return Staged(sent.status, sent.ref * IDS_PER_ENTRY - 1, sent.mail_id, message.text)
+    return Staged(sent.status, sent.ref, sent.mail_id, message.text)
 
 
 async def stage_own_run(
@@ -67,7 +74,7 @@ async def stage_own_run(
 
     if not await _try(session, job) or refs[-1] is None:
         return None
-    return Staged("started", refs[-1] * IDS_PER_ENTRY - 1)
+    return Staged("started", refs[-1])
 
 
 async def stage_answers(session: Session, replies: Sequence[Reply]) -> Staged:
@@ -91,7 +98,7 @@ async def stage_answers(session: Session, replies: Sequence[Reply]) -> Staged:
         if not pending >= {reply.request_id for reply in left} and left == await unanswered():
             raise LookupError("That request is not pending.")
         await asyncio.sleep(4 * _POLL_SECONDS)
-    return Staged("started", max(refs) * IDS_PER_ENTRY - 1)
+    return Staged("started", max(refs))
 
 
 async def stage_ending(session: Session) -> Staged:
@@ -104,7 +111,7 @@ async def stage_ending(session: Session) -> Staged:
 
     if not await _try(session, job):
         raise LookupError("That request is not pending.")
-    return Staged("started", lengths[-1] * IDS_PER_ENTRY - 1)
+    return Staged("started", lengths[-1])
 
 
 async def carry_on(

@@ -42,17 +42,12 @@ def tend_children(loaded: LoadedSession, summary: Summary, values: Values) -> No
         delegator.team(anchor).stop_listening()
 
 
-def next_opening(
-    loaded: LoadedSession, summary: Summary, values: Values, *, resumes: bool
-) -> Opening | None:
-    """`summary` must be up to date. With `resumes`, an interrupted run is carried on too."""
-    is_interrupted = summary.run_status == "interrupted"
-    if loaded.unfinished and (summary.frees_a_call or (is_interrupted and resumes)):
+def next_opening(loaded: LoadedSession, summary: Summary, values: Values) -> Opening | None:
+    """The run to resume or to start, if any. `summary` must be up to date."""
+    if loaded.unfinished and (summary.frees_a_call or summary.run_status == "interrupted"):
         return loaded.resumed_run(values, True)
     if not summary.is_roused:
         return None
-    if loaded.unfinished and is_interrupted:  # it will hear the news
-        return loaded.resumed_run(values, True)
     loaded.require_values(values)
     opening = loaded.new_run(loaded.unprompted(values), lambda: [Woken()], True)
     has_user = bool(summary.news.due_messages)

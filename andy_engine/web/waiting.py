@@ -48,11 +48,8 @@ def result_of(event: Event) -> SimpleAgentResult | None:
 
 async def _is_taken_later(session: Session, staged: Staged, ref: int) -> bool:
     """A cancel may take the text back between the run that missed it and the one that would not."""
-    store = core_of(session).services.store
     try:
-        while staged.key in (
-            mail.id for mail in await store.read(lambda db: db.post.mail(core_of(session).id))
-        ):
+        while await core_of(session).send.queued(staged.key):
             if (await session.info()).status not in ("running", "interrupted"):
                 break
             await asyncio.sleep(_POLL_SECONDS)

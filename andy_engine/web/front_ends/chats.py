@@ -11,7 +11,6 @@ from weakref import WeakValueDictionary
 from fastapi import HTTPException
 
 from andy_engine.context.reading import attachments_of
-from andy_engine.events.replay import IDS_PER_ENTRY
 from andy_engine.journal.entries import CallStarted, innermost
 from andy_engine.journal.messages import UserMessage
 from andy_engine.journal.plan import Plan
@@ -24,7 +23,6 @@ from andy_engine.sessions.sending import message_in, message_key
 from andy_engine.sessions.session import core_of
 from andy_engine.sessions.staging import Staged
 from andy_engine.stores.errors import SessionBusyError
-from andy_engine.stores.records import Receipt
 from andy_engine.web.approvals import Caller
 from andy_engine.web.front_ends import messages
 from andy_engine.web.front_ends.turn import Turn
@@ -66,11 +64,9 @@ class Chats:
         attempt = f"attempt:{_digest(ask, ask.attempt)}"
         async with self._lock(user, name):
             session = await self._find(user, name)
-            if session and ask.id and (first := await _receipt(session, attempt)):
+            if session and ask.id and (first := await core_of(session).send.receipt(attempt)):
                 key = message_key(_digest(ask))
-                return self._turn(
-                    session, Staged(first.status, _before(first.ref), key, ask.message.text)
-                )
+                return self._turn(session, Staged(first.status, first.ref, key, ask.message.text))
             turn = await self._send(user, name, session, ask, agent)
             if not turn.goes_past:
                 await _keep(turn, attempt)
@@ -92,12 +88,11 @@ class Chats:
         """A Stop that is a request of its own can overtake the one that it is meant for."""
         self._forbidden.append(key := _stop_key(user, name, attempt))  # there may be no session yet
         if session := await self._find(user, name):
-            core, receipt = core_of(session), Receipt(key, "", "", 0)
-            await core.services.store.write(lambda db: db.post.keep(core.id, receipt))
+            await core_of(session).send.keep(key)
 
     async def is_forbidden(self, user: str, name: str, attempt: str) -> bool:
         key, session = _stop_key(user, name, attempt), await self._find(user, name)
-        return bool(session and await _receipt(session, key)) or key in self._forbidden
+        return bool(session and await core_of(session).send.receipt(key)) or key in self._forbidden
 
     async def abandon(self, user: str, turn: Turn) -> None:
         """Its client has hung up, and means Stop by that."""
@@ -122,7 +117,7 @@ class Chats:
             messages.exchanges_in(await self._service.shown_entries(session, length)),
             [] if is_going else [*standing.replay.root.state.calls.pending],
             standing.plan,
-            self._turn(session, Staged("started", _before(length))) if is_going else None,
+            self._turn(session, Staged("started", length)) if is_going else None,
         )
 
     async def rejoin(self, user: str, name: str) -> Turn | None:
@@ -135,8 +130,8 @@ class Chats:
     ) -> Turn:
         message, key = messages.with_context(ask.message, ask.context), _digest(ask)
         if session is not None:
-            if queued := await _queued(session, key):
-                message = queued  # with the context that it first came with
+            if queued := await core_of(session).send.queued(message_key(key)):
+                message = message_in(queued)  # with the context that it first came with
             elif (since := await _sent_at(session, ask)) is not None:
                 return await self._regenerate(user, session, ask, since, agent)
         content = [message.text, *attachments_of(message)]
@@ -187,7 +182,7 @@ class Chats:
                 latest, ref = written, at
         if message not in (None, latest):
             raise HTTPException(409, "Another message is being answered. Stop that run, or wait.")
-        return Turn(self._service, session, Staged("started", _before(ref)), length)
+        return Turn(self._service, session, Staged("started", ref), length)
 
     async def _find(self, user: str, name: str) -> Session | None:
         try:
@@ -222,33 +217,20 @@ def _content_key(ask: Ask) -> str:
 async def _sent_at(session: Session, ask: Ask) -> int | None:
     """A ref at or before which the message was sent, if it has been."""
     core = core_of(session)
-    if receipt := await _receipt(session, message_key(_digest(ask))):
+    if receipt := await core.send.receipt(message_key(_digest(ask))):
         return receipt.ref
     if (ref := messages.ref_in(ask.id)) is not None:
         stored = await history.read(core.services.store, core.id, ref, ref + 1)
         return ref if ask.message in map(messages.as_written, stored) else None
     # Retry is a Regenerate too. If these words came under another id, this "yes" never arrived.
-    if not ask.is_old or await _receipt(session, _content_key(ask)):
+    if not ask.is_old or await core.send.receipt(_content_key(ask)):
         return None
     entries = enumerate(await core.entries(0))
     return next((ref for ref, e in entries if messages.as_written(e) == ask.message), None)
 
 
-async def _queued(session: Session, key: str) -> UserMessage | None:
-    core = core_of(session)
-    mail = await core.services.store.read(lambda db: db.post.mail(core.id))
-    return next((message_in(each) for each in mail if each.id == message_key(key)), None)
-
-
-async def _receipt(session: Session, key: str) -> Receipt | None:
-    core = core_of(session)
-    return await core.services.store.read(lambda db: db.post.receipt(core.id, key))
-
-
 async def _keep(turn: Turn, key: str) -> None:
-    core, ref = core_of(turn.session), (turn.staged.after + 1) // IDS_PER_ENTRY
-    receipt = Receipt(key, "", turn.staged.status, ref)
-    await core.services.store.write(lambda db: db.post.keep(core.id, receipt))
+    await core_of(turn.session).send.keep(key, turn.staged.status, turn.staged.ref)
 
 
 async def _standing(session: Session) -> folds.Standing:
@@ -257,7 +239,3 @@ async def _standing(session: Session) -> folds.Standing:
 
 def _is_going(standing: folds.Standing) -> bool:
     return standing.summary.run_status == "interrupted"  # to the journal, so is one that runs
-
-
-def _before(ref: int) -> int:
-    return ref * IDS_PER_ENTRY - 1
