@@ -34,6 +34,7 @@ from andy_engine.runtime.options import (
     Setup,
     Values,
     completed,
+    type_of_option,
 )
 from andy_engine.runtime.run import Run
 from andy_tools.context import ToolContext
@@ -51,14 +52,15 @@ F = TypeVar("F", bound=Callable[..., None])
 
 
 def _spelt_out(constructor: F) -> F:
-    """Shows `help` and `inspect` each option, with its default, in place of `**options`."""
-    *parts, _ = inspect.signature(constructor).parameters.values()
+    """Shows `help` and `inspect` each option, with type and default, in place of `**options`."""
+    signature, keyword = inspect.signature(constructor), inspect.Parameter.KEYWORD_ONLY
+    *parts, _ = signature.parameters.values()
     options = (
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+        inspect.Parameter(name, keyword, default=default, annotation=type_of_option(name))
         for name, default in DEFAULTS.items()
         if not name.startswith("_")
     )
-    vars(constructor)["__signature__"] = inspect.Signature([*parts, *options])
+    vars(constructor)["__signature__"] = signature.replace(parameters=[*parts, *options])
     return constructor
 
 

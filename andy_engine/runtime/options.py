@@ -161,6 +161,19 @@ DEFAULTS: Mapping[str, Any] = {
 }
 
 
+def type_of_option(name: str) -> object:
+    """The option's annotation, without the default that `Annotated` adds to it."""
+    hint = PlainOptions.__annotations__[name]
+    if hasattr(hint, "__metadata__"):
+        return hint.__origin__
+    return getattr(hint, "__forward_arg__", hint)
+
+
+def models_of(options: Options) -> list[LlmProvider | None]:
+    """Every model that the agent may send a request to."""
+    return [options["llm"], *options["fallbacks"], options["summarizer"]]
+
+
 def check_option_names(given: Mapping[str, object], known: Mapping[str, object]) -> None:
     if not given.keys() <= known.keys():
         name = min(given.keys() - known.keys())
@@ -224,7 +237,7 @@ class Setup:
             raise ValueError(
                 "approval_timeout must be a positive number of seconds or a timedelta."
             )
-        enforceable(given["budget"], [given["llm"], *given["fallbacks"], given["summarizer"]])
+        enforceable(given["budget"], models_of(given))
         if given["embedder"] is not None and not callable(given["embedder"]):
             raise TypeError("embedder must be a function from a list of texts to their vectors.")
         if given["run_scope"] is not None and not callable(given["run_scope"]):
