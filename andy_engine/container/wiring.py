@@ -46,7 +46,7 @@ Tools = Iterable[Callable[..., Any] | Toolset]
 
 
 def build_pool(settings: Settings, clock: Clock) -> ProviderPool:
-    fill_pool(pool := ProviderPool({}, None, None, None, clock), settings)
+    fill_pool(pool := ProviderPool(clock), settings)
     return pool
 
 

@@ -133,8 +133,8 @@ class View:
         self.rows.append(row)
         self.messages += (row.shown,)
         self.weight += row.weight
-        if images := attachments_of(row.shown):
-            self.attachment_sizes += [(row.ref, len(image.data)) for image in images]
+        if attachments := attachments_of(row.shown):
+            self.attachment_sizes += [(row.ref, len(each.data)) for each in attachments]
 
     def _recount(self) -> None:
         self.messages = tuple(row.shown for row in self.rows)

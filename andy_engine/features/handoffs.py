@@ -8,12 +8,10 @@ from functools import lru_cache
 from typing import Any, cast
 
 from andy_engine.journal.entries import HandedOff
-from andy_engine.llm.provider import load_profiles
-from andy_engine.runtime.budget import require_prices
 from andy_engine.runtime.hooks import Feature
 from andy_engine.runtime.options import Options, Setup, combined
 from andy_engine.runtime.run import Run, run_of
-from andy_engine.runtime.scoping import evaluate_prompt
+from andy_engine.runtime.scoping import evaluate_prompt, prepare_models
 from andy_tools.context import ToolContext
 from andy_tools.permissions.rules import restrictions_of
 from andy_tools.results import ToolError
@@ -61,10 +59,7 @@ class Handoffs(Feature):
 
 
 async def _take_over(run: Run, name: str | None, setup: Setup) -> None:
-    options = setup.options
-    await load_profiles(models := [options["llm"], *options["fallbacks"], options["summarizer"]])
-    if any(ledger.cap.cost is not None for ledger in run.ledgers):
-        require_prices(models)
+    await prepare_models(run, setup.options)
     run.setup, run.info, run.output_ceiling = setup, replace(run.info, agent=name), None
     if run.is_live:  # else it only stands for the conversation, as beside a side question
         await run.commit()

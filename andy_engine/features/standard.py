@@ -21,7 +21,8 @@ def set_up(options: Options) -> Setup:
         from andy_engine.features.validation import Validation
 
         features.append(Validation(options["validate_output"], typed))
-    features += filter(None, (typed, options["_wiring"].handoffs))
+    handoffs = options["_wiring"].handoffs
+    features += filter(None, (typed, handoffs))
     if options["provider_tools"]:
         from andy_engine.features.provider_tools import ProviderTools
 
@@ -29,7 +30,6 @@ def set_up(options: Options) -> Setup:
     if options["delegation"] is not None:
         features.append(options["delegation"]())
     features.append(LONG_MEMORY if options["enable_memory"] else MEMORY)
-    handoffs = options["_wiring"].handoffs
     return Setup(
         options, features, (*ENGINE_NAMES, *handoffs.tool_names) if handoffs else ENGINE_NAMES
     )

@@ -32,15 +32,8 @@ class NoModelError(ValueError):
 class ProviderPool:
     """The models of one container, by the names of their instances."""
 
-    def __init__(
-        self,
-        endpoints: Mapping[str, Endpoint],
-        default: str | None,
-        default_fallback: Sequence[str] | None,
-        summary_model: str | None,
-        clock: Clock,
-        endpoint_of: Callable[[ModelSettings], Endpoint] = Endpoint,
-    ) -> None:
+    def __init__(self, clock: Clock) -> None:
+        """It has no instances until `adopt` gives it some."""
         self._clock = clock
         self._built: dict[str, LlmProvider] = {}
         self._built_before: list[dict[str, LlmProvider]] = []
@@ -48,7 +41,7 @@ class ProviderPool:
         self._throttles: dict[object, Throttle] = {}
         self._scoped_connections = HttpSessions()
         self._lock = threading.Lock()
-        self.adopt(endpoints, default, default_fallback, summary_model, endpoint_of)
+        self.adopt({}, None, None, None, Endpoint)
 
     def adopt(
         self,
@@ -151,12 +144,6 @@ class ProviderPool:
     def secrets_in(self, model: ModelSettings | str | LlmProvider) -> list[str]:
         return self._endpoint_of(model).secrets if isinstance(model, ModelSettings) else []
 
-    def summarizer_in_scope(
-        self, provider: LlmProvider, choice: LlmProvider | str | bool | None
-    ) -> LlmProvider | None:
-        """A tenant's conversation does not go to the settings' `summary_model` by default."""
-        return self.summarizer_for(provider, choice or False)
-
     def summarizer_for(
         self, provider: LlmProvider, choice: LlmProvider | str | bool | None
     ) -> LlmProvider | None:
@@ -204,7 +191,7 @@ class ProviderPool:
 @cache
 def spare_pool() -> ProviderPool:
     """For the scopes of agents that have no container."""
-    return ProviderPool({}, None, None, None, SYSTEM_CLOCK)
+    return ProviderPool(SYSTEM_CLOCK)
 
 
 def _build(endpoint: Endpoint, clock: Clock) -> LlmProvider:

@@ -18,7 +18,7 @@ from andy_engine.journal.entries import Prompted
 from andy_engine.llm.pool import spare_pool
 from andy_engine.llm.provider import load_profiles
 from andy_engine.runtime.budget import enforceable, require_prices, with_budget
-from andy_engine.runtime.options import combined, selection
+from andy_engine.runtime.options import Options, combined, models_of, selection
 from andy_engine.runtime.run import Run
 from andy_engine.runtime.run_scope import RunScope
 from andy_tools.calls import resolved
@@ -130,7 +130,9 @@ async def _adopt(run: Run, scope: object) -> None:
     if scope.model is not None and not setup.keeps_model:
         pool = setup.wiring.pool or spare_pool()
         options["llm"], *options["fallbacks"] = pool.for_scope(scope.model)
-        options["summarizer"] = pool.summarizer_in_scope(options["llm"], setup.wiring.summarizer)
+        # A tenant's conversation does not go to the settings' `summary_model` by default.
+        choice = setup.wiring.summarizer or False
+        options["summarizer"] = pool.summarizer_for(options["llm"], choice)
         secrets = [key for key in pool.secrets_in(scope.model) if len(key) >= SHORTEST_SECRET]
         run.options = run.options._replace(secrets=secrets)
         setup.has_scopes_model = True
@@ -141,7 +143,12 @@ async def _adopt(run: Run, scope: object) -> None:
         check_names(narrowing, {*setup.reserved_names, *options["registry"].toolbox.by_name})
         setup.ceiling = (*setup.ceiling, narrowing)
     run.ledgers = with_budget(run.ledgers, enforceable(scope.budget, ()), setup.wiring.books)
-    await load_profiles(models := [options["llm"], *options["fallbacks"], options["summarizer"]])
+    await prepare_models(run, options)
+
+
+async def prepare_models(run: Run, options: Options) -> None:
+    """For models that a run changes to. Raises ValueError if a cost limit cannot hold on one."""
+    await load_profiles(models := models_of(options))
     if any(ledger.cap.cost is not None for ledger in run.ledgers):
         require_prices(models)
 
