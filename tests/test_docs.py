@@ -21,29 +21,21 @@ from andy_engine import (
     StopReason,
 )
 from andy_tools import Permissions
+from tests.support.manual import PAGES, ROOT, TUTORIAL, blocks
 from tests.support.wire import Say
 
-ROOT = Path(__file__).parents[1]
-PAGES = [
-    *sorted(ROOT.glob("*.md")),
-    *sorted(ROOT.glob("docs/*.md")),
-    *sorted(ROOT.glob("design/*.md")),
-]
 QUICKSTART = [sys.executable, ROOT / "examples/quickstart/quickstart.py"]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def pages_with(language):
     return pytest.mark.parametrize(
-        "page", [p for p in PAGES if blocks(p, language)], ids=lambda p: p.name
+        "page", [p for p in PAGES if p != TUTORIAL and blocks(p, language)], ids=lambda p: p.name
     )
 
 
 @pages_with("python")
-async def test_python_examples_run(page, server, monkeypatch):
+async def test_python_examples_run(page, server, monkeypatch, caplog):
+    caplog.set_level("NOTSET", "andy")  # so that a level which a page sets is undone
     server.always = "ok"
     monkeypatch.setenv("ANDY_BASE_URL", server.url)
     monkeypatch.setenv("ANDY_MODEL", "gpt-4o")
@@ -72,6 +64,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_index_has_every_page():
+    index = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in index] == []
 
 
 @pytest.mark.parametrize(

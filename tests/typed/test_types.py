@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.manual import PAGES, ROOT, TUTORIAL, blocks, save
 from tests.support.needs import need
-from tests.test_docs import PAGES, ROOT, blocks
 
 USAGE = Path(__file__).with_name("usage.py")
 
@@ -59,7 +59,9 @@ def run(module, *arguments, env=None):
 def test_each_planted_mistake_is_caught_and_nothing_else(check):
     for source in (USAGE, *(ROOT / "examples/service").glob("[!t]*.py")):
         shutil.copy(source, ".")
-    for page in PAGES:
+    for listing in blocks(TUTORIAL, "python"):
+        save(listing)
+    for page in set(PAGES) - {TUTORIAL}:
         if code := "\n".join(blocks(page, "python")):
             name = re.sub(r"\W", "_", page.name)
             Path(f"{name}.py").write_text(
