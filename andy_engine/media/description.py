@@ -95,5 +95,10 @@ def read(file: Path) -> Description:
         return Description.model_validate(read_jsonc(file))
     except ValidationError as error:
         first = error.errors()[0]
+        if first["loc"] == ("version",):
+            raise ValueError(
+                f"{file}, version: this release reads only version 1. "
+                "If the file is for a newer release, upgrade andy-engine."
+            ) from None
         place = "".join(f", {'.'.join(map(str, loc))}" for loc in [first["loc"]] if loc)
         raise ValueError(f"{file}{place}: {first['msg'].removeprefix('Value error, ')}.") from None

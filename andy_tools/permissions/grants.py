@@ -16,6 +16,8 @@ from andy_tools.support.atomic import write_atomically
 from andy_tools.support.logs import log
 from andy_tools.support.text_files import decode_file
 
+_CAUSES = "is damaged or unwritable, or a newer release wrote it"
+
 
 def data_directory(chosen: Path | None) -> Path:
     import platformdirs
@@ -52,7 +54,9 @@ class GrantStore:
         try:
             own = self._read(folder)
         except (OSError, ValueError):
-            log(logging.WARNING, "stored_permissions_unreadable", file=str(self.file_of(folder)))
+            file = str(self.file_of(folder))
+            fix = "delete it, or upgrade andy-engine if it is newer"
+            log(logging.WARNING, "stored_permissions_unreadable", file=file, fix=fix)
             own = Grants()
         if self._owner is None:
             return own
@@ -119,9 +123,7 @@ def trust(folder: Path, data_directory: Path | None = None) -> None:
         raise ValueError("The root of the file system cannot be trusted.")
     (store := GrantStore(data_directory)).add(real, trusted=True)
     if not store.load(real).trusted:
-        raise ValueError(
-            f"The trust was not stored: {store.file_of(real)} is damaged or unwritable."
-        )
+        raise ValueError(f"The trust was not stored: {store.file_of(real)} {_CAUSES}.")
 
 
 def granted(folder: Path, data_directory: Path | None = None) -> Sequence[str]:
@@ -149,7 +151,5 @@ def revoke(folder: Path, rule: str | None, data_directory: Path | None = None) -
     try:
         store.change(real, without)
     except (OSError, ValueError):
-        raise ValueError(
-            f"Nothing was revoked: {store.file_of(real)} is damaged or unwritable."
-        ) from None
+        raise ValueError(f"Nothing was revoked: {store.file_of(real)} {_CAUSES}.") from None
     return True
