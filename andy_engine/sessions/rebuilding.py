@@ -134,6 +134,9 @@ class Position:
             self.view = View(self.view.max_result_chars)
         elif entry.kind not in ("spent", "call_started"):
             self.view.apply(entry, self._ref)
+        if entry.kind == "images_withheld" and self.turn and not self._sent.fields:
+            # The first release left only this sign that it sent the request again without them.
+            self.turn = self.turn._replace(messages=self.view.messages)
         self.is_in_turn = self._is_open and entry.kind in ABOUT_A_TURN
         self._is_open &= entry.kind not in ("assistant", "user", "run_ended")
         self._ref += 1
