@@ -96,6 +96,7 @@ async def test_a_newcomer_gets_a_model_and_the_open_session_works(own, start, en
     assert not (await session.run("Hi")).success
     async with dialog(workspace, sees="Andy needs a model") as person:
         await person.press("end", "up", "enter", sees="Endpoint")
+        await until(lambda: isinstance(person.app.focused, Input))
         await person.type(endpoint.url)
         await person.press("enter")
         await person.type(KEY)
