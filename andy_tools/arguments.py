@@ -85,15 +85,20 @@ def _options(schema: Any, root: Schema, seen: frozenset[str]) -> Iterable[Schema
         return
     if isinstance(reference := schema.get("$ref"), str):
         if reference.startswith("#") and reference not in seen:
-            target: Any = root
-            for step in reference.split("/")[1:]:
-                target = target.get(step) if isinstance(target, Mapping) else None
-            yield from _options(target, root, seen | {reference})
+            yield from _options(target_of(reference, root), root, seen | {reference})
     elif "type" not in schema and ("anyOf" in schema or "oneOf" in schema):
         for option in schema.get("anyOf") or schema.get("oneOf") or ():
             yield from _options(option, root, seen)
     else:
         yield schema
+
+
+def target_of(reference: str, root: Schema) -> object:
+    """What a local `$ref` such as `#/$defs/Order` points at, or None."""
+    target: object = root
+    for step in reference.split("/")[1:]:
+        target = target.get(step) if isinstance(target, Mapping) else None
+    return target
 
 
 def _types(schema: Schema) -> Sequence[str]:

@@ -116,7 +116,7 @@ def from_exception(error: BaseException, output: str) -> ToolResult:
                 output += kept if isinstance(kept, str) else kept.decode(errors="replace")
     if isinstance(error, ToolError):
         return failure(_message_of(error), output=output)
-    described = _URL_PASSWORD.sub(r"\1[redacted]@", _describe(error))
+    described = _describe(error)
     name = re.split("[:;]", described, maxsplit=1)[0]
     return replace(failure(f"{RAISED} {described}", output=output), raised=name)
 
@@ -126,7 +126,8 @@ def _describe(error: BaseException) -> str:
         return "; ".join(map(_describe, error.exceptions))
     if isinstance(error, AttributeError) and type(error.obj).__name__ == "Provide":
         return "AttributeError: its service was not injected. The host must wire() its container"
-    return f"{type(error).__name__}: {_message_of(error)}".removesuffix(": ")
+    message = _URL_PASSWORD.sub(r"\1[redacted]@", _message_of(error))
+    return f"{type(error).__name__}: {message}".removesuffix(": ")
 
 
 def _message_of(error: BaseException) -> str:
@@ -161,8 +162,7 @@ def not_shown(error: Exception) -> ToolResult:
     log_failure("result_not_shown", error)
     if isinstance(error, NoDataError):
         return failure(f"{DID_RUN} {error}. The tool must return text or plain data.")
-    described = _URL_PASSWORD.sub(r"\1[redacted]@", _describe(error))
-    return replace(failure(f"{DID_RUN} {RAISED} {described}"), raised=type(error).__name__)
+    return replace(failure(f"{DID_RUN} {RAISED} {_describe(error)}"), raised=type(error).__name__)
 
 
 def _as_text(value: object, attached: list[Attachment]) -> str:

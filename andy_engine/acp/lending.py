@@ -11,7 +11,6 @@ import uvicorn
 from acp import schema
 from starlette.requests import Request
 
-from andy_engine.acp.requests import context_in
 from andy_engine.features.names import ENGINE_NAMES
 from andy_engine.runtime.run import Run
 from andy_tools.context import ToolContext
@@ -42,7 +41,7 @@ class _Lender(McpServer):
         self, name: str, arguments: str, context: ToolContext, scope: Scope
     ) -> ToolResult:
         scope = replace(self._run.scope, toolbox=scope.toolbox, prompt=None)
-        return await super()._execute(name, arguments, context_in(self._run), scope)
+        return await super()._execute(name, arguments, self._run.tool_context(ToolContext), scope)
 
 
 @asynccontextmanager

@@ -59,7 +59,7 @@ async def is_permitted(run: Run, agent: str, call: Mapping[str, Any]) -> bool:
         # It waits on a live process, so a session cannot pause for it.
         scope = replace(run.scope, toolbox=Toolbox([tool]), after=(), prompt=None)
         result = await run.setup.options["executor"].execute(
-            tool.name, arguments, context_in(run), scope=scope
+            tool.name, arguments, run.tool_context(ToolContext), scope=scope
         )
         if result.is_error:
             return False
@@ -78,7 +78,3 @@ def _commands(given: Mapping[str, Any]) -> list[str]:
         return []
     folder = given.get("cwd") or given.get("workdir")
     return [f"cd {shlex.quote(str(folder))} && {command}" if folder else command]
-
-
-def context_in(run: Run) -> ToolContext:
-    return run.tool_context(ToolContext)

@@ -35,7 +35,8 @@ def tool_guard(
         tools: Names or patterns of the tools to guard. The default is all but the engine's own.
         on_error: If the judge fails, "closed" refuses the call and "open" lets it through.
     """
-    covered = _covered(tools, on_error)
+    _check(on_error)
+    covered = _covered(tools)
 
     async def check(call: Invocation) -> Refuse | None:
         if not covered.allows(call.name):
@@ -64,7 +65,7 @@ def content_guard(
         refusal: What is said in place of an answer when the text does not pass.
         on_error: If the judge fails, "closed" refuses the text and "open" lets it through.
     """
-    _covered(None, on_error)
+    _check(on_error)
 
     async def check(text: str) -> Refuse | None:
         answer = await judge.ask(text, question) if text.strip() else Answer("yes")
@@ -92,7 +93,8 @@ def result_filter(
         tools: Names or patterns of the tools to filter. The default is all but the engine's own.
         on_error: If the judge fails, "closed" withholds the result and "open" lets it through.
     """
-    covered = _covered(tools, on_error)
+    _check(on_error)
+    covered = _covered(tools)
 
     async def check(call: Invocation, result: ToolResult) -> Refuse | None:
         if not covered.allows(call.name) or not result.text:
@@ -114,7 +116,7 @@ def completion_check(
     Only a clear no does so, and at most twice in a run. If the judge fails, `on_error="open"`
     accepts the answer, and "closed" counts as a no.
     """
-    _covered(None, on_error)
+    _check(on_error)
 
     async def check(text: str, run: RunInfo) -> Refuse | None:
         if (refused := run.scratch.get(check, 0)) >= _MAX_REFUSED_ANSWERS:
@@ -129,9 +131,12 @@ def completion_check(
     return Hooks(before_finish=check)
 
 
-def _covered(tools: Iterable[str] | None, on_error: OnError) -> ToolSelection:
+def _check(on_error: OnError) -> None:
     if on_error not in ("open", "closed"):
         raise ValueError("on_error must be 'open' or 'closed'.")
+
+
+def _covered(tools: Iterable[str] | None) -> ToolSelection:
     return ToolSelection(exclude=ENGINE_NAMES) if tools is None else ToolSelection(tools)
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from andy_tools.arguments import target_of
+
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
 _REFUSED_AT_THE_TOP = {*_COMBINATORS, "$schema", "$id", "$ref", "not", "enum", "if", "then", "else"}
 _MAX_PARTS = 200
@@ -39,7 +41,8 @@ def for_models(schema: Mapping[str, Any]) -> dict[str, Any]:
         elif part.get("required"):
             choices.append(" and ".join(part["required"]))
         inner = [(p, key == "allOf") for key in _COMBINATORS for p in part.get(key, ())]
-        inner.append((_target(part.get("$ref", ""), schema), True))
+        if (reference := part.get("$ref", "")).startswith("#/"):
+            inner.append((target_of(reference, schema), True))
         if len(parts) < _MAX_PARTS:
             parts += [(p, always_applies and a) for p, a in inner if isinstance(p, Mapping)]
 
@@ -87,10 +90,3 @@ def _as_list(members: list[Any], rest: Any, most: int | None) -> dict[str, Any]:
 
 def _alternatives(field: Any) -> list[Any]:
     return field["anyOf"] if isinstance(field, dict) and field.keys() == {"anyOf"} else [field]
-
-
-def _target(reference: str, root: Mapping[str, Any]) -> object:
-    target: Any = root if reference.startswith("#/") else None
-    for step in reference.split("/")[1:]:
-        target = target.get(step) if isinstance(target, Mapping) else None
-    return target
