@@ -36,6 +36,8 @@ class Chat:
         """A saved prompt that waits for the run to end."""
         self.attached: list[str] = []
         """What goes with the next message."""
+        self.files: asyncio.Future[list[str]] | None = None
+        """The project's files, kept while one `@` mention is being typed."""
         self.tasks: Sequence[TaskInfo] = ()
         self.context_limit, self.edit_mode, self.thinking, self.model = 0, "", "", ""
         self.instance: str | None = None

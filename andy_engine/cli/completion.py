@@ -28,8 +28,13 @@ class Suggestion:
 
 
 async def suggestions(chat: Chat, typed: str) -> list[Suggestion]:
-    if mention := _MENTION.search(typed[-1000:]):
-        paths = await asyncio.to_thread(paths_like, chat.folder, mention[1] or mention[2] or "")
+    mention = _MENTION.search(typed[-1000:])
+    begun = (mention[1] or mention[2] or "") if mention else ""
+    if len(begun) < 2:
+        chat.files = None  # so that the next mention finds what has been made since
+    if mention:
+        files = await _files(chat) if len(begun) > 1 and not begun.endswith("/") else []
+        paths = await asyncio.to_thread(_paths_like, chat.folder, begun, files)
         return [Suggestion(path, _mention(path), len(mention[0])) for path in paths]
     if not typed.startswith("/") or "\n" in typed:
         return []
@@ -68,8 +73,15 @@ def usage_of(chat: Chat, typed: str) -> str:
     return brief(f"/{found[0].name} {found[0].usage} · {found[0].description}", 300)
 
 
-def paths_like(folder: Path, typed: str) -> list[str]:
-    """Those that start so, and then the project's files that hold it anywhere."""
+async def _files(chat: Chat) -> list[str]:
+    """Listing a large project takes longer than typing a letter, so the letters share one list."""
+    if chat.files is None:
+        chat.files = asyncio.create_task(asyncio.to_thread(project_files, chat.folder))
+    return await asyncio.shield(chat.files)
+
+
+def _paths_like(folder: Path, typed: str, files: list[str]) -> list[str]:
+    """The paths that start so, and then those of `files` that hold it anywhere."""
     parent, slash, start = typed.rpartition("/")
     try:
         with os.scandir(folder / os.path.expanduser(parent + slash)) as listing:  # noqa: PTH111
@@ -80,9 +92,9 @@ def paths_like(folder: Path, typed: str) -> list[str]:
             )
     except (OSError, ValueError):
         found = []
-    if len(typed) > 1 and not typed.endswith("/"):
-        found += sorted((p for p in project_files(folder) if typed.lower() in p.lower()), key=len)
-    return [path for path in dict.fromkeys(found) if path == brief(path, 1000)][:MAX_SUGGESTIONS]
+    found += sorted((path for path in files if typed.lower() in path.lower()), key=len)
+    fit = (path for path in dict.fromkeys(found) if path == brief(path, 1000))
+    return list(islice(fit, MAX_SUGGESTIONS))
 
 
 def project_files(folder: Path) -> list[str]:
