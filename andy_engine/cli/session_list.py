@@ -16,7 +16,7 @@ _LISTED = 30
 _USAGE = "[all|new [FOLDER]|resume N|export N]"
 _LONGEST_NUMBER = 3  # anything longer is the start of an id
 
-Pick = Callable[[Sequence[str]], Awaitable[int | None]]
+Pick = Callable[[Sequence[str]], Awaitable[str | None]]
 Export = Callable[[Chat, Session, str], Awaitable[str]]
 
 
@@ -57,8 +57,8 @@ class SessionList:
             return "There are none." if is_everywhere else "There are none here. Try /sessions all."
         if self._pick is None:
             return "\n".join([*lines, "Open one with /sessions resume N."])
-        if (place := await self._pick(lines)) is not None:
-            await self._resume(chat, found[place])
+        if (line := await self._pick(lines)) is not None:
+            await self._resume(chat, found[lines.index(line)])
         return ""
 
     async def _resume(self, chat: Chat, info: SessionInfo) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from andy_engine.cli.choices import UsageError
 from andy_engine.cli.git import changed_files, git
 from andy_engine.cli.showing import brief
+from andy_engine.cli.spelling import named
 
 SHIPPED = (
     "You are Andy, an agent in the user's terminal. Your tools work in the current folder. "
@@ -18,8 +19,7 @@ _MAX_CHANGES = 20
 
 
 def file_in(config: Path) -> Path:
-    found = (file for file in config.glob("*") if file.name.lower() == "system.md")
-    return next(found, config / "SYSTEM.md")
+    return named(config, "SYSTEM.md")
 
 
 def is_ours(prompt: object) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from andy_engine.cli.setup import Launch
+from andy_engine.cli.spelling import normal
 from andy_engine.cli.stand_ins import Absent
 from andy_engine.sessions import Session
 
@@ -67,23 +68,19 @@ class Workspace:
         if instance is None and self.container.llm_provider.overridden:
             name = self.container.llm_provider().profile.name
             return Model(name if self.launch.has_model else "no model")
-        if (endpoint := pool.endpoints.get(_key(instance or pool.default or ""))) is None:
+        if (endpoint := pool.endpoints.get(normal(instance or pool.default or ""))) is None:
             return Model(instance or "no model")
         return Model(endpoint.model, urlsplit(endpoint.url or "").netloc, endpoint.thinking or "")
 
     async def models_in_use(self) -> set[str]:
         default = self.container.llm_providers().default or ""
-        return {_key(await _model_of(each) or default) for each in self.sessions}
+        return {normal(await _model_of(each) or default) for each in self.sessions}
 
     async def rename_model(self, old: str, new: str) -> None:
         for session in self.sessions:
-            if _key(await _model_of(session)) == _key(old):
+            if normal(await _model_of(session)) == normal(old):
                 await session.configure(model=new)
 
 
 async def _model_of(session: Session) -> str:
     return (await session.options()).get("model") or ""
-
-
-def _key(instance: str) -> str:
-    return instance.lower().replace("-", "_")

@@ -8,7 +8,7 @@ from andy_engine import AgentType, Delegation, Settings
 from andy_engine.cli.configuration import toml_text
 from andy_engine.cli.configuration.draft import Draft
 from andy_engine.cli.configuration.files import ConfigurationError
-from andy_engine.cli.configuration.toml_text import normal
+from andy_engine.cli.spelling import normal
 from andy_engine.cli.workspace import Workspace
 
 SHIPPED = Delegation().types

@@ -14,10 +14,11 @@ from dotenv import dotenv_values
 
 from andy_engine import Settings, SettingsError
 from andy_engine.cli.configuration import toml_text
-from andy_engine.cli.configuration.files import ConfigurationError, TextFile, is_projects, named
+from andy_engine.cli.configuration.files import ConfigurationError, TextFile, is_projects
 from andy_engine.cli.configuration.masking import secrets_in
-from andy_engine.cli.configuration.toml_text import Keys, normal, value_at
+from andy_engine.cli.configuration.toml_text import Keys, value_at
 from andy_engine.cli.setup import MAY_READ_FILES
+from andy_engine.cli.spelling import named, normal
 from andy_engine.cli.workspace import Workspace
 
 _SECRET_KEYS = ("api_key", "headers", "serve_token", "env")

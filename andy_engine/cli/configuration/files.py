@@ -99,13 +99,6 @@ class TextFile:
             return text.encode()
 
 
-def named(folder: Path, name: str) -> Path:
-    """The file of that name in any letter case, as the settings find it, or else a new one."""
-    if (folder / name).exists():
-        return folder / name
-    return min((p for p in folder.glob("*") if p.name.lower() == name), default=folder / name)
-
-
 def is_projects(path: Path, folder: Path, config_directory: Path) -> bool:
     """With `--config-dir .` in a repository, the user's own file is the project's too."""
     if path.parent.resolve() != config_directory.resolve():

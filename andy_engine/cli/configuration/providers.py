@@ -9,7 +9,8 @@ from andy_engine.cli.configuration import toml_text
 from andy_engine.cli.configuration.draft import Draft, TomlFile
 from andy_engine.cli.configuration.files import ConfigurationError
 from andy_engine.cli.configuration.masking import may_be_secret, secrets_in
-from andy_engine.cli.configuration.toml_text import Keys, normal
+from andy_engine.cli.configuration.toml_text import Keys
+from andy_engine.cli.spelling import normal
 from andy_engine.cli.workspace import Workspace
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from andy_engine.cli.configuration import json_text
 from andy_engine.cli.configuration.draft import Draft
-from andy_engine.cli.configuration.files import ConfigurationError, TextFile, is_projects, named
+from andy_engine.cli.configuration.files import ConfigurationError, TextFile, is_projects
 from andy_engine.cli.configuration.json_text import Keys
 from andy_engine.cli.configuration.masking import may_be_secret, secrets_in
+from andy_engine.cli.spelling import named
 from andy_engine.cli.workspace import Workspace
 from andy_tools import ToolRegistry
 from andy_tools.mcp import McpConnections, McpError

@@ -14,15 +14,12 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Item
 
+from andy_engine.cli.spelling import normal
+
 Keys = tuple[str, ...]
 
 _PART = re.compile(r"""[A-Za-z0-9_-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'""")
 _KEY = re.compile(rf"[ \t\[]*((?:{_PART.pattern})(?:[ \t]*\.[ \t]*(?:{_PART.pattern}))*)")
-
-
-def normal(key: str) -> str:
-    """`Base-URL` means `base_url`, and so it is with the names of instances and types."""
-    return key.lower().replace("-", "_")
 
 
 def value_at(table: Any, keys: Keys) -> Any:

@@ -124,7 +124,7 @@ class AndyApp(App[None], inherit_bindings=False):
     def _note_unsent(self, text: str) -> None:
         self.desk.farewell += f"Not sent: {text}\n" * bool(text)
 
-    async def _pick_session(self, lines: Sequence[str]) -> int | None:
+    async def _pick_session(self, lines: Sequence[str]) -> str | None:
         return await self.main.pick(Picker("Sessions", lines))
 
     async def _start(self) -> None:

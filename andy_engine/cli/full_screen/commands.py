@@ -62,8 +62,8 @@ def register(commands: Commands, main: MainScreen) -> None:
         """Show a file in a tab."""
         if not name:
             files = await asyncio.to_thread(project_files, chat.folder)
-            if (number := await main.pick(Picker("Open a file", files))) is not None:
-                await main.open_file(chat, chat.folder / files[number])
+            if (file := await main.pick(Picker("Open a file", files))) is not None:
+                await main.open_file(chat, chat.folder / file)
         else:
             await main.open_file(chat, path_in(chat, name))
 

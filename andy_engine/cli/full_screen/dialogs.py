@@ -9,15 +9,22 @@ from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
-from textual.widgets.option_list import Option
 
 from andy_engine.cli.showing import visible
 
 T = TypeVar("T")
-_LISTED = 200
 
 
 class Dialog(ModalScreen[T | None]):
+    """A framed window in the middle of the screen. Esc answers None."""
+
+    DEFAULT_CSS = """
+    Dialog { align: center middle; }
+    Dialog .frame {
+        width: 96%; max-width: 100; height: auto; max-height: 90%; padding: 0 1;
+        border: round $primary; background: $surface;
+    }
+    """
     BINDINGS: ClassVar[list[BindingType]] = [("escape,ctrl+c", "dismiss")]
 
     def frame(self, title: str, keys: str) -> Vertical:
@@ -26,9 +33,15 @@ class Dialog(ModalScreen[T | None]):
         return frame
 
 
-class Picker(Dialog[int]):
-    """Gives the number of the line that was picked."""
+class Picker(Dialog[str]):
+    """Gives the line that was picked. Typing narrows the list."""
 
+    DEFAULT_CSS = """
+    Picker .frame { height: 90%; max-height: 30; }
+    Picker OptionList { height: 1fr; text-wrap: nowrap; text-overflow: ellipsis; }
+    Picker OptionList > .option-list--option-highlighted { background: $primary; text-style: bold; }
+    """
+    MOST_LISTED: ClassVar[int | None] = 200
     BINDINGS: ClassVar[list[BindingType]] = [
         ("up", "move('cursor_up')"),
         ("down", "move('cursor_down')"),
@@ -38,13 +51,15 @@ class Picker(Dialog[int]):
 
     def __init__(self, title: str, lines: Sequence[str]) -> None:
         super().__init__()
-        self._title, self._lines, self._list = title, lines, OptionList(compact=True)
+        self._title, self._lines, self._shown = title, lines, list[str]()
+        self._list = OptionList(compact=True)
         self._list.can_focus = False
 
     def compose(self) -> ComposeResult:
-        with self.frame(self._title, "↑ ↓ choose · Enter opens · Esc"):
+        with self.frame(self._title, "↑ ↓ choose · Enter picks · Esc"):
             yield Input(placeholder="Type to narrow the list", compact=True)
             yield self._list
+            yield from self._footer()
 
     def on_mount(self) -> None:
         self._narrow("")
@@ -52,22 +67,30 @@ class Picker(Dialog[int]):
     def on_input_changed(self, event: Input.Changed) -> None:
         self._narrow(event.value)
 
-    def on_input_submitted(self) -> None:
-        self._list.action_select()
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        if self._shown:
+            self._list.action_select()
+        else:
+            self._take_unlisted(event.value.strip())
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self.dismiss(int(event.option_id or 0))
+        self.dismiss(self._shown[event.option_index])
 
     async def action_move(self, action: str) -> None:
         await self._list.run_action(action)
+
+    def _footer(self) -> ComposeResult:
+        return ()
+
+    def _take_unlisted(self, typed: str) -> None:
+        """Enter was pressed on text that no line matches."""
 
     def _narrow(self, typed: str) -> None:
         words, lines = typed.lower().split(), [line.lower().strip() for line in self._lines]
         found = [n for n, line in enumerate(lines) if all(word in line for word in words)]
         found.sort(key=lambda n: not lines[n].startswith(f"{typed.lower()} "))  # a row's number
-        self._list.set_options(
-            Option(Text(visible(self._lines[n])), str(n)) for n in found[:_LISTED]
-        )
+        self._shown = [self._lines[n] for n in found[: self.MOST_LISTED]]
+        self._list.set_options(Text(visible(line)) for line in self._shown)
         self._list.action_first()
 
 

@@ -8,7 +8,6 @@ from andy_engine import AgentType
 from andy_engine.cli.configuration import agent_types, providers
 from andy_engine.cli.configuration.agent_types import SHIPPED
 from andy_engine.cli.configuration.draft import Draft
-from andy_engine.cli.configuration.toml_text import normal
 from andy_engine.cli.full_screen.settings.fields import (
     Choice,
     Line,
@@ -19,6 +18,7 @@ from andy_engine.cli.full_screen.settings.fields import (
     whole_number,
 )
 from andy_engine.cli.full_screen.settings.page import Action, Page, note
+from andy_engine.cli.spelling import normal
 
 
 class AgentsPage(Page):

@@ -4,37 +4,27 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import ClassVar, TypeVar
 
-from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, Vertical, VerticalScroll
-from textual.screen import ModalScreen
-from textual.widgets import Button, Input, OptionList, Static
+from textual.containers import Horizontal, VerticalScroll
+from textual.widgets import Button, Static
 from textual.worker import WorkType
 
+from andy_engine.cli.full_screen.dialogs import Dialog, Picker
 from andy_engine.cli.showing import visible
 
 T = TypeVar("T")
 
 
-class Window(ModalScreen[T | None]):
-    """Esc answers None."""
+class Question(Dialog[str]):
+    """Gives the label of the button that was pressed."""
 
     DEFAULT_CSS = """
-    Window { align: center middle; }
-    Window > Vertical {
-        width: 66; max-width: 100%; height: auto; max-height: 100%; padding: 1 2;
-        background: $panel; border: round $accent; border-subtitle-color: $text-muted;
-    }
-    Window VerticalScroll { height: auto; max-height: 12; }
-    Window Horizontal { height: 1; margin-top: 1; align-horizontal: right; }
-    Window Button { margin-left: 2; min-width: 0; }
-    Window OptionList { height: 10; margin: 1 0; }
+    Question .frame { max-width: 66; padding: 1 2; }
+    Question VerticalScroll { height: auto; max-height: 12; }
+    Question Horizontal { height: 1; margin-top: 1; align-horizontal: right; }
+    Question Button { margin-left: 2; min-width: 0; background: $panel; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Back")]
-
-
-class Question(Window[str]):
     AUTO_FOCUS = "Button"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left", "app.focus_previous", show=False),
@@ -46,7 +36,7 @@ class Question(Window[str]):
         self.text, self._answers = text, answers
 
     def compose(self) -> ComposeResult:
-        with Vertical():
+        with self.frame("", "← → choose · Enter · Esc"):
             yield VerticalScroll(Static(visible(self.text), markup=False), can_focus=False)
             yield Horizontal(*(Button(each, name=each, compact=True) for each in self._answers))
 
@@ -54,16 +44,17 @@ class Question(Window[str]):
         self.dismiss(event.button.name)
 
 
-class Waiting(Window[T | Exception]):
+class Waiting(Dialog[T | Exception]):
     """Keeps the fields as they are until `work` ends. Esc cancels it."""
+
+    DEFAULT_CSS = "Waiting .frame { max-width: 66; padding: 1 2; }"
 
     def __init__(self, text: str, work: Callable[[], Awaitable[T]]) -> None:
         super().__init__()
         self._text, self._work = text, work
 
     def compose(self) -> ComposeResult:
-        with Vertical() as frame:
-            frame.border_subtitle = "Esc cancels"
+        with self.frame("", "Esc cancels"):
             yield Static(self._text, markup=False)
 
     def on_mount(self) -> None:
@@ -80,54 +71,27 @@ class Waiting(Window[T | Exception]):
         self.dismiss(outcome)
 
 
-class ModelPicker(Window[str]):
-    AUTO_FOCUS = "Input"
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("down", "move('cursor_down')", show=False),
-        Binding("up", "move('cursor_up')", show=False),
-        Binding("pagedown", "move('page_down')", show=False),
-        Binding("pageup", "move('page_up')", show=False),
-    ]
+class ModelPicker(Picker):
+    """It describes the chosen model, and also takes a name that is not listed."""
+
+    MOST_LISTED = None
 
     def __init__(self, names: Sequence[str], facts: Callable[[str], str]) -> None:
-        super().__init__()
-        self._names, self._shown, self._facts_of = names, names, facts
-        self._list, self._facts = OptionList(compact=True), Static(markup=False)
-        self._list.can_focus = False
-
-    def compose(self) -> ComposeResult:
-        with Vertical() as frame:
-            frame.border_title = "Model"
-            frame.border_subtitle = "↑↓ move · Enter picks · Esc back"
-            yield Input(placeholder="Type to narrow the list", compact=True)
-            yield self._list
-            yield self._facts
-
-    def on_mount(self) -> None:
-        self._narrow("")
-
-    def on_input_changed(self, event: Input.Changed) -> None:
-        self._narrow(event.value)
-
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        place = self._list.highlighted
-        self.dismiss(event.value.strip() or None if place is None else self._shown[place])
-
-    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self.dismiss(self._shown[event.option_index])
+        super().__init__("Model", names)
+        self._facts_of, self._facts = facts, Static(markup=False)
 
     def on_option_list_option_highlighted(self) -> None:
         describe: WorkType[None] = self._describe
         self.run_worker(describe, exclusive=True, exit_on_error=False)
 
-    async def action_move(self, action: str) -> None:
-        await self._list.run_action(action)
+    def _footer(self) -> ComposeResult:
+        yield self._facts
+
+    def _take_unlisted(self, typed: str) -> None:
+        self.dismiss(typed or None)
 
     def _narrow(self, typed: str) -> None:
-        words = typed.lower().split()
-        self._shown = [name for name in self._names if all(w in name.lower() for w in words)]
-        self._list.set_options(map(Text, self._shown))
-        self._list.highlighted = 0 if self._shown else None
+        super()._narrow(typed)
         self._facts.update("" if self._shown else "None is listed. Enter takes what you typed.")
 
     async def _describe(self) -> None:

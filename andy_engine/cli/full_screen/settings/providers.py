@@ -16,7 +16,6 @@ from andy_engine.cli.configuration import ConfigurationError, endpoints, provide
 from andy_engine.cli.configuration.draft import Draft
 from andy_engine.cli.configuration.endpoints import KINDS, Kind
 from andy_engine.cli.configuration.masking import MaskedLine, hint
-from andy_engine.cli.configuration.toml_text import normal
 from andy_engine.cli.full_screen.settings.fields import (
     Choice,
     Field,
@@ -29,6 +28,7 @@ from andy_engine.cli.full_screen.settings.fields import (
 )
 from andy_engine.cli.full_screen.settings.page import Action, Menu, Page, note
 from andy_engine.cli.full_screen.settings.prompts import ModelPicker
+from andy_engine.cli.spelling import normal
 
 _LEVELS = ("off", "minimal", "low", "medium", "high")
 _FORMATS = ("openai-compatible", "openai", "anthropic", "gemini", "litellm", "local")
