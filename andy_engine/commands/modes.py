@@ -1,9 +1,7 @@
 """Whether a session delegates, and when its edits ask."""
 
-from andy_engine.commands.services import CommandServices, Table, columns, split
+from andy_engine.commands.services import CommandServices, Table, columns, own_permissions, split
 from andy_engine.sessions import Session
-from andy_tools.permissions.grants import is_trusted
-from andy_tools.permissions.rules import Permissions
 
 _MEANINGS = {
     "agent": {"single": "it works alone", "fan-out": "it can start sub-agents"},
@@ -19,13 +17,10 @@ _MODES = [f"{axis} {mode}" for axis, modes in _MEANINGS.items() for mode in mode
 def register(table: Table, services: CommandServices) -> None:
     async def modes(session: Session) -> dict[str, tuple[str, str]]:
         """Each axis's mode, and what comes of it."""
-        options, settings = await session.options(), services.settings
-        own = _permissions(options.get("permissions"))
-        rules = settings.permissions.plus(own)
+        options, own = await session.options(), await own_permissions(session)
+        rules = services.settings.permissions.plus(own)
         note = _MEANINGS["edits"][rules.edit_mode]
-        if not (
-            rules.trusted or is_trusted(await services.folder(session), settings.data_directory)
-        ):
+        if not await services.is_trusted(session):
             note = "but this folder is not trusted, so every edit asks"
         elif "edit_mode" in own.model_fields_set and own.edit_mode != rules.edit_mode:
             note = "which the settings require"
@@ -46,7 +41,7 @@ def register(table: Table, services: CommandServices) -> None:
             raise ValueError("There is no plan mode. Ask for the planner agent: /agents planner.")
         if value not in _MEANINGS.get(axis, ()):
             raise ValueError(f"Use one of: {'; '.join(_MODES)}.")
-        given = _permissions((await session.options()).get("permissions"))
+        given = await own_permissions(session)
         # A mode that the settings override is still the session's choice, so it can be undone.
         is_overridden = "edit_mode" in given.model_fields_set and given.edit_mode != value
         if before[axis][0] == value and not (axis == "edits" and is_overridden):
@@ -56,7 +51,3 @@ def register(table: Table, services: CommandServices) -> None:
         else:
             await session.configure(permissions=given.model_copy(update={"edit_mode": value}))
         return columns([(axis, *(await modes(session))[axis])])
-
-
-def _permissions(given: object) -> Permissions:
-    return Permissions.model_validate(given or {})

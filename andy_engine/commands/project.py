@@ -33,10 +33,11 @@ def register(table: Table, services: CommandServices) -> None:
     @table.add("diff", ["--staged"], usage="[PATH|--staged]")
     async def diff(session: Session, path: str) -> str:
         """Show what is not committed, for a path or for everything."""
-        return await asyncio.to_thread(_diff, await services.folder(session), path)
+        folder, is_trusted = await services.folder(session), await services.is_trusted(session)
+        return await asyncio.to_thread(_diff, folder, path, is_trusted)
 
 
-def _diff(folder: Path, argument: str) -> str:
+def _diff(folder: Path, argument: str, is_trusted: bool) -> str:
     if shutil.which("git") is None:
         raise ValueError("git is not installed, and /diff needs it.")
     if not (top := _git(folder, "rev-parse", "--show-toplevel")):
@@ -46,8 +47,14 @@ def _diff(folder: Path, argument: str) -> str:
     if paths and not Path(os.path.normpath(folder / paths[0])).is_relative_to(top[0]):
         raise ValueError(f"{argument} is outside the repository.")
     has_base = not is_staged and _git(folder, "rev-parse", "--verify", "--quiet", "HEAD")
-    base = "HEAD" if has_base else "--staged"
-    diff = "diff", "--no-ext-diff", "--no-textconv", "--no-color", base
+    if has_base and not is_trusted and _has_own_filters(folder):
+        raise ValueError(
+            "This repository defines filters, which are programs that git would run for a diff. "
+            "Trust the folder with `andy trust`, or use /diff --staged."
+        )
+    diff = ["diff", "--no-ext-diff", "--no-textconv", "--no-color"]
+    diff += [] if is_trusted else ["--ignore-submodules=dirty"]  # each has a config of its own
+    diff += ["HEAD" if has_base else "--staged"]
     if lines := _git(folder, *diff, "--", *paths):
         title = _title(is_staged, "".join(_git(folder, *diff, "--shortstat", "--", *paths)))
         cut = f"[Cut at {MAX_DIFF_LINES} lines. Name a path, or use git.]"
@@ -57,6 +64,11 @@ def _diff(folder: Path, argument: str) -> str:
         cut = f"[Cut at {_MAX_UNTRACKED} untracked files.]"
         lines += _within([f"Untracked: {name}" for name in new], _MAX_UNTRACKED, cut)
     return "\n".join(lines) or ("Nothing is staged." if is_staged else _why_empty(folder, paths))
+
+
+def _has_own_filters(folder: Path) -> bool:
+    found = _git(folder, "config", "--show-scope", "--name-only", "--get-regexp", r"^filter\.")
+    return any(not line.startswith(("global", "system")) for line in found)
 
 
 def _path(folder: Path, typed: str) -> str:

@@ -16,6 +16,8 @@ from andy_engine.settings import Settings
 from andy_engine.stores.errors import SessionBusyError, StoreError
 from andy_tools.calls import MaybeAwaitable, Refuse
 from andy_tools.context import ToolContext
+from andy_tools.permissions.grants import is_trusted
+from andy_tools.permissions.rules import Permissions
 from andy_tools.results import ToolResult
 from andy_tools.support.frozen import frozen
 
@@ -40,6 +42,11 @@ class CommandServices:
     async def folder(self, session: Session) -> Path:
         chosen = (await session.options()).get("working_directory")
         return Path(chosen or self.settings.working_directory or ".").expanduser().resolve()
+
+    async def is_trusted(self, session: Session) -> bool:
+        """Whether its folder is trusted, by the rules or by a stored grant."""
+        rules = self.settings.permissions.plus(await own_permissions(session))
+        return rules.trusted or is_trusted(await self.folder(session), self.settings.data_directory)
 
     async def instance(self, session: Session) -> str:
         """The name of its model in the pool. Empty if there is none."""
@@ -74,6 +81,10 @@ class Table:
             )
 
         return register
+
+
+async def own_permissions(session: Session) -> Permissions:
+    return Permissions.model_validate((await session.options()).get("permissions") or {})
 
 
 def sessions_around(session: Session) -> Sessions:
