@@ -37,6 +37,8 @@ class RunningCommands:
         self.stopped: set[str] = set()
         """What the user has stopped since their last message."""
         self.tell: weakref.WeakMethod[Tell] | None = None
+        self.redactors = weakref.WeakKeyDictionary["Command", Callable[[str], str]]()
+        """For each command, what takes the secrets of its own run out of its output."""
 
     def was_stopped(self, text: str) -> bool:
         return text.strip() in self.stopped
@@ -50,6 +52,7 @@ class RunningCommands:
         # Only then may a command keep its session in memory.
         tell = self.tell() if is_own and self.tell is not None else None
         redacted = partial(_redacted, run.setup.options["executor"], run.options.secrets)
+        self.redactors[command] = redacted
         watching = _Watching(command, run.listeners, run.id, self._services.clock, redacted)
         self._services.until_closing(watching.see_out(tell, run.options.values))
 

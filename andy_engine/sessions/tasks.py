@@ -12,9 +12,8 @@ from andy_engine.journal.members import Member
 from andy_engine.runtime.run import Run
 from andy_engine.sessions.core import SessionCore
 from andy_engine.sessions.running import id_of
-from andy_tools.executor import secrets_of
 from andy_tools.support.frozen import frozen
-from andy_tools.support.text import clean, one_line, redact
+from andy_tools.support.text import one_line
 
 if TYPE_CHECKING:
     from andy_tools.builtin.command import Command
@@ -61,8 +60,7 @@ class Tasks:
         if (command := self._command(task_id)) is None:
             return (await self._member(task_id)).report
         _, data = command.process.output_from(0, _OUTPUT_BYTES)
-        secrets = secrets_of(self._core.services.executor())
-        return redact(clean(data.decode(errors="replace")), secrets)
+        return self._running.redactors[command](data.decode(errors="replace"))
 
     async def stop(self, task_id: str) -> None:
         """Stop a task, and let the model know.
