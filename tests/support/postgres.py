@@ -7,6 +7,8 @@ import socket
 import subprocess
 import tempfile
 
+import psycopg
+
 
 def programs():
     found = [shutil.which("initdb"), *glob.glob("/usr/lib/postgresql/*/bin/initdb")]
@@ -44,6 +46,8 @@ class Postgres:
 
     def start(self):
         options = f"-h 127.0.0.1 -p {self._port} -k '' -c fsync={self._fsync}"
+        if self._fsync == "off":  # it would visit every database that a test has left, each minute
+            options += " -c autovacuum=off"
         self._run("pg_ctl", "start", "--wait", "-D", "data", "-l", "log", "-o", options)
 
     def crash(self):
@@ -51,17 +55,14 @@ class Postgres:
 
     def new_database(self):
         self._databases += 1
-        self._run(
-            "createdb",
-            "-h",
-            "127.0.0.1",
-            "-p",
-            str(self._port),
-            "-U",
-            "andy",
-            f"db{self._databases}",
-        )
-        return f"postgresql://andy@127.0.0.1:{self._port}/db{self._databases}"
+        server = f"postgresql://andy@127.0.0.1:{self._port}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            # Copying the files is quicker than logging each page, unless they must be synced.
+            copies = self._fsync == "off" and connection.info.server_version >= 150_000
+            connection.execute(
+                f"create database db{self._databases}" + " strategy file_copy" * copies
+            )
+        return f"{server}/db{self._databases}"
 
     def _run(self, program, *arguments):
         command = [os.path.join(programs(), program), *arguments]
