@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import AsyncExitStack
 
@@ -19,6 +20,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Many images set this, and then each program that a test starts would compile Andy afresh.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 ROUTES = {
     "direct": lambda server: {"model": "test-model", "base_url": server.url},
@@ -49,6 +53,28 @@ ROUTES = {
         "base_url": f"{server.root}/v1beta",
     },
 }
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for a server or a timer, so spare workers keep the cores busy."""
+    return (yield) + 2
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported here lives to the end, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
+
+
+def pytest_unconfigure():
+    gc.freeze()  # or Python walks the whole heap several times as it exits
 
 
 @pytest.fixture(autouse=True)

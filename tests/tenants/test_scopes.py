@@ -180,6 +180,7 @@ async def test_a_thousand_tenants_share_connections_and_each_sends_its_own_key(s
         for tenant in range(1000):
             assert (await container.agent().process_message("Hi", owner=tenant)).success
         connections = server.connections
+        gc.collect()
         kept = sum(type(each).__name__ == "DirectProvider" for each in gc.get_objects())
     assert [h["Authorization"] for h in server.headers] == [
         f"Bearer key-of-tenant-{n}" for n in range(1000)
