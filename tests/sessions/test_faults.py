@@ -64,7 +64,9 @@ def test_a_run_that_keeps_killing_its_process_is_given_up(killer, outcome, death
     assert outcome in ending and int(count) == deaths
 
 
-async def test_forty_runs_wait_for_a_locked_store_no_longer_than_one(tmp_path):
+async def test_forty_runs_wait_for_a_locked_store_no_longer_than_one(monkeypatch):
+    monkeypatch.setattr("andy_engine.stores.database.RETRY_SECONDS", 2)  # forty take 80
+
     async def reply(_):
         await go.wait()
         return "done"

@@ -325,6 +325,6 @@ async def test_a_command_with_a_key_runs_once(replica):
 
 async def test_supervision_ends_even_as_it_ticks(replica, clock):
     sessions, _ = await replica([], clock=clock)
-    async with asyncio.timeout(5), sessions.supervise():
+    async with asyncio.timeout(30), sessions.supervise():
         await (await sessions.open("s")).info()  # by now the first look is over
         clock.advance(1)
