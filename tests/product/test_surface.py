@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from andy_engine import AndyContainer
 from andy_engine.cli.main import cli
+from andy_engine.sessions.tasks import Tasks
 from andy_engine.testing import ScriptedProvider
 from andy_engine.web import create_router
 
@@ -22,6 +23,7 @@ PINNED = Path(__file__).with_name("surface.txt")
 REFERENCE = (Path(__file__).parents[2] / "docs/api.md").read_text()
 MODULES = re.findall(r"^## `(.*)`", REFERENCE, re.MULTILINE)
 GIVEN_OUT = ("AgentIdentity", "OwnedSessions", "Session", "Sessions")
+PYDANTIC_HOOKS = ("model_post_init", "settings_customise_sources")
 
 
 def signature(function):
@@ -33,6 +35,15 @@ def signature(function):
     text = str(inspect.Signature(parameters))
     is_async = inspect.iscoroutinefunction(function)
     return re.sub(r"<(?!factory)[^>]*>", "...", text) + " async" * is_async
+
+
+def members(name, cls):
+    for key, member in sorted(vars(cls).items()):
+        member = getattr(member, "__func__", member)
+        if key[0] != "_" and key not in PYDANTIC_HOOKS and inspect.isfunction(member):
+            yield f"{name}.{key}{signature(member)}"
+        elif key[0] != "_" and isinstance(member, property):
+            yield f"{name}.{key}"
 
 
 def describe(name, value):
@@ -47,15 +58,11 @@ def describe(name, value):
             yield f"{name}.{key}" + f" = {field.default!r}" * (
                 not field.is_required() and not field.default_factory
             )
+        yield from members(name, value)
     else:
         is_built = inspect.isfunction(value.__init__) and not getattr(value, "_is_protocol", False)
         yield name + (signature(value) if is_built and value.__name__ not in GIVEN_OUT else "")
-        for key, member in sorted(vars(value).items()) if value.__name__ != "Store" else ():
-            member = getattr(member, "__func__", member)
-            if key[0] != "_" and inspect.isfunction(member):
-                yield f"{name}.{key}{signature(member)}"
-            elif key[0] != "_" and isinstance(member, property):
-                yield f"{name}.{key}"
+        yield from members(name, value) if value.__name__ != "Store" else ()
 
 
 def flags(words, command):
@@ -64,15 +71,28 @@ def flags(words, command):
         yield from flags(f"{words} {name}", inner)
 
 
+def unexported_classes():
+    """Those of objects that the container or a session hands out."""
+    container = AndyContainer(llm_provider=ScriptedProvider([]))
+    return {
+        "children": type(container.agent().children),
+        "media": type(container.media()),
+        "budgets": type(container.budgets()),
+        "commands": type(container.sessions().commands),
+        "tasks": Tasks,
+    }
+
+
 def surface():
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
-    for name, maker in [
-        ("children", AndyContainer(llm_provider=ScriptedProvider([])).agent().children),
-        ("media", AndyContainer().media()),
-    ]:
-        yield from list(describe(name, type(maker)))[1:]
+    for name, cls in unexported_classes().items():
+        yield from members(name, cls)
+    pool = type(AndyContainer().llm_providers())
+    yield from (
+        f"llm_providers.{key}{signature(getattr(pool, key))}" for key in ("get", "list_models")
+    )
     yield from flags("andy", typer.main.get_command(cli))
     (app := FastAPI()).include_router(create_router(AndyContainer(), authenticate=lambda: "u"))
     for path, methods in app.openapi()["paths"].items():
@@ -90,6 +110,35 @@ def test_the_reference_lists_every_public_name():
     for module, section in zip(MODULES, REFERENCE.split("\n## ")[1:], strict=True):
         listed = set(re.findall(r"`(\w+)`", section)) - {module}
         assert listed == set(importlib.import_module(module).__all__)
+
+
+def lacks_docstring(value):
+    """A dataclass that has none is given its signature as one."""
+    text = value.__doc__ or ""
+    return not text or text.startswith(f"{getattr(value, '__name__', '')}(")
+
+
+def undocumented(name, value):
+    if lacks_docstring(value):
+        yield name
+    if inspect.isclass(value) and value.__name__ != "Store":
+        for base in (b for b in value.__mro__ if b.__module__.startswith("andy_")):
+            for key, member in vars(base).items():
+                member = getattr(member, "__func__", member)
+                is_code = inspect.isfunction(member) or isinstance(member, property)
+                is_public = key[0] != "_" and key not in PYDANTIC_HOOKS
+                if is_public and is_code and not inspect.getdoc(getattr(value, key)):
+                    yield f"{name}.{key}"
+
+
+def test_every_public_name_has_a_docstring():
+    public = unexported_classes() | {
+        name: value
+        for module in map(importlib.import_module, MODULES)
+        for name in module.__all__
+        if inspect.isclass(value := getattr(module, name)) or inspect.isfunction(value)
+    }
+    assert [found for each in public.items() for found in undocumented(*each)] == []
 
 
 if __name__ == "__main__":
