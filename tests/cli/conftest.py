@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.terminals import ANDY, Tty
+from tests.support.terminals import ANDY, Tty, warm_andy
 
 
 @pytest.fixture(autouse=True)
@@ -23,13 +23,13 @@ def model(server, monkeypatch):
 
 @pytest.fixture
 async def andy():
-    """Runs the real program to its end. `andy.start` only starts it."""
+    """Runs the program to its end. `andy.start` only starts it."""
     started = []
 
     async def start(*arguments):
         started.append(
             await asyncio.create_subprocess_exec(
-                ANDY, *arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE
+                *warm_andy(*arguments), stdin=PIPE, stdout=PIPE, stderr=PIPE
             )
         )
         return started[-1]

@@ -217,11 +217,12 @@ async def test_a_commands_output_and_its_task(screen, model):
         await andy.press("ctrl+b", sees="Moved on.")
         await andy.press("f7", sees="Shell · background")
         await andy.press("enter", sees="x kills it")
-        assert "42s" in andy.text
+        await andy.sees("42s")
         await andy.press("c", sees="next message")
         await andy.press("f4", sees="With your next message")
         await andy.enter("Look", "Seen.")
-        assert "42s" in said(model.bodies[2])[-1] and "1 running" in andy.text
+        assert "42s" in said(model.bodies[2])[-1]
+        await andy.sees("1 running")
         await andy.press("f7", sees="x stops")
         await andy.press("x", sees="Shell · stopped")
         await andy.press("x")
@@ -231,7 +232,7 @@ async def test_a_commands_output_and_its_task(screen, model):
         await andy.enter("Again", "Allow run_shell?")
         await andy.press("y", sees="49s")
         await andy.press("escape", sees="Stopped. cancelled")
-        assert "49s" in andy.text
+        await andy.sees("49s")
 
 
 async def test_a_childs_tab(screen, model):
@@ -316,7 +317,7 @@ async def test_a_first_start_leads_to_the_settings(screen):
 @pytest.mark.parametrize("end", [Tty.terminate, Tty.hang_up])
 async def test_shown_text_is_kept_when_the_terminal_goes_away(model, flags, end):
     model.script(Broken("Half an answer", "hang"))
-    async with in_pty(*flags) as andy:
+    async with in_pty(*flags, program=ANDY if end is Tty.hang_up else None) as andy:
         await andy.sees("Andy 0")
         await andy.enter("Go", "Half an answer")
         await end(andy)

@@ -14,6 +14,7 @@ from mcp import Client, StdioServerParameters
 
 import andy_engine
 from tests.support.server import Fail, Raw
+from tests.support.terminals import warm_andy
 from tests.support.wire import Say
 
 
@@ -181,13 +182,11 @@ async def test_serve_needs_its_token_and_resumes_what_a_shutdown_interrupted(
     "flags, name, arguments",
     [([], "read_file", {"path": "a"}), (["--as-agent", "--mock"], "ask_agent", {"task": "hello"})],
 )
-async def test_mcp_serve(andy, flags, name, arguments):
+async def test_mcp_serve(flags, name, arguments):
     Path("a").write_text("hello")
-    async with Client(
-        StdioServerParameters(
-            command=andy.path, args=["mcp", "serve", *flags], env=dict(os.environ)
-        )
-    ) as client:
+    command, *words = warm_andy("mcp", "serve", *flags)
+    server = StdioServerParameters(command=command, args=words, env=dict(os.environ))
+    async with Client(server) as client:
         assert "hello" in (await client.call_tool(name, arguments)).content[0].text
 
 

@@ -30,7 +30,8 @@ async def test_a_prompt_an_approval_steering_an_interrupt_and_a_resume(tty, mode
     )
     andy = await tty()
     await andy.enter("Change it", "[y]es, [a]lways, [t]rust, [n]o and why:")
-    assert "-old\n+new" in andy.text and Path("a.txt").read_text() == "old\n"
+    await andy.sees("-old\n+new")
+    assert Path("a.txt").read_text() == "old\n"
     await andy.enter("y", "✓ edit_file a.txt")
     await andy.sees("[>] Edit it\nwindow 1 · turn 2 · context 18 · 36 tokens")
     await andy.enter("Be quick", "Queued: Be quick")
@@ -127,7 +128,7 @@ async def test_a_folders_files_wait_for_trust(tty):
 async def test_a_narrow_terminal_with_no_colour(tty):
     andy = await tty("--mock", columns=24, NO_COLOR="1")
     await andy.enter("`code` and more words", "turn 2")
-    assert "mock model" in andy.text
+    await andy.sees("mock model")
     assert not re.search(rb"\x1b\[(\d+;)*(3[0-8]|9[0-7])[;m]", andy.raw)
 
 

@@ -16,10 +16,15 @@ from andy_tools import Permissions, ToolContext, tool
 from tests.support.agents import results, scripted, until
 from tests.support.needs import is_alive
 from tests.support.server import Broken, Fail
+from tests.support.terminals import ANDY
+from tests.support.warm import warm_python
 from tests.support.wire import Say
 
-ANDY = [sys.executable, "-m", "andy_engine.cli", "acp"]
 SUPPORT = Path(__file__).parents[1] / "support"
+
+
+def andy(*flags):
+    return [*warm_python("acp"), ANDY, "acp", *flags]
 
 
 def calls(name, **arguments):
@@ -56,7 +61,7 @@ class Editor:
 
 @asynccontextmanager
 async def editing(env, *flags):
-    async with acp.spawn_agent_process(editor := Editor(), *ANDY, *flags, env=env) as (agent, _):
+    async with acp.spawn_agent_process(editor := Editor(), *andy(*flags), env=env) as (agent, _):
         assert (await agent.initialize(acp.PROTOCOL_VERSION)).agent_capabilities.load_session
 
         async def prompt(session, text):
@@ -169,7 +174,7 @@ async def test_a_limit_is_mapped_and_printing_does_not_reach_the_wire(server, en
 
 def watched(env, **options):
     return AcpAgent(
-        ["sh", "-c", 'echo $$ >> pids; exec "$@"', "-", *ANDY], name="coder", env=env, **options
+        ["sh", "-c", 'echo $$ >> pids; exec "$@"', "-", *andy()], name="coder", env=env, **options
     )
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from andy_engine import AndyContainer, Settings
 from andy_engine.testing import ScriptedProvider
+from tests.support.warm import warm_python
 
 SUPPORT = Path(__file__).parents[1] / "support"
 
@@ -69,9 +70,10 @@ def raw(tmp_path):
 @pytest.fixture
 def sdk_server(tmp_path):
     def entry(*flags):
+        python, *options = warm_python()
         return {
-            "command": sys.executable,
-            "args": [str(SUPPORT / "sdk_mcp.py"), str(tmp_path / "sdk.log"), *flags],
+            "command": python,
+            "args": [*options, str(SUPPORT / "sdk_mcp.py"), str(tmp_path / "sdk.log"), *flags],
         }
 
     return entry

@@ -15,6 +15,7 @@ from textual import events
 from andy_engine.cli.choices import Choices
 from andy_engine.cli.full_screen.app import AndyApp
 from andy_engine.cli.setup import Launch
+from tests.support.warm import warm_python
 from tests.support.wire import Say
 
 ANDY = str(Path(sys.executable).with_name("andy"))
@@ -46,6 +47,10 @@ CODES = {
     "f12": "\x1b[24~",
     **{f"ctrl+{letter}": chr(ord(letter) - 96) for letter in "bcdjosuz"},
 }
+
+
+def warm_andy(*arguments):
+    return [*warm_python(), ANDY, *arguments]
 
 
 def calls(name, **arguments):
@@ -89,13 +94,15 @@ class Seat:
 class Tty(Seat):
     """Seen through a terminal emulator."""
 
-    def __init__(self, arguments, columns, lines, environment, program=ANDY):
+    def __init__(self, arguments, columns, lines, environment, program=None):
+        program, *arguments = [program, *arguments] if program else warm_andy(*arguments)
         variables = os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"} | environment
         variables = {k: v for k, v in variables.items() if k not in ("COLUMNS", "LINES")}
         size = lines, columns
-        self.child = pexpect.spawn(program, list(arguments), env=variables, dimensions=size)
+        self.child = pexpect.spawn(program, arguments, env=variables, dimensions=size)
         self.screen, self.raw = pyte.Screen(columns, lines), b""
         self._stream = pyte.ByteStream(self.screen)
+        self._lines = {}
         self.child.delaybeforesend = None
 
     @property
@@ -104,7 +111,12 @@ class Tty(Seat):
             while True:
                 self.raw += (data := self.child.read_nonblocking(1 << 16, 0))
                 self._stream.feed(data)
-        return "\n".join(line.rstrip() for line in self.screen.display).rstrip()
+        screen = self.screen
+        while screen.dirty:  # `display` would read every cell of every line again
+            row = screen.buffer[y := screen.dirty.pop()]
+            width = min(max(row, default=-1) + 1, screen.columns)
+            self._lines[y] = "".join(row[x].data for x in range(width)).rstrip()
+        return "\n".join(self._lines[y] for y in range(screen.lines)).rstrip()
 
     async def send(self, keys):
         self.child.send("".join(CODES.get(key, key) for key in keys))
@@ -185,8 +197,8 @@ async def piloted(*flags, size=(80, 24)):
 
 
 @asynccontextmanager
-async def in_pty(*flags, size=(80, 24)):
-    seat = Tty(flags, *size, {})
+async def in_pty(*flags, size=(80, 24), program=None):
+    seat = Tty(flags, *size, {}, program)
     try:
         yield seat
     finally:

@@ -1,7 +1,6 @@
 """Budgets that hold across processes."""
 
 import asyncio
-import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -23,6 +22,7 @@ from andy_engine.testing import FakeClock, ScriptedProvider
 from andy_tools import ToolExecutor, ToolRegistry
 from tests.support import spender
 from tests.support.agents import until
+from tests.support.warm import warm_python
 
 REPLY = ModelReply(AssistantMessage("ok"), Usage(10, 900))
 
@@ -37,7 +37,7 @@ async def test_four_processes_and_200_runs_never_pass_one_budget_despite_kills(u
     sent, started = [], []
 
     async def process(dies_after=None):
-        command = sys.executable, spender.__file__, url, "50"
+        command = *warm_python(), spender.__file__, url, "50"
         started.append(child := await asyncio.create_subprocess_exec(*command, stdout=-1))
         own = 0
         async for line in child.stdout:
