@@ -15,7 +15,7 @@ Rows = Sequence[Sequence[str]]
 
 def dashboard(period: str, found: Activity, own: Usage) -> str:
     if not found.requests:
-        return f"No usage is recorded for {period}."
+        return f"No usage is recorded for {period}.\nThis session: {in_words(own)}"
     days = dict(sorted(found.by_day.items(), reverse=True))
     sections = {
         "What fills the context, in characters returned": _tools(found),

@@ -47,7 +47,10 @@ async def test_it_says_where_the_tokens_and_the_context_went(replica):
     assert tools[0] == "dump 9,000 1 call" and any("2 calls, 1 failed" in row for row in tools)
 
     clock.advance(8 * 86_400)
-    assert await stats(session) == ["No usage is recorded for the last 7 days."]
+    assert await stats(session) == [
+        "No usage is recorded for the last 7 days.",
+        next(line for line in shown if line.startswith("This session: ")),
+    ]
     await (owned := await sessions.owned_by("ann").open()).run("later")
     assert "1 session, 1 request" in await stats(owned, "all")
     assert {"2 sessions, 7 requests", "By day"} <= {*await stats(session, "30")}

@@ -246,5 +246,5 @@ def _may_be_about_images(error: ProviderError) -> bool:
     if error.kind == "overflow":
         return error.status == 413
     return error.status in (400, 415, 422) or bool(
-        re.search(r"image|\bpdf|audio", error.message, re.I)
+        re.search(r"image|\bpdf|audio|unsupported content", error.message, re.I)
     )
