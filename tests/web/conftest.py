@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import json
 import shutil
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -82,6 +83,8 @@ async def replica():
             telemetry=None,
             **router,
         ):
+            if telemetry and "telemetry" not in inspect.signature(FastAPI).parameters:
+                pytest.skip("this FastAPI makes no spans for requests")
             llm = steps if hasattr(steps, "complete") else ScriptedProvider(steps)
             container = AndyContainer(
                 settings=Settings(**{"drain_timeout": 0} | (settings or {})),
