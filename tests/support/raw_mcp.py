@@ -9,7 +9,6 @@ import os
 import sys
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 PLAN = Path(sys.argv[1])
@@ -80,7 +79,7 @@ def reply(message, send):
         return {"id": message["id"], "error": {"code": -32601, "message": "Method not found"}}
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handling:
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         note(f"{message.get('method')} {self.headers.get('Authorization')}")
@@ -124,6 +123,11 @@ def write(message):
 
 note(f"start {os.getpid()}")
 if len(sys.argv) > 2:
+    from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer  # half of a start's time
+
+    class Handler(Handling, BaseHTTPRequestHandler):
+        pass
+
     server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler)
     print(server.server_port, flush=True)
     server.serve_forever()
