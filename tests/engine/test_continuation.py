@@ -19,6 +19,7 @@ from tests.support.agents import (
     policy,
     results,
     scripted,
+    until,
     user_texts,
 )
 
@@ -87,12 +88,15 @@ async def test_worked_case_the_allowance_doubles_up_to_the_ceiling():
     ]
 
 
-async def test_worked_case_a_hanging_model_meets_the_time_limit():
+async def test_worked_case_a_hanging_model_meets_the_time_limit(clock):
     agent, llm = scripted(
-        [hang], max_turns=2, continuation_policy=policy(6, 2, max_elapsed_time=0.1)
+        [hang], clock=clock, max_turns=2, continuation_policy=policy(6, 2, max_elapsed_time=0.1)
     )
     progress = collect(agent.continuation_progress)
-    result = await agent.process_message("go")
+    running = asyncio.ensure_future(agent.process_message("go"))
+    await until(lambda: llm.requests)
+    clock.advance(0.1)
+    result = await running
     assert (result.stop_reason, result.turn_count, len(llm.requests)) == (
         "continuation_time_exceeded",
         1,

@@ -42,7 +42,7 @@ START = call("agent", task="Work", background=True)
 
 async def test_a_child_outlives_runs_and_its_report_wakes_the_session(replica, work):
     llm = Family([START, "Started.", "Hello.", "Hi.", "It found 42."], [call("work"), "42"])
-    sessions, _ = await replica(llm, [work], {"session_lease": 0.9})
+    sessions, _ = await replica(llm, [work], {"session_lease": 3})
     session = await sessions.open("s", **OPTIONS)
     events = collect(session.events)
     assert (await session.run("Go")).response == "Started."

@@ -119,7 +119,7 @@ async def test_text_queued_too_late_to_join_a_run_starts_the_next(replica):
 @pytest.mark.parametrize("is_remote", [False, True])
 async def test_cancelling_ends_the_run_and_hands_queued_text_back(replica, is_remote):
     wait, entered, _ = gate()
-    first, llm = await replica([call("wait"), "next"], [wait], {"session_lease": 0.3})
+    first, llm = await replica([call("wait"), "next"], [wait], {"session_lease": 3})
     session = await first.open("s")
     started = await session.submit("go")
     await entered.wait()

@@ -32,7 +32,7 @@ def settings(temporal, postgres, request):
         "temporal_address": temporal,
         "temporal_task_queue": request.node.name,
         "drain_timeout": 0,
-        "session_lease": 1,
+        "session_lease": 3,
     }
 
 
