@@ -20,6 +20,7 @@ from tests.conftest import ROUTES
 from tests.support.agents import entries
 from tests.support.needs import shared
 from tests.support.server import Fail, Raw
+from tests.support.warm import warm_python
 from tests.support.wire import Anthropic, Responses, Say, sse
 
 ROOT = Path(__file__).parents[2]
@@ -320,6 +321,6 @@ async def test_the_doctor_warns_of_a_retired_model(server):
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "gemini"])
 def test_real_recorded_replies_are_read_as_an_independent_reader_does(api):
     traffic = shared("traffic")
-    command = [sys.executable, traffic / "replay.py", traffic / "recordings.jsonl.gz"]
+    command = [*warm_python(), traffic / "replay.py", traffic / "recordings.jsonl.gz"]
     done = subprocess.run([*command, "--only", f"^{api} "], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
