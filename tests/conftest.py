@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from andy_engine import AndyContainer, Settings
 from andy_engine.testing import FakeClock
@@ -20,6 +21,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis would also draw the literals of whichever of our modules are imported by then, so a
+# test's examples would change with its place in the suite. It has no setting for this.
+providers._get_local_constants = providers.Constants
 
 # Many images set this, and then each program that a test starts would compile Andy afresh.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -6,9 +6,17 @@ from decimal import Decimal
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from andy_engine import AssistantMessage, Budget, ModelReply, Prices, ProviderError, Usage
+from andy_engine import (
+    AndyContainer,
+    AssistantMessage,
+    Budget,
+    ModelReply,
+    Prices,
+    ProviderError,
+    Usage,
+)
 from andy_engine.testing import FakeClock, ScriptedProvider, call, hang
-from tests.support.agents import scripted, until, visible_text
+from tests.support.agents import look, scripted, until, visible_text
 from tests.support.server import Broken, Fail, Raw
 from tests.support.wire import Say, chunk, sse
 
@@ -45,10 +53,11 @@ def test_fifty_concurrent_runs_never_pass_one_budget(tokens, dollars, random):
     llm = ScriptedProvider([answer] * 5000, prices=PRICES)
 
     async def fleet():
-        agents = [
-            scripted(llm, budget=budget, clock=FakeClock(), max_output_tokens=100)[0]
-            for _ in range(50)
-        ]
+        container = AndyContainer(tools=[look], llm_provider=llm)
+        agents = []
+        for _ in range(50):
+            with container.clock.override(FakeClock()):
+                agents.append(container.agent(budget=budget, max_output_tokens=100))
         runs = [asyncio.ensure_future(agent.process_message("go")) for agent in agents]
         for run in random.sample(runs, 10):
             await asyncio.sleep(0)
