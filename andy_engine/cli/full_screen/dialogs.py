@@ -62,10 +62,10 @@ class Picker(Dialog[str]):
             yield from self._footer()
 
     def on_mount(self) -> None:
-        self._narrow("")
+        self.narrow("")
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        self._narrow(event.value)
+        self.narrow(event.value)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if self._shown:
@@ -85,7 +85,7 @@ class Picker(Dialog[str]):
     def _take_unlisted(self, typed: str) -> None:
         """Enter was pressed on text that no line matches."""
 
-    def _narrow(self, typed: str) -> None:
+    def narrow(self, typed: str) -> None:
         words, lines = typed.lower().split(), [line.lower().strip() for line in self._lines]
         found = [n for n, line in enumerate(lines) if all(word in line for word in words)]
         found.sort(key=lambda n: not lines[n].startswith(f"{typed.lower()} "))  # a row's number

@@ -90,8 +90,8 @@ class ModelPicker(Picker):
     def _take_unlisted(self, typed: str) -> None:
         self.dismiss(typed or None)
 
-    def _narrow(self, typed: str) -> None:
-        super()._narrow(typed)
+    def narrow(self, typed: str) -> None:
+        super().narrow(typed)
         self._facts.update("" if self._shown else "None is listed. Enter takes what you typed.")
 
     async def _describe(self) -> None:
