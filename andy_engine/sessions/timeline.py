@@ -22,6 +22,7 @@ from andy_engine.journal.entries import (
 )
 from andy_engine.journal.messages import AssistantMessage, Notice, ToolMessage, UserMessage
 from andy_engine.journal.sent import Requested
+from andy_tools.attachments import File
 from andy_tools.support.text import one_line, quoted
 
 
@@ -111,11 +112,13 @@ class Timeline:
 
     def _outcome(self, message: ToolMessage) -> Iterator[str]:
         result = message.result
-        if self._is_full:
-            yield "Failed:" if result.is_error else "Result:"
-            yield _fenced(result.text + _marks(message))
-        elif result.is_error:
+        if result.outcome_unknown:
+            yield "  Its outcome is unknown: it may have taken effect."
+        elif result.is_error and not self._is_full:
             yield "  It failed."
+        if self._is_full:
+            yield "Failed:" if result.is_error and not result.outcome_unknown else "Result:"
+            yield _fenced(result.text + _marks(message))
         if isinstance(diff := result.metadata.get("diff"), str) and diff:
             yield _fenced(diff.removesuffix("\n"), "diff")
 
@@ -143,7 +146,10 @@ def code(text: str, limit: int = 160) -> str:
 
 
 def _marks(entry: Entry) -> str:
-    return "".join(f"[{type(each).__name__.lower()}]" for each in attachments_of(entry))
+    return "".join(
+        f"[file {code(each.name or each.media_type)}]" if isinstance(each, File) else "[image]"
+        for each in attachments_of(entry)
+    )
 
 
 def _fenced(text: str, language: str = "") -> str:
