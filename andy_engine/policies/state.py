@@ -109,7 +109,7 @@ class RunState:
                 if self._is_turn_open:
                     self._refund_turn()  # asking again is a retry
             case RunEnded():
-                self._is_suspended = True  # `retry` may carry it on
+                self._is_suspended, self.stalls = True, 0  # `retry` may carry it on
             case RunSuspended():
                 self._is_suspended = True
                 self.scope_failures = self.scope_failures + 1 if entry.scope_raised else 0

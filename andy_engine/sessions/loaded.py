@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 from andy_engine.context.conversation import MAX_RESULT_CHARS, Conversation
 from andy_engine.delegation.aside import without_asides
 from andy_engine.events.types import OptionsChanged
-from andy_engine.journal.entries import Configured, Entry, Hushed, RunEnded, RunTerms, Spent
+from andy_engine.journal.entries import (
+    Configured,
+    Entry,
+    Hushed,
+    RunEnded,
+    RunResumed,
+    RunTerms,
+    Spent,
+)
 from andy_engine.journal.identity import AgentIdentity
 from andy_engine.journal.stop_reason import StopReason
 from andy_engine.journal.usage import NO_USAGE, Usage
@@ -232,15 +240,32 @@ class LoadedSession:
         return self._reopened(self.unfinished, self._summary.terms, values, streamed)
 
     def retried_run(self, values: Values) -> Opening | None:
-        """The latest run, if an outage or a budget stopped it."""
-        latest, terms, ending = self._latest, self._summary.terms, self._summary.ending
-        if ending not in (StopReason.PROVIDER_ERROR, *_BUDGET_STOPS):
+        if (stopped := self._retriable()) is None:
             return self.resumed_run(values, False)
+        return self._reopened(*stopped, values, False)
+
+    def stage_retry(self, values: Values) -> bool:
+        """Reopen the latest run, for any process to carry on. False if it cannot be retried."""
+        if (stopped := self._retriable()) is None:
+            return False
+        self.require_values(values)
+        latest, terms = stopped
+        resumed = RunResumed(latest.run_id, self._services.clock.now(), latest.elapsed)
+        if terms != self._summary.terms:
+            self.conversation.append(terms)
+        self.conversation.append(resumed)
+        latest.state.apply(resumed)
+        return True
+
+    def _retriable(self) -> tuple[Latest, RunTerms] | None:
+        """The latest run and the terms for going on, if an outage or a budget stopped it."""
+        latest, terms, ending = self._latest, self._summary.terms, self._summary.ending
         if latest is None or terms is None or latest.state.refusal is not None:
             return None
-        # The budget that it began under would only stop it again. Today's budgets still hold.
-        terms = replace(terms, budget=None) if ending in _BUDGET_STOPS else terms
-        return self._reopened(latest, terms, values, False)
+        if ending in _BUDGET_STOPS:
+            # The budget that it began under would only stop it again. Today's budgets still hold.
+            return latest, replace(terms, budget=None)
+        return (latest, terms) if ending is StopReason.PROVIDER_ERROR else None
 
     def unprompted(self, values: Values) -> RunOptions:
         """The options of a run that no user starts. It may do no more than the latest might."""

@@ -567,6 +567,18 @@ class Session(Generic[OutputT]):
             info.status, pending, standing.plan, usage, queued, *limits, jobs, scheduled
         )
 
+    async def last_result(self) -> SimpleAgentResult[OutputT] | None:
+        """Return how the latest run ended or paused, whichever process ran it.
+
+        Returns None before the first run, after `clear`, and while a run is going or interrupted.
+        """
+        standing = await folds.standing(self._core.services.store, self._core.id)
+        summary, track = standing.summary, standing.replay.root
+        has_stopped = summary.ending is not None or summary.run_status == "awaiting_input"
+        if not has_stopped or track.ending is None:
+            return None
+        return await self._with_type(track.result(track.ending))
+
     async def messages(self) -> dict[int, UserMessage | AssistantMessage]:
         """Return the user's messages and the model's replies, in order and by ref.
 

@@ -101,6 +101,19 @@ async def stage_answers(session: Session, replies: Sequence[Reply]) -> Staged:
     return Staged("started", max(refs))
 
 
+async def stage_retry(session: Session) -> Staged | None:
+    """None unless the session is at rest, after a run that an outage or a budget stopped."""
+    refs: list[int] = []
+
+    async def job(work: ClaimedWork) -> None:
+        loaded, work.values = await work.load(), {"user_id": session.owner}
+        ref = loaded.conversation.length
+        if loaded.stage_retry(work.values):
+            refs.append(ref)
+
+    return Staged("started", refs[-1]) if await _try(session, job) and refs else None
+
+
 async def stage_ending(session: Session) -> Staged:
     """End a paused run that no agent can carry on."""
     lengths: list[int] = []

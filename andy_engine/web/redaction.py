@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from andy_engine.events import types as events
+from andy_engine.events.result import SimpleAgentResult
 from andy_engine.journal.entries import (
     Arrived,
     Checkpoint,
@@ -15,7 +16,7 @@ from andy_engine.journal.entries import (
     RunEnded,
 )
 from andy_engine.journal.identity import Activation
-from andy_engine.journal.messages import ToolMessage
+from andy_engine.journal.messages import AssistantMessage, ToolMessage
 from andy_engine.journal.sent import AttemptFailed, Requested
 from andy_engine.llm.errors import ProviderError
 from andy_tools.results import RAISED, ToolResult
@@ -28,20 +29,28 @@ def discreet_event(event: events.Event) -> events.Event:
     match event:
         case events.ToolCalled():
             return replace(event, result=_result(event.result))
+        case events.ModelReplied():
+            return replace(event, message=replace(event.message, origin=""))
         case events.AttemptDiscarded():
             return replace(event, error=_error(event.error))
         case events.ContinuationProgress(result=result) if result is not None:
-            told = _text(result.response), _error(result.provider_error)
-            return replace(event, result=replace(result, response=told[0], provider_error=told[1]))
+            return replace(event, result=discreet_result(result))
         case events.ContinuationProgress(checkpoint=str(text)):
             return replace(event, checkpoint=_text(text))
     return event
+
+
+def discreet_result(result: SimpleAgentResult) -> SimpleAgentResult:
+    error = _error(result.provider_error)
+    return replace(result, response=_text(result.response), provider_error=error)
 
 
 def discreet_entry(entry: Entry) -> Entry:
     match entry:
         case ChildEntry():
             return replace(entry, entry=discreet_entry(entry.entry))
+        case AssistantMessage():
+            return replace(entry, origin="")
         case ToolMessage():
             return replace(entry, result=_result(entry.result))
         case Arrived(message=ToolMessage(call_key=key)):  # no hook has checked it yet

@@ -116,8 +116,9 @@ def create_router(
 
     @router.get("/sessions/{id}", responses=responses({200: schemas.SessionState}, 404))
     async def get_state(id: str, user: User) -> Any:
-        state = await (await service.get(user, id)).state()
-        return {**as_json(state), "status": _status(state.status)}
+        session = await service.get(user, id)
+        state, last = await session.state(), await service.last_result(session)
+        return {**as_json(state), "status": _status(state.status), "last_result": as_json(last)}
 
     @router.delete("/sessions/{id}", status_code=204, responses=responses({}, 404, 409))
     async def delete_session(id: str, user: User) -> None:
@@ -147,6 +148,10 @@ def create_router(
     ) -> Response:
         reply = answer.reply_to(request_id)
         return await _receipt(service, *await service.answer(caller, id, [reply]), wait)
+
+    @router.post("/sessions/{id}/retry", status_code=202, responses=_RUN)
+    async def retry_run(id: str, user: User, wait: bool = False) -> Response:
+        return await _receipt(service, *await service.retry(user, id), wait)
 
     @router.post("/sessions/{id}/cancel", responses=responses({200: schemas.Cancelled}, 404))
     async def cancel_run(id: str, user: User) -> Any:

@@ -96,18 +96,6 @@ class TokenUsage(_Exact):
     estimated: bool
 
 
-class SessionState(_Exact):
-    status: Status
-    pending: list[PendingRequest]
-    plan: Plan | None
-    usage: TokenUsage
-    queued: list[str]
-    max_total_tokens: int | None
-    max_cost: Decimal | None
-    jobs: list[PendingRequest]
-    scheduled: list[ScheduledMessage]
-
-
 class ProviderFailure(_Exact):
     message: str
     kind: str
@@ -129,6 +117,19 @@ class RunResult(_Exact):
     files: list[str]
     citations: list[Citation]
     agent: str | None
+
+
+class SessionState(_Exact):
+    status: Status
+    pending: list[PendingRequest]
+    plan: Plan | None
+    usage: TokenUsage
+    queued: list[str]
+    max_total_tokens: int | None
+    max_cost: Decimal | None
+    jobs: list[PendingRequest]
+    scheduled: list[ScheduledMessage]
+    last_result: RunResult | None
 
 
 class WaitingApproval(_Exact):

@@ -10,6 +10,7 @@ from fastapi import HTTPException
 from sse_starlette.sse import AppStatus
 
 from andy_engine.container import AndyContainer
+from andy_engine.events.result import SimpleAgentResult
 from andy_engine.events.types import Event
 from andy_engine.journal.entries import Configured, Entry
 from andy_engine.journal.identity import MAX_NAME_CHARS
@@ -35,12 +36,13 @@ from andy_engine.sessions.supervisor import Dispatcher, InThisProcess, Superviso
 from andy_engine.stores.errors import SessionBusyError
 from andy_engine.stores.spaces import Space, namespace_prefix, space_of
 from andy_engine.web.approvals import Caller, answered_in, approvals_in
-from andy_engine.web.redaction import discreet_entry, discreet_event
+from andy_engine.web.redaction import discreet_entry, discreet_event, discreet_result
 from andy_tools.support.text import clean
 
 _SIGNAL_POLL_SECONDS = 0.2
 _RETRY = {"Retry-After": "1"}
 _NO_AGENT = "This session's agent is no longer defined. Deny what it asks, or start another."
+_NO_RETRY = "Only a run that an outage or a budget has stopped can be retried."
 Started = tuple[Session, staging.Staged]
 
 
@@ -108,6 +110,10 @@ class Service:
 
     def shown(self, event: Event) -> Event:
         return event if self._show_errors else discreet_event(event)
+
+    async def last_result(self, session: Session) -> SimpleAgentResult | None:
+        result = await session.last_result()
+        return result if result is None or self._show_errors else discreet_result(result)
 
     async def shown_entries(self, session: Session, end: int | None = None) -> list[Entry]:
         entries = await history.read(self._shared.store, core_of(session).id, 0, end)
@@ -203,6 +209,19 @@ class Service:
                 replies = [reply._replace(by=caller.owner)]
                 return await self._answer(waiting.owner or "", waiting.session_id, replies, False)
         raise HTTPException(404, "No such approval waits for you.")
+
+    async def retry(self, user: str, name: str) -> Started:
+        async def stage() -> Started:
+            session = await self.get(user, name)
+            if not await self._has_agent(session):
+                raise HTTPException(409, _NO_AGENT)
+            with unprocessable():
+                staged = await staging.stage_retry(session)
+            if staged is None:
+                raise HTTPException(409, _NO_RETRY)
+            return session, staged
+
+        return await self._admit(user, name, stage)
 
     async def complete(self, user: str, name: str, call_key: str, result: object) -> bool:
         """False if the call has had its result."""

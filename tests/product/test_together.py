@@ -1,17 +1,22 @@
 """Features that meet in one run."""
 
 import asyncio
+import base64
 import json
 import os
+import runpy
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import aiohttp
+import httpx
 import pytest
+from fastapi import FastAPI
 
 from andy_engine import AndyContainer, Settings
 from andy_engine.testing import ScriptedProvider, call
+from andy_engine.web import create_inspector
 from andy_tools import ToolContext, tool
 from tests.conftest import ROUTES
 from tests.support.agents import look, policy, until
@@ -23,6 +28,39 @@ from andy_engine import AgentContinuationPolicy, AndyContainer
 policy = AgentContinuationPolicy(max_total_turns=20, max_continuation_windows=5)
 agent = {"enable_delegation": True, "max_turns": 2, "continuation_policy": policy}
 container = AndyContainer(agents={"clerk": agent})
+"""
+CLAIMS = """
+import os
+import signal
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from andy_engine import AgentDefinition, AndyContainer, Budget, RunScope
+from andy_tools import Deferred, ToolContext
+
+
+class Settled(BaseModel):
+    paid: int
+
+
+def pay(amount: int):
+    with open("bank.log", "a") as bank:
+        bank.write(f"paid {amount};")
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def audit(context: ToolContext):
+    Path("job").write_text(context.call_key)
+    return Deferred()
+
+
+monthly = Budget(max_total_tokens=1_000_000, key="acme", period="month")
+desk = AgentDefinition("desk", handoffs=["claims"])
+claims = AgentDefinition("claims", output_type=Settled)
+container = AndyContainer(
+    tools=[pay, audit], agents=[desk, claims], run_scope=lambda run: RunScope(budget=monthly)
+)
 """
 TOKEN = "t" * 32
 
@@ -102,6 +140,64 @@ async def test_a_childs_mcp_call_is_approved_after_a_checkpoint_and_across_crash
     assert whole == seen and Path("bank.log").read_text().count("call refund") == 1
     story = [e["call"]["name"] if e["kind"] == "tool_called" else e["kind"] for e in seen.values()]
     assert story.index("checkpoint_created") < story.index("bank_refund") < story.index("agent")
+
+
+async def test_a_handoff_with_a_file_and_a_stored_budget_outlasts_a_crash_and_a_job(server):
+    Path("andy.toml").write_text(
+        f'model = "gpt-4o"\nbase_url = "{server.url}"\nstore = "sqlite:///c.db"'
+    )
+    Path("claims.py").write_text(CLAIMS)
+    server.script(
+        Say(calls=[("h", "transfer_to_claims", {})]),
+        Say(calls=[("p", "pay", {"amount": 50})]),
+        Say(calls=[("a", "audit", {})]),
+        Say(calls=[("f", "final_answer", {"paid": 50})]),
+    )
+    first = """
+import asyncio
+from andy_tools import File
+from claims import container
+
+async def main():
+    session = await container.sessions().owned_by("ada").open("s", agent="desk")
+    await session.run(["Settle this.", File(b"%PDF-1.4 claim", "application/pdf", "claim.pdf")])
+
+asyncio.run(main())
+"""
+    assert await (await asyncio.create_subprocess_exec(sys.executable, "-c", first)).wait() == -9
+
+    app = runpy.run_path("claims.py")
+    async with (container := app["container"]).lifespan():
+        session = await container.sessions().owned_by("ada").get("s")
+        assert await session.last_result() is None
+        assert (await session.resume()).pending == (await session.last_result()).pending != ()
+        for _ in range(2):
+            await session.complete(Path("job").read_text(), "clean")
+
+        result, state = await session.last_result(), await session.state()
+        assert (result.agent, result.output) == ("claims", app["Settled"](paid=50))
+        assert Path("bank.log").read_text() == "paid 50;"
+        assert all(base64.b64encode(b"%PDF-1.4 claim").decode() in str(b) for b in server.bodies)
+        assert (
+            (await container.budgets().balance(app["monthly"])).spent.total_tokens
+            == state.usage.total_tokens
+            > 0
+        )
+        for format in ("markdown", "full-markdown"):
+            text = await session.export(format)
+            assert "claim.pdf" in text and "may have taken effect" in text and "ailed" not in text
+
+        (site := FastAPI()).include_router(create_inspector(container, authorize=lambda: True))
+        async with httpx.AsyncClient(
+            transport=httpx.ASGITransport(site), base_url="http://x"
+        ) as http:
+            rows = (await http.get("/api/timeline?id=web/ada/s")).json()["entries"]
+        assert {"handed_off", "run_resumed", "job_started"} <= {
+            row["entry"]["kind"] for row in rows
+        }
+
+        await session.clear()
+        assert await session.last_result() is None
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 from fastapi import Request
 
+from andy_engine import AssistantMessage, Budget, ProviderError
 from andy_engine.testing import call
 from andy_tools import Deferred, tool
 from tests.support.agents import results
@@ -51,3 +52,44 @@ async def test_retried_posts_and_an_edit_within_the_approvers_limit(replica):
         reply = await api("POST", path, {"approve": True, "arguments": {"amount": 50}}, "max")
         assert reply == (200, {"stop_reason": "completed"})
     assert paid == [50] and (await api("POST", path, {"approve": False}, "max"))[0] == 404
+
+
+async def test_a_run_that_an_outage_stopped_is_shown_and_can_be_retried(replica):
+    outage = ProviderError("db-7 is down", status=503, kind="transient")
+    api = await replica(
+        [call("look", key="a"), *[outage] * 12, "Back."], settings={"max_retries": 0}
+    )
+    assert (await api("POST", "/sessions/s/retry"))[0] == 404
+    stopped = await api.say("Go")
+    state = await api.reaches("idle")
+    assert state["last_result"] == stopped and stopped["stop_reason"] == "provider_error"
+    assert "db-7" not in str(state)
+
+    for _ in range(11):  # more than the crashes that a run may have
+        _, again = await api("POST", "/sessions/s/retry?wait=true")
+        assert again["stop_reason"] == "provider_error"
+    assert (await api("POST", "/sessions/s/retry", user="bob"))[0] == 404
+    _, result = await api("POST", "/sessions/s/retry?wait=true")
+    assert (result["response"], result["turn_count"]) == ("Back.", 2)
+    assert result["run_id"] == stopped["run_id"]
+    assert (await api("POST", "/sessions/s/retry"))[0] == 409
+
+
+async def test_a_retry_does_not_renew_a_sessions_budget(replica):
+    api = await replica(["Done."], session_budget=Budget(max_total_tokens=10))
+    assert (await api.say("Go"))["stop_reason"] == "token_budget_exceeded"
+    _, again = await api("POST", "/sessions/s/retry?wait=true")
+    assert again["stop_reason"] == "token_budget_exceeded"
+
+    await api.reaches("idle")
+    session = await api.container.sessions().owned_by("ada").get("s")
+    await session.configure(budget=Budget(max_total_tokens=100_000))
+    assert (await api("POST", "/sessions/s/retry?wait=true"))[1]["response"] == "Done."
+
+
+async def test_a_client_is_not_told_the_models_address(replica):
+    api = await replica([AssistantMessage("Hi.", origin="openai-compatible:m@gpu-7/v1")])
+    await api.say("Go")
+    async with api.events() as read_to:
+        shown = str(await read_to("completed")), str(await api("GET", "/sessions/s/transcript"))
+    assert all("Hi." in text and "gpu-7" not in text for text in shown)
