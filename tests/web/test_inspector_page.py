@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import sqlite3
 from contextlib import AsyncExitStack, closing
 from dataclasses import replace
@@ -13,10 +14,18 @@ import pytest_asyncio
 from fastapi import FastAPI, HTTPException
 from playwright.async_api import expect
 
-from andy_engine import AgentDefinition, AndyContainer, Hooks, Prices, ProviderError, Settings
+from andy_engine import (
+    AgentDefinition,
+    AndyContainer,
+    Budget,
+    Hooks,
+    Prices,
+    ProviderError,
+    Settings,
+)
 from andy_engine.testing import ScriptedProvider, call
-from andy_engine.web import create_inspector
-from andy_tools import tool
+from andy_engine.web import create_inspector, create_router
+from andy_tools import File, tool
 from tests.support.agents import look, policy
 from tests.support.asgi import serving
 
@@ -48,6 +57,7 @@ async def start(browser, tmp_path):
         (host := FastAPI()).include_router(
             create_inspector(container, authorize=authorize), prefix="/ops/andy"
         )
+        host.include_router(create_router(container, authenticate=lambda: "ada", agent="pay"))
         app.url = await stack.enter_async_context(serving(lambda _: host)) + "/ops/andy"
         app.sessions, app.tabs = container.sessions(), await browser.new_context(locale="en-US")
         stack.push_async_callback(app.tabs.close)
@@ -82,6 +92,10 @@ async def test_the_timeline_tells_a_runs_story_and_a_turn_can_be_shared_and_fork
     for told in ("529, after", "Child agent-1", "Found it.", "triage → pay", "Approved by max"):
         await expect(page.get_by_label("Timeline")).to_contain_text(told)
 
+    await expect(page.locator(".facts")).to_contain_text("agenttriageheld bypay")
+    await expect(page.locator(".rule.warn")).to_have_text(re.compile("Waited .*approval of refund"))
+    await expect(page.get_by_text("Resumed")).to_have_count(0)
+
     await turn(page, 3).click()
     details = page.get_by_label("Details")
     for shown in ("-Triage.", "+Pay.", "transfer_to_pay removed", "2 added"):
@@ -104,6 +118,69 @@ async def test_the_timeline_tells_a_runs_story_and_a_turn_can_be_shared_and_fork
     for _ in range(3):
         await page.go_back()
     await expect(page.get_by_label("Stop reason")).to_have_value("completed")
+
+
+async def crash_after(app, kind):
+    """Leave in the store what a process that died after the last such entry would have left."""
+    await app.sessions.aclose()
+    with closing(sqlite3.connect(app.file)) as db, db:
+        query = "select max(ref) + 1 from andy_entries where data like ?"
+        (length,) = db.execute(query, (f'%"{kind}"}}',)).fetchone()
+        db.execute("delete from andy_entries where ref >= ?", (length,))
+        db.execute("delete from andy_snapshots")
+        db.execute("update andy_sessions set length = ?, last_token = null", (length,))
+    return await app.sessions.open("s")
+
+
+@pytest.mark.parametrize(
+    ("budget", "last", "charge"),
+    [
+        (Budget(max_cost=5), "reserved", r"Charged what it had reserved: ~.*\$0\.\d+"),
+        (None, "requested", "No charge was recorded"),
+    ],
+)
+async def test_what_a_crash_lost_is_said_in_words(start, budget, last, charge):
+    app = await start(["Lost.", call("refund", order="A"), "Lost too.", "Done."])
+    await (await app.sessions.open("s", budget=budget)).run("Go")
+    (request,) = (await (session := await crash_after(app, last)).resume()).pending
+    await session.answer(request.id, approve=True)
+    await (await crash_after(app, "call_started")).resume()
+
+    await (page := app.page).goto(f"{app.url}/#/session?id=s")
+    crash = "Resumed after a crash"
+    rules = ["Run", crash, re.compile("Waited"), crash, "Completed"]
+    await expect(page.locator(".rule b")).to_have_text(rules)
+    await expect(page.locator(".turn .lost")).to_have_text(re.compile(f"Request lost{charge}"))
+    await expect(page.locator(".turn .figures").first).to_be_empty()
+    await expect(page.locator(".call .figures")).to_have_text("cut short")
+    await expect(page.locator(".result b")).to_have_text("Outcome unknown")
+
+
+async def test_a_staged_message_or_answer_is_no_crash_wherever_the_page_begins(start, monkeypatch):
+    app = await start([call("refund", order="A"), "Done."])
+    page, root = app.page, app.url.replace("/ops/andy", "/sessions/s")
+    await page.request.post(f"{root}/messages?wait=true", data={"text": "Go"})
+    session = await app.sessions.get("web/ada/s")
+    (request,) = (await session.state()).pending
+    await page.request.post(f"{root}/answers/{request.id}?wait=true", data={"approve": True})
+    timeline = await page.request.get(f"{app.url}/api/timeline?id=web/ada/s")
+    rows = (await timeline.json())["entries"]
+    staged, answered = (row["ref"] for row in rows if row["entry"]["kind"] == "run_resumed")
+    for first in (staged, answered):
+        monkeypatch.setattr("andy_engine.web.inspector.timeline.PAGE_ENTRIES", len(rows) - first)
+        await page.goto(f"{app.url}/?{first}#/session?id=web/ada/s")
+        await expect(page.locator(".rule b")).to_have_text([re.compile("Waited"), "Completed"])
+        await expect(page.locator(".rule").first).to_contain_text("for approval of refund")
+
+
+async def test_attachments_are_named(start):
+    app = await start(["Read."])
+    files = File(b"a" * 20_000, "text/plain", MARKUP), File(b"b", "text/csv")
+    await (await app.sessions.open("s")).run(["Read", *files])
+    await (page := app.page).goto(f"{app.url}/#/session?id=s")
+    await expect(page.locator(".user b")).to_have_text(f"User · {MARKUP}, text/csv")
+    await turn(page, 1).click()
+    await expect(page.locator("summary .attached")).to_have_text(f"{MARKUP}, text/csv")
 
 
 async def test_a_long_session_is_paged_charted_and_shows_what_a_checkpoint_dropped(start):

@@ -11,6 +11,7 @@ from andy_engine.stores.tables import SessionRow
 from andy_tools.support.text import map_strings, shorten, without_secrets
 
 PAGE_ENTRIES = 250
+_LEAD_IN = 30  # entries before a page, which tell what its runs were doing when it begins
 _SHOWN_CHARS = 600
 
 
@@ -18,10 +19,12 @@ async def page(store: Store, row: SessionRow, start: int | None, end: int | None
     """From `start`, or else up to `end`, or else the latest."""
     end = min(row.length, row.length if end is None else end)
     start = max(end - PAGE_ENTRIES, 0) if start is None else min(start, end)
-    span = start, min(end, start + PAGE_ENTRIES)
+    end = min(end, start + PAGE_ENTRIES)
+    lead = min(start, _LEAD_IN) if start < end else 0
+    span = start - lead, end
     rows = await store.read(lambda db: Inspection(db.sql).glimpses(row.id, *span, _SHOWN_CHARS))
-    entries = await asyncio.to_thread(lambda: [_brief(*each) for each in enumerate(rows, start)])
-    return {"start": span[0], "end": span[1], "entries": entries}
+    entries = await asyncio.to_thread(lambda: [_brief(*each) for each in enumerate(rows, span[0])])
+    return {"start": start, "end": end, "before": entries[:lead], "entries": entries[lead:]}
 
 
 def _brief(ref: int, row: Glimpse) -> dict[str, Any]:

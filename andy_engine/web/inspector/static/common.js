@@ -29,6 +29,9 @@ export const pretty = (data) => JSON.stringify(data, null, 2);
 export const when = (at) =>
   new Date(at * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
+export const attachments = ({ images = [], files = [] }) =>
+  [...files, ...images].map((each) => each.name || each.media_type || "image").join(", ");
+
 export function dollars(cost) {
   if (cost == null) return "";
   if (cost > 0 && cost < 0.0001) return "<$0.0001";

@@ -1,6 +1,6 @@
 // The panel for the selected entry: a request and its changes, what was dropped, or the entry whole.
 
-import { addressOf, api, count, fill, h, pretty, showTrouble, whole, words } from "./common.js";
+import { addressOf, api, attachments, count, fill, h, pretty, showTrouble, whole, words } from "./common.js";
 
 const OPEN_CHARS = 4000; // a longer text starts folded
 const ROLES = { user: "User", assistant: "Assistant", tool: "Result", notice: "Notice" };
@@ -157,7 +157,8 @@ function toolNames(messages) {
 function message({ change = "", message: said, before }, names, isOpen = change === "added" && undefined) {
   const calls = (said.tool_calls ?? []).map((call) => `${call.name} ${call.arguments}`);
   const text = [(said.result ?? said).text, ...calls].filter(Boolean).join("\n");
-  const label = [ROLES[said.kind], said.kind === "tool" && h("code", names.get(said.call_key)), change && h(`span.pill.${change}`, change)];
+  const attached = attachments(said.result ?? said);
+  const label = [ROLES[said.kind], said.kind === "tool" && h("code", names.get(said.call_key)), attached && h("span.pill.attached", attached), change && h(`span.pill.${change}`, change)];
   return folded(change, label, text, () => [content(said), before && [h("h4", "Before"), content(before)]], isOpen);
 }
 

@@ -9,6 +9,17 @@ const POLL_MS = 1000;
 const MOST_ENTRIES = 2000; // in the page at once
 const BEFORE_A_LINK = 60; // entries
 
+// The agent that has the conversation, if these entries tell.
+function holderAfter(entries) {
+  let holder = null;
+  for (const { ref, entry } of entries.filter(({ path }) => !path.length)) {
+    if (entry.kind === "handed_off") holder = { ref, name: entry.to, first: entry.first };
+    else if (entry.kind === "run_started") holder = { ...holder, ref, name: entry.agent };
+    else if (entry.kind === "cleared" || (entry.kind === "configured" && entry.agent !== holder?.first)) holder = null;
+  }
+  return holder;
+}
+
 export class SessionPage {
   constructor(main, id, signal) {
     Object.assign(this, { id, signal, entries: [], start: 0, end: null, selected: null });
@@ -106,7 +117,7 @@ export class SessionPage {
   async show(query) {
     const page = await this.read(query);
     if (!page.entries.length && query.start) return this.show({}); // a link past the end
-    this.restart(page.start, page.entries);
+    this.restart(page, page.entries);
     this.scroller.scrollTop = "start" in query ? 0 : this.scroller.scrollHeight;
   }
 
@@ -114,13 +125,13 @@ export class SessionPage {
     const page = await this.read({ end: this.start });
     const { scroller } = this;
     const below = scroller.scrollHeight - scroller.scrollTop;
-    this.restart(page.start, [...page.entries, ...this.entries]);
+    this.restart(page, [...page.entries, ...this.entries]);
     scroller.scrollTop = scroller.scrollHeight - below;
   }
 
-  restart(start, entries) {
+  restart({ start, before }, entries) {
     Object.assign(this, { start, end: start, entries: [] });
-    this.timeline.clear();
+    this.timeline.clear(before);
     this.add({ entries });
   }
 
@@ -132,6 +143,8 @@ export class SessionPage {
     this.timeline.select(this.selected);
     this.earlier.hidden = this.start === 0;
     this.later.hidden = this.end >= this.session.length;
+    if (this.later.hidden) this.holder = holderAfter(this.entries);
+    this.showFacts();
   }
 
   async poll() {
@@ -161,7 +174,9 @@ export class SessionPage {
     const total = (name) => chart[name].reduce((sum, each) => sum + each, 0);
     const most = (name) => this.session[name] === null ? null : Math.max(this.session[name], total(name));
     const session = { ...this.session, tokens: most("tokens"), cost: most("cost") };
-    const known = JSON.stringify([session, chart.refs.length]);
+    const isStale = chart.marks.some(([ref, kind]) => ref > this.holder?.ref && ["handed_off", "cleared"].includes(kind));
+    const holder = !isStale && this.holder?.name !== session.agent && this.holder?.name;
+    const known = JSON.stringify([session, chart.refs.length, holder || ""]);
     if (known === this.shownFacts) return; // or selected text would be lost at each poll
     this.shownFacts = known;
     document.title = `${session.title || session.name} · Andy inspector`;
@@ -175,6 +190,7 @@ export class SessionPage {
         h("code", session.name),
         fact("owner", session.owner),
         fact("agent", session.agent),
+        fact("held by", holder),
         fact("", chart.refs.length && count(chart.refs.length, "turn")),
         fact("", `${short(session.tokens)} tokens`),
         fact("", dollars(session.cost)),

@@ -1,6 +1,7 @@
 // Journal entries as runs, turns and calls. Each child has a lane inside its parent's.
 
-import { addressOf, count, dollars, duration, fill, h, short, when, whole, words } from "./common.js";
+import { addressOf, attachments, dollars, duration, fill, h, short, when, whole, words } from "./common.js";
+import { Course } from "./course.js";
 
 // The entries that are one line each: a tone, a label and perhaps some text.
 const LINES = {
@@ -24,14 +25,19 @@ const LINES = {
   damaged: () => ["bad", "Damaged", "This entry cannot be read."],
 };
 
+const forWhat = (needs) => needs.length && `for ${new Intl.ListFormat("en").format(needs)}`;
+
 export class Timeline {
   constructor(id, turnAt) {
     Object.assign(this, { id, turnAt, node: h(".lane") });
     this.clear();
   }
 
-  clear() {
+  // The entries `before` the page are not shown.
+  clear(before = []) {
     fill(this.node);
+    [this.course, this.reservedFor] = [new Course(), new Map()];
+    before.forEach((row) => this.course.add(row));
     this.lanes = new Map([["", { node: this.node }]]);
     [this.calls, this.asked, this.byRef, this.unnumbered] = [new Map(), new Map(), new Map(), []];
   }
@@ -58,6 +64,8 @@ export class Timeline {
     const lane = this.lane(path);
     if (Object.hasOwn(LINES, entry.kind)) lane.node.append(this.line(row, ...LINES[entry.kind](entry)));
     else this[`on_${entry.kind}`]?.(entry, row, lane);
+    if (["overflowed", "filtered", "run_suspended", "run_ended"].includes(entry.kind)) lane.unanswered = null;
+    this.course.add(row);
   }
 
   lane(path, about = "") {
@@ -82,26 +90,68 @@ export class Timeline {
   }
 
   rule(row, lane, tone, label, text) {
-    lane.node.append(this.link(`rule.${tone}`, row, h("b", label), h("span", text)));
+    return lane.node.appendChild(this.link(`rule.${tone}`, row, h("b", label), h("span", text)));
+  }
+
+  // An answer or a result shows under its call, above this rule. So one rule tells the whole wait.
+  endWait(row, lane) {
+    const { at, needs } = this.course.of(row.path);
+    if (!needs) return null;
+    const rule = lane.wait ?? this.rule(row, lane, "warn");
+    fill(rule, h("b", `Waited ${duration(row.at - at)}`), h("span", forWhat(needs)));
+    lane.wait = null;
+    return rule;
+  }
+
+  // The journal does not say when these calls stopped, so they have no duration.
+  cutCalls(lane, why) {
+    for (const call of this.calls.values()) {
+      if (call.lane === lane && call.isRunning) fill(Object.assign(call, { isRunning: false, started: null, why }).time, why);
+    }
+  }
+
+  // What was going on in a process that is gone.
+  lose(lane) {
+    this.cutCalls(lane, "cut short");
+    const turn = lane.unanswered;
+    if (turn) {
+      turn.lost = h("span.clip", !turn.figures.textContent && "No charge was recorded.");
+      turn.node.append(h(".line.lost.bad", h("b", "Request lost"), turn.lost));
+    }
+    lane.turn = lane.unanswered = null;
+  }
+
+  on_activation(entry, row) {
+    if (!row.path.length) this.lanes.forEach((lane) => this.lose(lane));
   }
 
   on_run_started(entry, row, lane) {
-    lane.turn = null;
+    lane.turn = lane.unanswered = null;
     if (!row.path.length) this.rule(row, lane, "", entry.agent ? `Run of ${entry.agent}` : "Run", when(row.at));
   }
 
   on_run_resumed(entry, row, lane) {
-    this.rule(row, lane, "", "Resumed", when(row.at));
+    const { phase } = this.course.of(row.path);
+    const wait = this.endWait(row, lane);
+    if (wait) this.byRef.set(row.ref, wait);
+    else if (phase === "working") this.rule(row, lane, "bad", "Resumed after a crash", when(row.at));
+    else if (phase !== "begun") this.rule(row, lane, "", "Resumed", when(row.at)); // or it was only staged
   }
 
   on_run_suspended(entry, row, lane) {
-    const isWaiting = entry.stop_reason === "awaiting_input";
-    this.rule(row, lane, "warn", isWaiting ? "Waiting" : "Interrupted", entry.scope_raised);
+    if (entry.stop_reason === "awaiting_input") {
+      lane.wait = this.rule(row, lane, "warn", "Waiting", forWhat(this.course.needs(row.path)));
+      for (const call of this.calls.values()) if (call.lane === lane) call.isRunning = false;
+    } else {
+      this.cutCalls(lane, "cut short");
+      this.rule(row, lane, "warn", "Interrupted", entry.scope_raised);
+    }
   }
 
   on_run_ended({ stop_reason: reason, detail, elapsed }, row, lane) {
     const tone = { completed: "good", cancelled: "warn" }[reason] ?? "bad";
     const label = words(reason).replace(/^./, (first) => first.toUpperCase());
+    this.endWait(row, lane);
     if (lane.state) fill(lane.state, h(`span.pill.${tone}`, words(reason)));
     this.rule(row, lane, tone, label, [elapsed && duration(elapsed), detail].filter(Boolean).join(" · "));
   }
@@ -111,8 +161,8 @@ export class Timeline {
   }
 
   on_user(entry, row, lane) {
-    const attached = entry.images.length + (entry.files?.length ?? 0);
-    const label = h("b", row.path.length ? "Task" : "User", attached && ` · ${count(attached, "attachment")}`);
+    const attached = attachments(entry);
+    const label = h("b", row.path.length ? "Task" : "User", attached && ` · ${attached}`);
     lane.node.append(this.link("user", row, label, h("span.prose", entry.text)));
   }
 
@@ -136,12 +186,17 @@ export class Timeline {
 
   on_turn_started(entry, row, lane) {
     lane.turn = null;
-    fill(this.turn(row, lane).model, entry.model);
+    lane.unanswered = this.turn(row, lane);
+    fill(lane.turn.model, entry.model);
+  }
+
+  on_reserved({ key }, row, lane) {
+    if (lane.unanswered) this.reservedFor.set(key, lane.unanswered);
   }
 
   on_turn_dropped(entry, row, lane) {
     lane.turn?.node.remove();
-    lane.turn = null;
+    lane.turn = lane.unanswered = null;
   }
 
   on_requested({ prompt_kept: prompt, declarations, fields, messages }, row, lane) {
@@ -158,11 +213,16 @@ export class Timeline {
     (isOfTurn ? this.turn(row, lane) : lane).node.append(line);
   }
 
-  on_spent({ model, usage, seconds, purpose }, row, lane) {
+  on_spent(entry, row, lane) {
+    const { model, usage, seconds, purpose, settles } = entry;
     const about = usage.estimated ? "~" : "";
     const tokens = `${about}${short(usage.input_tokens)} in · ${short(usage.output_tokens)} out`;
     const text = [tokens, dollars(usage.cost), seconds && duration(seconds)].filter(Boolean).join(" · ");
-    if (lane.turn && (purpose === "turn" || !purpose)) {
+    if (this.course.isLost(entry)) {
+      const [lost, charged] = [this.reservedFor.get(settles)?.lost, `Charged what it had reserved: ${text}`];
+      if (lost && !lost.textContent.startsWith("Charged")) fill(lost, charged);
+      else lane.node.append(this.line(row, "lost.bad", "Request lost", `${model} · ${charged}`));
+    } else if (lane.turn && (purpose === "turn" || !purpose)) {
       fill(lane.turn.model, model);
       fill(lane.turn.figures, text);
     } else if (purpose !== "turn") {
@@ -172,7 +232,7 @@ export class Timeline {
 
   on_assistant(entry, row, lane) {
     const { head, node, tags } = this.turn(row, lane);
-    lane.turn = null;
+    lane.turn = lane.unanswered = null;
     head.href = addressOf(this.id, row.ref);
     this.byRef.set(row.ref, head);
     if (entry.finish !== "stop") tags.append(h("span.pill.warn", words(entry.finish)));
@@ -180,7 +240,7 @@ export class Timeline {
     if (entry.text.trim()) node.append(h("p.prose", entry.text));
     for (const { key, name, arguments: given, broken_arguments: broken } of entry.tool_calls) {
       const [time, what] = [h("span.figures"), h("code.clip", h("b", name), " ", broken ?? given)];
-      const call = { time, node: h(".call", h(".call-head", what, time)) };
+      const call = { lane, time, node: h(".call", h(".call-head", what, time)) };
       this.calls.set(key, call);
       node.append(call.node);
     }
@@ -192,7 +252,7 @@ export class Timeline {
 
   on_call_started(entry, row) {
     const call = this.calls.get(entry.call_key);
-    if (call) fill(Object.assign(call, { started: row.at }).time, "started");
+    if (call) fill(Object.assign(call, { started: row.at, isRunning: true, why: "" }).time, "started");
   }
 
   on_call_revised(entry, row, lane) {
@@ -200,6 +260,7 @@ export class Timeline {
   }
 
   on_job_started({ call, due }, row, lane) {
+    Object.assign(this.calls.get(call.key) ?? {}, { isRunning: false }); // a job outlives its process
     this.under(call.key, lane).append(this.line(row, "warn", "Job started", due && `due ${when(due)}`));
   }
 
@@ -218,9 +279,9 @@ export class Timeline {
 
   on_tool({ call_key: key, result }, row, lane) {
     const call = this.calls.get(key);
-    const figures = [result.size > 999 && `${whole(Math.round(result.size / 1000))} kB`, call?.started && duration(row.at - call.started)];
-    if (call) fill(call.time, figures.filter(Boolean).join(" · "));
-    const mark = result.outcome_unknown ? "?" : result.is_error ? "✕" : "↳";
+    const figures = [result.size > 999 && `${whole(Math.round(result.size / 1000))} kB`, call?.started ? duration(row.at - call.started) : call?.why];
+    if (call) fill(Object.assign(call, { isRunning: false }).time, figures.filter(Boolean).join(" · "));
+    const mark = result.outcome_unknown ? "Outcome unknown" : result.is_error ? "✕" : "↳";
     this.under(key, lane).append(this.line(row, result.is_error ? "result.bad" : "result", mark, result.text));
   }
 }
