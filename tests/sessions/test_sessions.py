@@ -111,7 +111,9 @@ async def test_text_queued_too_late_to_join_a_run_starts_the_next(replica):
 
     sessions, llm = await replica([answer, "second"])
     progress = collect((session := await sessions.open("s")).continuation_progress)
+    events = collect(session.events)
     assert (await session.run("go")).response == "first"
+    assert [event.text for event in events if event.kind == "text_queued"] == ["and this"]
     await until(lambda: kinds(progress).count("completed") == 2)
     assert user_texts(llm.requests[1]) == ["go", "and this"]
 

@@ -173,6 +173,16 @@ async def test_a_staged_message_or_answer_is_no_crash_wherever_the_page_begins(s
         await expect(page.locator(".rule").first).to_contain_text("for approval of refund")
 
 
+async def test_a_retry_over_http_is_no_crash(start):
+    app = await start([ProviderError("down", status=401), "Done."])
+    page, root = app.page, app.url.replace("/ops/andy", "/sessions/s")
+    await page.request.post(f"{root}/messages?wait=true", data={"text": "Go"})
+    await page.request.post(f"{root}/retry?wait=true")
+    await page.goto(f"{app.url}/#/session?id=web/ada/s")
+    rules = ["Run of pay", "Provider error", "Resumed", "Completed"]
+    await expect(page.locator(".rule b")).to_have_text(rules)
+
+
 async def test_attachments_are_named(start):
     app = await start(["Read."])
     files = File(b"a" * 20_000, "text/plain", MARKUP), File(b"b", "text/csv")

@@ -27,7 +27,8 @@ export class Course {
   add({ entry, path, at }) {
     const { kind } = entry;
     const enter = (phase, facts) => this.runs.set(path.join("/"), { phase, ...facts });
-    if (kind === "run_started") enter("begun");
+    const isRetry = kind === "run_resumed" && this.of(path).phase === "ended"; // it may be staged too
+    if (kind === "run_started" || isRetry) enter("begun");
     else if (kind === "run_ended") enter("ended");
     else if (kind === "damaged") this.runs.clear(); // it may have been a suspension
     else if (kind === "run_suspended") enter("suspended", { at, needs: entry.stop_reason === "awaiting_input" && this.needs(path) });
