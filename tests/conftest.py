@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 from contextlib import AsyncExitStack
 
 import pytest
@@ -97,6 +98,11 @@ def postgres():
     need(programs(), "PostgreSQL")
     with Postgres(fsync=False) as server:
         yield server
+
+
+@pytest.fixture
+def git():
+    need(shutil.which("git"), "git")
 
 
 @pytest.fixture

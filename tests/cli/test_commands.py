@@ -50,6 +50,7 @@ def write(path, text):
     Path(path).write_text(text)
 
 
+@pytest.mark.usefixtures("git")
 async def test_those_that_need_no_model_work_with_none(typing):
     enter = await typing()
     expected = {
@@ -237,6 +238,7 @@ async def test_mcp_and_plugin(typing):
     assert "no plugins" in await enter("/plugin unload calc")
 
 
+@pytest.mark.usefixtures("git")
 async def test_diff_and_init(typing):
     write("a.txt", "one\n")
     subprocess.run(

@@ -4,9 +4,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.terminals import piloted
 
 
+@pytest.mark.usefixtures("git")
 async def test_git_lists_the_files_once_for_each_mention(tmp_path, monkeypatch):
     subprocess.run(["git", "init", "-q"], check=True)
     (programs := tmp_path / "programs").mkdir()

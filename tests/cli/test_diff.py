@@ -9,6 +9,7 @@ from andy_engine import AndyContainer, Settings
 
 
 @pytest.mark.parametrize("is_trusted", [False, True])
+@pytest.mark.usefixtures("git")
 async def test_a_repositorys_filter_runs_only_in_a_trusted_folder(is_trusted):
     Path("a.txt").write_text("one\n")
     Path(".gitattributes").write_text("*.txt filter=mark\n")

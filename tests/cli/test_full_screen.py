@@ -112,6 +112,7 @@ async def test_the_palette_paths_pastes_and_modes(screen, model, tmp_path):
         await andy.press("up", "up", sees="› /think high --save\n accept")  # noqa: RUF001
 
 
+@pytest.mark.usefixtures("git")
 async def test_approvals_take_one_key_but_never_a_letter_of_a_message(screen, model, tmp_path):
     subprocess.run(["git", "init", "-q"], check=True)
     Path("a.txt").write_text("context\nold\n")

@@ -7,6 +7,8 @@ import sys
 from datetime import date
 from pathlib import Path
 
+import pytest
+
 from tests.support.needs import need
 from tests.support.server import Broken
 from tests.support.terminals import ANDY, calls, said
@@ -132,6 +134,7 @@ async def test_a_narrow_terminal_with_no_colour(tty):
     assert not re.search(rb"\x1b\[(\d+;)*(3[0-8]|9[0-7])[;m]", andy.raw)
 
 
+@pytest.mark.usefixtures("git")
 async def test_the_banner_log_levels_history_and_the_system_prompt(tty, model, tmp_path):
     (editor := tmp_path / "editor").write_text('echo "Talk like a pirate." > "$1"')
     model.script(calls("list_directory"), "One.", calls("list_directory"), "Two.")
