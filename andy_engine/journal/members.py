@@ -28,6 +28,8 @@ class Member:
         self.report = ""
         self.is_for_model = False
         self.is_unread = False
+        self.is_waited_for = False
+        """Some message of its latest work was sent by a caller that waits."""
         self.marks: set[str] = set()
 
     @property
@@ -45,8 +47,10 @@ class Member:
             case Delegated():
                 if not self.is_at_work:
                     self.marks.clear()
+                    self.is_waited_for = False
                 if not (self.is_at_work or self.is_unread):
                     self.report, self.is_for_model = "", False
+                self.is_waited_for |= not entry.is_background
                 self.is_for_model |= entry.call_key is not None
                 self.calls[entry.call_key] = entry
                 self.mail.append(entry.text)

@@ -48,9 +48,10 @@ class RunningCommands:
         kept = [each for each in self.commands if each.is_running or each.number is not None]
         self.commands = [each for each in kept[:-_KEPT] if each.is_running] + kept[-_KEPT:]
         self.commands.append(command)
-        is_own = run.parent is None and run.setup.options["enable_background"]
+        command.is_own = run.parent is None
+        may_wake = command.is_own and run.setup.options["enable_background"]
         # Only then may a command keep its session in memory.
-        tell = self.tell() if is_own and self.tell is not None else None
+        tell = self.tell() if may_wake and self.tell is not None else None
         redacted = partial(_redacted, run.setup.options["executor"], run.options.secrets)
         self.redactors[command] = redacted
         watching = _Watching(command, run.listeners, run.id, self._services.clock, redacted)
@@ -58,7 +59,7 @@ class RunningCommands:
 
 
 def id_of(command: "Command") -> str:
-    return command.call_key if command.number is None else str(command.number)
+    return str(command.number) if command.number and command.is_own else command.call_key
 
 
 def _redacted(executor: ToolExecutor, secrets: Sequence[str], text: str) -> str:

@@ -139,7 +139,7 @@ def _of_child(member: Member, conversation: Conversation) -> TaskInfo:
         status=("awaiting_input" if conversation.calls.pending else "running")
         if member.is_at_work
         else _ending(member.stop_reason == "cancelled", member.stop_reason == "completed"),
-        is_background=member.outlives or any(each.is_background for each in member.calls.values()),
+        is_background=member.outlives or not member.is_waited_for,
     )
 
 

@@ -15,6 +15,8 @@ class Command:
     call_key: str
     number: int | None = None
     """It gets one when it goes into the background."""
+    is_own: bool = True
+    """False if a sub-agent started it. Each agent counts its numbers from 1."""
     read_to: int = 0
     is_reported: bool = False
     """The model has seen that it ended."""

@@ -100,6 +100,17 @@ async def test_a_child_can_be_moved_and_stopped_and_the_model_cannot_restart_it(
     assert await session.tasks.list() == []
 
 
+async def test_a_child_that_a_call_waits_for_is_not_background_for_getting_a_message(replica, work):
+    llm = Family([call("agent", task="Work"), "Done."], [call("work"), "42"])
+    session = await (await replica(llm, [work]))[0].open("s", **OPTIONS)
+    running = asyncio.create_task(session.run("Go"))
+    await until(lambda: work.starts)
+    await session.children.send("agent-1", "Hurry")
+    assert [task.is_background for task in await session.tasks.list()] == [False]
+    work.go.set()
+    assert (await running).response == "Done."
+
+
 async def test_cancel_ends_a_background_child(replica, work):
     session = await (await replica(Family([START, "Started."], [call("work")]), [work]))[0].open(
         "s", **OPTIONS
@@ -131,6 +142,19 @@ async def test_a_command_is_moved_followed_and_wakes_the_session(replica, shell,
     await until(lambda: len(llm.requests) == 3)
     assert "exited with code 3" in llm.requests[2].messages[-1].text
     assert [(t.status, t.exit_code) for t in await session.tasks.list()] == [("failed", 3)]
+
+
+async def test_the_commands_of_a_parent_and_its_child_have_different_ids(replica, shell):
+    own, childs = (call("run_shell", command=f"sleep {n}", background=True) for n in (100, 200))
+    work = tool(asyncio.Event().wait, name="work", description="Never ends.")
+    llm = Family([own, START, "Started."], [childs, call("work")])
+    session = await (await replica(llm, [work], shell))[0].open("s", **OPTIONS)
+    await session.run("Go")
+    await until(lambda: len(llm.child.requests) == 2)
+    ids = {task.title: task.id for task in await session.tasks.list()}
+    assert ids["sleep 100"] == "1" and len(set(ids.values())) == 3
+    await session.tasks.stop(ids["sleep 200"])
+    assert [t.status for t in await session.tasks.list()] == ["running", "stopped", "running"]
 
 
 async def test_a_command_that_the_user_stopped_is_not_started_again(replica, shell):
