@@ -56,6 +56,7 @@ def register(table: Table, services: CommandServices) -> None:
             await plugins.load(place, settings=json.loads(brace + given or "{}"))
         elif verb == "unload":
             await plugins.unload(rest)
+            return f"Unloaded {rest}."
         elif verb:
             raise ValueError("Use /plugin, /plugin load SOURCE or /plugin unload NAME.")
         loaded = {p.name: ", ".join(p.tools) for p in plugins.loaded}

@@ -235,7 +235,8 @@ async def test_mcp_and_plugin(typing):
     assert await enter("/mcp reload") == "s  ready  1 tools" and "s_echo" in await enter("/mcp s")
     assert "does not use OAuth" in await enter("/mcp login s")
     assert await enter('/plugin load calc {"more": 1}') == "calc  loaded  add"
-    assert "no plugins" in await enter("/plugin unload calc")
+    assert await enter("/plugin unload calc") == "Unloaded calc."
+    assert "no plugins" in await enter("/plugin")
 
 
 @pytest.mark.usefixtures("git")
