@@ -72,6 +72,10 @@ def can_unfold(row: rows.Row) -> bool:
     return isinstance(row, rows.Thought | rows.Call | rows.Folded)
 
 
+def starts_open(row: rows.Row, log_level: str) -> bool:
+    return log_level == "verbose" or (isinstance(row, rows.Folded) and row.is_asked_for)
+
+
 def parts(row: rows.Row, *, is_open: bool) -> Iterator[Part]:
     match row:
         case rows.Said():

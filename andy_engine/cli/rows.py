@@ -89,7 +89,7 @@ class Folded(Row):
     title: str
     text: str
     is_asked_for: bool = False
-    """A terminal that cannot unfold it shows it whole."""
+    """Then it starts unfolded."""
 
 
 @dataclass(eq=False)

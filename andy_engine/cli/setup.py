@@ -42,8 +42,12 @@ class Launch:
         if choices.config_dir is not None:
             os.environ["ANDY_DATA_DIRECTORY"] = str(self.config_directory)
         self._data = Settings(local_files=False).data_directory
-        self.is_trusted = choices.trust or is_trusted(self.folder, self._data)
         self.has_model = True
+
+    @property
+    def is_trusted(self) -> bool:
+        """Read afresh, since an approval can grant it and the session's panel can revoke it."""
+        return self.choices.trust or is_trusted(self.folder, self._data)
 
     @property
     def ignored_files(self) -> list[str]:
@@ -55,7 +59,6 @@ class Launch:
 
     def trust(self) -> None:
         trust(self.folder, self._data)
-        self.is_trusted = True
 
     def warn_of_ignored_files(self) -> None:
         if names := self.ignored_files:

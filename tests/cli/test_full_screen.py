@@ -162,6 +162,25 @@ async def test_an_approval_says_that_it_is_cut_and_a_word_is_no_answer(screen, m
         assert "also this and that" in andy.text and not Path("hidden").exists()
 
 
+async def test_an_approval_wraps_a_long_command_also_after_the_settings_were_open(screen, model):
+    model.script(calls("run_shell", command=f"echo {'safe ' * 30}; touch hidden"))
+    async with screen("--trust") as andy:
+        await andy.press("f8", sees="Providers")
+        await andy.press("escape", sees=IDLE)
+        await andy.enter("Go", "Allow run_shell?")
+        await andy.sees("safe ; touch hidden")
+
+
+async def test_trust_given_in_an_approval_lets_a_reload_read_the_folder(screen, model):
+    model.script(calls("write_file", path="a.txt", content="a"), "Written.")
+    async with screen() as andy:
+        Path(".mcp.json").write_text('{"mcpServers": {"latecomer": {"command": "./absent"}}}')
+        await andy.enter("/mcp reload", "No MCP server is configured.")
+        await andy.enter("Go", "Allow write_file?")
+        await andy.press("t", sees="Written.")
+        await andy.enter("/mcp reload", "latecomer")
+
+
 async def test_questions_in_steps(screen, model):
     more = [
         {"question": "Sizes?", "options": ["S", "M", "L"], "multiple": True},
@@ -175,6 +194,9 @@ async def test_questions_in_steps(screen, model):
         await andy.press("space", "up", "space", sees="[x] L")
         await andy.press("enter", sees="Why?")
         await andy.enter("just so", "Sizes? S, L")
+        await andy.press("alt+left", "alt+left", "alt+left", sees="▸ blue")
+        await andy.press("enter", "enter", sees="▸ just so")
+        await andy.press("enter", sees="Why? just so")
         await andy.press("enter", sees="Noted.")
         assert list(json.loads(last_result(model)).values()) == ["blue", ["S", "L"], "just so"]
         await andy.enter("Again", "Question 1 of 3")
@@ -204,7 +226,7 @@ async def test_a_side_thread_and_a_held_prompt_during_a_run(screen, model):
         await andy.sees("Reviewed.")
         assert said(model.bodies[-1]) == ["Work", "Review change 7."]
         await andy.sees(IDLE)
-        await andy.enter("/compress", "▸ ")
+        await andy.enter("/compress", "▾ The context went")
         await andy.enter("/stats", "last 7 days")
 
 

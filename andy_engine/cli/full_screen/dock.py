@@ -22,8 +22,11 @@ _PLAN_LINES = 4
 _LINES_AROUND_FORM = 8
 
 
-class Label(Static):
-    """Lays the screen out again only when its text has changed."""
+class Caption(Static):
+    """Lays the screen out again only when its text has changed.
+
+    Styles go by class name, so a name that a Textual widget has would bring that widget's.
+    """
 
     _shown: Text | None = None
 
@@ -45,10 +48,10 @@ class Dock(Vertical):
             Composer(history_in(desk.data_directory), self._press),
             Palette(),
         )
-        self.body = VerticalScroll(subject := Label(id="subject"), id="body", can_focus=False)
-        self._subject, self._choices = subject, Label(id="choices")
+        self.body = VerticalScroll(subject := Caption(id="subject"), id="body", can_focus=False)
+        self._subject, self._choices = subject, Caption(id="choices")
         self._frame = Vertical(self.body, self._choices, id="form")
-        self._above, self._mode, self._keys = (Label(id=id) for id in ("above", "mode", "keys"))
+        self._above, self._mode, self._keys = (Caption(id=id) for id in ("above", "mode", "keys"))
         self._entry = Horizontal(Static("›", id="grip"), self.composer, id="entry")  # noqa: RUF001
 
     def compose(self) -> ComposeResult:

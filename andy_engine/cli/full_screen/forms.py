@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 from rich.text import Text
 
@@ -103,7 +104,8 @@ class Questions(Form):
         self._asked, self._steps = asked, asking.steps(asked)
         self._answers: list[asking.Answer] = [None] * len(self._steps)
         self._checked: list[set[int]] = [set() for _ in self._steps]
-        self._number = self._option = 0
+        self._pointers = [0] * len(self._steps)
+        self._number = 0
 
     @property
     def _step(self) -> asking.Step | None:
@@ -130,15 +132,13 @@ class Questions(Form):
     def choices(self) -> Text:
         if (step := self._step) is None:
             return Text()
-        lines = []
+        lines, pointer = [], self._pointers[self._number]
         for number, option in enumerate(step.options):
             box = ("[x] " if number in self._checked[self._number] else "[ ] ") * step.takes_several
-            mark, style = ("▸", "bold cyan") if number == self._option else (" ", "")
+            mark, style = ("▸", "bold cyan") if number == pointer else (" ", "")
             lines.append(Text(f"{mark} {box}{brief(option, 300)}", style))
-        first = max(min(self._option - _OPTION_LINES // 2, len(lines) - _OPTION_LINES), 0)
-        count = [Text(f"  {self._option + 1} of {len(lines)}", "dim")] * (
-            len(lines) > _OPTION_LINES
-        )
+        first = max(min(pointer - _OPTION_LINES // 2, len(lines) - _OPTION_LINES), 0)
+        count = [Text(f"  {pointer + 1} of {len(lines)}", "dim")] * (len(lines) > _OPTION_LINES)
         return Text("\n").join([*lines[first : first + _OPTION_LINES], *count])
 
     def keys(self) -> str:
@@ -150,28 +150,35 @@ class Questions(Form):
         return " · ".join(filter(None, [how, "Enter", back, "Esc skips"]))
 
     def press(self, key: str, typed: str) -> bool:
-        step = self._step
+        step, number = self._step, self._number
         if key == "escape" or (key == "enter" and step is None):
             self.answer.set_result(asking.reply(self._asked, self._answers))
         elif key in ("alt+left", "ctrl+left") and not typed:  # some terminals send one as the other
-            self._number, self._option = max(self._number - 1, 0), 0
+            self._number = max(number - 1, 0)
         elif step is None:
             return False
         elif key == "enter":
             self._take(step, typed.strip())
         elif key in ("up", "down") and step.options and not typed:
-            self._option = (self._option + (1 if key == "down" else -1)) % len(step.options)
+            self._pointers[number] += 1 if key == "down" else -1
+            self._pointers[number] %= len(step.options)
         elif key == "space" and step.takes_several and step.options and not typed:
-            self._checked[self._number] ^= {self._option}
+            self._checked[number] ^= {self._pointers[number]}
         else:
             return False
         return True
 
     def _take(self, step: asking.Step, typed: str) -> None:
-        pointed = list(step.options[self._option : self._option + 1])
-        checked = [step.options[number] for number in sorted(self._checked[self._number])]
-        several = [*checked, *[typed] * bool(typed)] or pointed
-        self._answers[self._number] = several if step.takes_several else "".join(several)
-        self._number, self._option = self._number + 1, 0
+        number, options = self._number, step.options
+        if typed:  # it becomes an option, so that going back does not lose it
+            options += (typed,) * (typed not in options)
+            self._steps[number] = replace(step, options=options)
+            self._pointers[number] = options.index(typed)
+            if step.takes_several:
+                self._checked[number].add(self._pointers[number])
+        chosen = self._checked[number] or {self._pointers[number]}
+        several = [option for place, option in enumerate(options) if place in chosen]
+        self._answers[number] = several if step.takes_several else "".join(several)
+        self._number += 1
         if len(self._steps) == 1:
             self.answer.set_result(asking.reply(self._asked, self._answers))

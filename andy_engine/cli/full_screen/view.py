@@ -160,7 +160,7 @@ class RowsView(Widget, can_focus=True):
         rows, level = self.place.rows, self._log_level()
         if not drawing.is_shown(row := rows[number], level):
             return []
-        is_open = (row in self.place.toggled) != (level == "verbose")
+        is_open = (row in self.place.toggled) != drawing.starts_open(row, level)
         lines = self._lines.of(row, self.size.width - 2, is_open=is_open)
         return [Strip([]), *lines] if lines and number and has_gap(rows[number - 1], row) else lines
 

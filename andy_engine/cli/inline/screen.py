@@ -47,8 +47,7 @@ class Screen:
             if not row.is_done:
                 self._printed_blocks[row] = len(row.blocks)
         elif row.is_done and drawing.is_shown(row, self._desk.log_level):
-            is_asked_for = isinstance(row, rows.Folded) and row.is_asked_for
-            is_open = is_asked_for or self._desk.log_level == "verbose"
+            is_open = drawing.starts_open(row, self._desk.log_level)
             for part in drawing.parts(row, is_open=is_open):
                 if isinstance(row, rows.Thought) and isinstance(part, Text) and not is_open:
                     part.append(". Ctrl-O shows them.")
