@@ -191,7 +191,9 @@ async def test_resizing_in_mid_stream_leaves_no_stray_line(model, tmp_path):
                 await asyncio.sleep(0.05)
         return text
 
-    await tmux("new-session", "-d", "-x", "100", "-y", "30", ANDY, "--inline")
+    # A narrower tmux moves its top rows to its history, out of reach. So start below them.
+    lower_down = "sh", "-c", 'seq 12; exec "$0" --inline', ANDY
+    await tmux("new-session", "-d", "-x", "100", "-y", "30", *lower_down)
     try:
         await screen_once(lambda text: "/help lists" in text)
         await tmux("send-keys", "Go", "Enter")
