@@ -85,7 +85,7 @@ async def work(url, folder, lease):
                 result = await session.resume() or await session.run("go")
             except SessionBusyError:
                 await asyncio.sleep(0.05)
-        note(folder, "endings", result.stop_reason)
+        note(folder, "endings", type(result.error).__name__ if result.error else result.stop_reason)
         if result.success:
             (folder / f"journal-{name}").write_text(await session.export())
 
@@ -144,6 +144,8 @@ def check(url, kills, stalls):
     (folder / "finish").touch()
     owner.join(300)
 
+    endings = lines(folder, "endings")
+    assert endings == ["ClaimLostError"] * stalls * SESSIONS + ["completed"] * SESSIONS, endings
     texts = [(folder / f"journal-{number}").read_text() for number in range(SESSIONS)]
     journal = [entry for text in texts for entry in json.loads(text)["entries"]]
     results = Counter(entry["call_key"] for entry in journal if entry["kind"] == "tool")
@@ -152,14 +154,12 @@ def check(url, kills, stalls):
     }
     calls = [c["key"] for e in journal if e["kind"] == "assistant" for c in e["tool_calls"]]
     started = {entry["call_key"] for entry in journal if entry["kind"] == "call_started"}
-    writes, endings = lines(folder, "writes"), lines(folder, "endings")
-    seen = set(lines(folder, "seen"))
+    writes, seen = lines(folder, "writes"), set(lines(folder, "seen"))
     shutil.rmtree(folder)
     assert len(writes) == len(set(writes)), "a write ran twice"
     assert set(writes) <= started, "a write ran before its start was stored"
     assert results == Counter(calls), "a call has not exactly one result"
     assert seen <= succeeded, "a result was lost"
-    assert endings == ["error"] * stalls * SESSIONS + ["completed"] * SESSIONS, endings
     unknown = len(results) - len(succeeded)
     print(f"| {url.partition(':')[0]} | {kills} | {stalls} | {len(writes):,} | 0 | {unknown} |")
 

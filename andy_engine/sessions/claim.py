@@ -38,6 +38,8 @@ class Claim:
         self.on_renewed: Callable[[], object] = lambda: None
         self.flags = NO_FLAGS
         self._last_length: int | None = None
+        self._is_ending = False
+        """A write that may end the claim is under way. A renewal can overtake its answer."""
         self.is_held = False
         self.is_wanted = True
         """True while the claim is held, or is about to be."""
@@ -76,14 +78,17 @@ class Claim:
 
     async def commit_last(self) -> None:
         """Commit, and end the claim in the same transaction unless something waits for it."""
-        self._last_length = self.writer.length
-        await self.writer.commit()
+        self._last_length, self._is_ending = self.writer.length, True
+        try:
+            await self.writer.commit()
+        finally:
+            self._is_ending = False
 
     async def release(self, *, unless_mail: bool = False, unless_due: float | None = None) -> None:
         """Give the claim up. If the store cannot be reached, the lease simply runs out."""
         if not self.is_held:
             return
-        is_kept = False
+        is_kept, self._is_ending = False, True
         try:
             await self.writer.salvage()
             is_kept = not await self._store.write(
@@ -94,6 +99,7 @@ class Claim:
             if not isinstance(error, StoreError):
                 raise
         finally:
+            self._is_ending = False
             if not is_kept:
                 self._end()
         if is_kept:
@@ -146,7 +152,7 @@ class Claim:
         outcome = None if renewal.cancelled() else renewal.exception() or renewal.result()
         if not self.is_held:
             return
-        if isinstance(outcome, ClaimLostError):
+        if isinstance(outcome, ClaimLostError) and not self._is_ending:
             self.writer.failure = outcome
             self.interrupt()
             return

@@ -5,10 +5,12 @@ import os
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import aclosing, closing
 
 import psycopg
 import pytest
+import sqlalchemy as sa
 
 from andy_engine import (
     AndyContainer,
@@ -221,6 +223,38 @@ async def test_other_defaults_and_a_failover_are_survived(replica, sql, url):
         session = await sessions.get("s")
         operator.execute(f"alter database {name} reset default_transaction_read_only")
     assert (await session.run("go")).success
+
+
+@pytest.mark.parametrize("url", ["postgresql"], indirect=True)
+@pytest.mark.parametrize("is_claimed_again", [False, True])
+async def test_a_heartbeat_that_overtakes_the_last_commit_fails_no_run(
+    replica, sql, is_claimed_again
+):
+    def hold_back_the_last_reply(*_):
+        replies.append(None)
+        if llm.requests and not is_held.is_set() and sql(has_ended):
+            is_held.set()
+            may_go.wait(60)
+
+    has_ended = "select 1 from andy_sessions where token is null"
+    replies, is_held, may_go = [], threading.Event(), threading.Event()
+    sessions, llm = await replica(["Done."], clock=(clock := FakeClock()))
+    session = await sessions.open("s")
+    sa.event.listen(sa.QueuePool, "checkin", hold_back_the_last_reply)
+    running = asyncio.create_task(session.run("Go"))
+    try:
+        await until(is_held.is_set)
+        if is_claimed_again:
+            assert (await (await (await replica(["Next."]))[0].get("s")).run("More")).success
+        before = len(replies)
+        clock.advance(2)
+        await until(lambda: len(replies) > before)
+        await asyncio.to_thread(sql, "select 1")  # by now the heartbeat's answer has been read
+    finally:
+        may_go.set()
+        result = await running
+        sa.event.remove(sa.QueuePool, "checkin", hold_back_the_last_reply)
+    assert (result.error, result.response) == (None, "Done.")
 
 
 async def test_an_old_sqlite_is_named(monkeypatch):
