@@ -56,13 +56,13 @@ def register(table: Table, services: CommandServices) -> None:
             await plugins.load(place, settings=json.loads(brace + given or "{}"))
         elif verb == "unload":
             await plugins.unload(rest)
-            return f"Unloaded {rest}."
         elif verb:
             raise ValueError("Use /plugin, /plugin load SOURCE or /plugin unload NAME.")
         loaded = {p.name: ", ".join(p.tools) for p in plugins.loaded}
         rows = [(name, "loaded", tools) for name, tools in loaded.items()]
         rows += [(name, "installed", "") for name in plugins.installed() if name not in loaded]
-        return columns(rows, "There are no plugins.")
+        done = f"Unloaded {rest}.\n" if verb == "unload" else ""
+        return done + columns(rows, "There are no plugins.")
 
     @table.add("skills")
     async def skills(_: Session, __: str) -> str:

@@ -235,8 +235,7 @@ async def test_mcp_and_plugin(typing):
     assert await enter("/mcp reload") == "s  ready  1 tools" and "s_echo" in await enter("/mcp s")
     assert "does not use OAuth" in await enter("/mcp login s")
     assert await enter('/plugin load calc {"more": 1}') == "calc  loaded  add"
-    assert await enter("/plugin unload calc") == "Unloaded calc."
-    assert "no plugins" in await enter("/plugin")
+    assert await enter("/plugin unload calc") == "Unloaded calc.\nThere are no plugins."
 
 
 @pytest.mark.usefixtures("git")
