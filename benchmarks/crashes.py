@@ -18,7 +18,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import closing
-from multiprocessing import get_context
+from multiprocessing import current_process, get_context
 from pathlib import Path
 
 import psycopg  # noqa: F401 (imported here once, not by every worker)
@@ -78,7 +78,8 @@ async def work(url, folder, lease):
     async def drive(name):
         policy = AgentContinuationPolicy(max_total_turns=10**6, max_continuation_windows=10**6)
         session = await container.sessions().open(name, max_turns=5, continuation_policy=policy)
-        session.events.subscribe(lambda _: (folder / f"working-{os.getpid()}-{name}").touch())
+        mark = folder / f"working-{current_process().name}-{name}"  # a process id can come again
+        session.events.subscribe(lambda _: mark.touch())
         result = None
         while result is None or isinstance(result.error, StalledError):  # ten deaths in one place
             try:
@@ -104,7 +105,7 @@ def worker(url, folder, lease):
 
 def wait_until_working(process, folder):
     deadline = time.monotonic() + 60
-    while not all((folder / f"working-{process.pid}-{n}").exists() for n in range(SESSIONS)):
+    while not all((folder / f"working-{process.name}-{n}").exists() for n in range(SESSIONS)):
         assert process.is_alive() and time.monotonic() < deadline, "a worker failed to start"
         time.sleep(0.002)
 
