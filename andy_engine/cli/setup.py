@@ -197,11 +197,11 @@ class Launch:
         return _given(model=self.choices.model or None, base_url=self.choices.base_url or None)
 
     @property
-    def _reads_files(self) -> bool:
+    def reads_files(self) -> bool:
         return self.is_trusted and MAY_READ_FILES
 
     def _choose_files(self) -> None:
-        os.environ["ANDY_LOCAL_FILES"] = str(self._reads_files)
+        os.environ["ANDY_LOCAL_FILES"] = str(self.reads_files)
 
     def _hosts_container(self, reference: str) -> AndyContainer:
         self._choose_files()
@@ -216,7 +216,7 @@ class Launch:
         return container
 
     def _defaults(self, with_servers: bool) -> dict[str, Any]:
-        folders = dict.fromkeys([self.config_directory, *[self.folder] * self._reads_files])
+        folders = dict.fromkeys([self.config_directory, *[self.folder] * self.reads_files])
         servers = [file for folder in folders for file in _files(folder, ("mcp.json", ".mcp.json"))]
         switches = dict.fromkeys(
             ("builtin_tools", "skills", "saved_prompts", "project_instructions"), True

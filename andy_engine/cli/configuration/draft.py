@@ -17,7 +17,6 @@ from andy_engine.cli.configuration import toml_text
 from andy_engine.cli.configuration.files import ConfigurationError, TextFile, is_projects
 from andy_engine.cli.configuration.masking import secrets_in
 from andy_engine.cli.configuration.toml_text import Keys, value_at
-from andy_engine.cli.setup import MAY_READ_FILES
 from andy_engine.cli.spelling import named, normal
 from andy_engine.cli.workspace import Workspace
 
@@ -50,7 +49,7 @@ class TomlFile(TextFile):
 class Draft:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._launch = workspace, (launch := workspace.launch)
-        self._reads_folder = launch.is_trusted and MAY_READ_FILES
+        self._reads_folder = launch.reads_files
         own, near = (named(each, "andy.toml") for each in (launch.config_directory, launch.folder))
         is_shared = is_projects(own, launch.folder, launch.config_directory)
         self.own = TomlFile(own, is_projects=is_shared)
